@@ -1,0 +1,10 @@
+//! The AdmissionReview envelope: the request that comes in and the verdict that goes out.
+
+mod request;
+mod verdict;
+
+pub use request::{BadReview, Operation, Request};
+pub use verdict::{Denial, Verdict};
+
+/// Largest review that is read, and largest patch that is written.
+pub const MAX_BODY: usize = 7 << 20;

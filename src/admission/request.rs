@@ -1,0 +1,89 @@
+//! Reads the fields of a review that routing and the policies need.
+
+use std::borrow::Cow;
+
+use crate::json::{Mismatch, SyntaxError, Value};
+use crate::object::Object;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Operation {
+    Create,
+    Update,
+    /// DELETE, CONNECT, and anything on a subresource. No route has a rule for these.
+    Other,
+}
+
+pub struct Request<'a> {
+    pub api_version: Cow<'a, str>,
+    pub uid: Cow<'a, str>,
+    pub group: Cow<'a, str>,
+    pub kind: Cow<'a, str>,
+    pub namespace: Cow<'a, str>,
+    pub name: Cow<'a, str>,
+    pub user: Cow<'a, str>,
+    pub operation: Operation,
+    pub dry_run: bool,
+    pub object: Object<'a>,
+    pub old_object: Object<'a>,
+}
+
+/// A body that cannot be answered with a review.
+#[derive(Debug, thiserror::Error)]
+#[error("the body is not an AdmissionReview: {0}")]
+pub struct BadReview(String);
+
+impl<'a> Request<'a> {
+    pub fn read(review: &Value<'a>) -> Result<Self, BadReview> {
+        let request = review.get("request")?;
+        if request.is_absent() {
+            return Err(BadReview("it has no request".into()));
+        }
+        let operation = match &*request.text("operation")? {
+            "CREATE" | "UPDATE" if !request.text("subResource")?.is_empty() => Operation::Other,
+            "CREATE" => Operation::Create,
+            "UPDATE" => Operation::Update,
+            "DELETE" | "CONNECT" => Operation::Other,
+            _ => return Err(BadReview("request.operation must be CREATE, UPDATE, DELETE or CONNECT".into())),
+        };
+        let (kind, object) = (request.get("kind")?, request.get("object")?);
+        if operation != Operation::Other && !object.is_object() {
+            return Err(BadReview("request.object must be an object".into()));
+        }
+        if operation != Operation::Other && kind.text("kind")?.is_empty() {
+            return Err(BadReview("request.kind.kind must name the object's kind".into()));
+        }
+        Ok(Self {
+            api_version: review.get("apiVersion")?.string()?.unwrap_or("admission.k8s.io/v1".into()),
+            uid: request.text("uid")?,
+            group: kind.text("group")?,
+            kind: kind.text("kind")?,
+            namespace: request.text("namespace")?,
+            name: request.text("name")?,
+            user: request.get("userInfo")?.text("username")?,
+            operation,
+            dry_run: request.get("dryRun")?.is_true()?,
+            object: Object(object),
+            old_object: Object(request.get("oldObject")?),
+        })
+    }
+
+    pub fn is(&self, group: &str, kind: &str) -> bool {
+        self.kind == kind && self.group == group
+    }
+
+    pub fn is_pod(&self) -> bool {
+        self.is("", "Pod")
+    }
+}
+
+impl From<Mismatch> for BadReview {
+    fn from(error: Mismatch) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl From<SyntaxError> for BadReview {
+    fn from(error: SyntaxError) -> Self {
+        Self(error.to_string())
+    }
+}

@@ -1,0 +1,38 @@
+//! The custom resources of `nvca-webhook.io/v1alpha1`. The chart's CRDs are generated from these types.
+
+mod condition;
+mod revocation;
+mod server;
+
+pub use condition::{Condition, Conditions};
+pub use revocation::{CertificateRevocationRequest, RevocationSpec, RevocationStatus, SignerClass};
+pub use server::{AdmissionServer, ProxyStatus, ReplicaStatus, ServerStatus};
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+/// A time as the API server stores it.
+pub fn whole_seconds(time: Timestamp) -> Time {
+    Time(Timestamp::from_second(time.as_second()).unwrap_or(time))
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::CustomResourceExt;
+
+    use super::*;
+
+    /// `UPDATE_GENERATED=1 cargo test` writes them again.
+    #[test]
+    fn the_charts_crds_match_the_types() {
+        for crd in [AdmissionServer::crd(), CertificateRevocationRequest::crd()] {
+            let path =
+                format!("{}/charts/nvca-webhook/crds/{}.yaml", env!("CARGO_MANIFEST_DIR"), crd.spec.names.plural);
+            let yaml = format!("# Generated from src/api.\n{}", serde_saphyr::to_string(&crd).unwrap());
+            if std::env::var_os("UPDATE_GENERATED").is_some() {
+                std::fs::write(&path, &yaml).unwrap();
+            }
+            assert_eq!(std::fs::read_to_string(&path).unwrap(), yaml, "run with UPDATE_GENERATED=1");
+        }
+    }
+}

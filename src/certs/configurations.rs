@@ -1,0 +1,215 @@
+//! The two webhook configurations: read for what they trust, and patched to trust what they should.
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration, WebhookClientConfig,
+};
+use kube::api::{ObjectMeta, Patch, PatchParams};
+use kube::core::Selector;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tracing::info;
+
+use crate::cluster::{Cluster, FIELD_MANAGER, Mirror, Reconciler, Signal, Trouble, Watch, keep};
+use crate::pki::bundle::{Entry, Registration};
+use crate::pki::{Cert, to_pem};
+use crate::replicas::Member;
+use crate::telemetry::METRICS;
+
+/// The NVCA operator gives both of its configurations this name.
+pub const OPERATOR_CONFIGURATION: &str = "nvca";
+
+const PUBLISHED: &str = "nvca-webhook.io/published";
+const REVOKED: &str = "nvca-webhook.io/revoked";
+const MUTATING: &str = "MutatingWebhookConfiguration";
+const VALIDATING: &str = "ValidatingWebhookConfiguration";
+
+#[derive(Clone)]
+pub struct Configurations {
+    name: String,
+    /// With the namespaces that its proxy entry picks.
+    mutating: Mirror<(Registration, Option<Selector>)>,
+    validating: Mirror<Registration>,
+}
+
+/// Both configurations at one moment.
+#[derive(Default)]
+pub struct Sight {
+    /// Those that exist; `None` until they have been read.
+    pub registrations: Option<Vec<Registration>>,
+    pub missing: Option<String>,
+    pub failure: Option<String>,
+    pub forbidden: bool,
+}
+
+impl Configurations {
+    pub fn watch(cluster: &Cluster, name: &str, signal: &Signal) -> Self {
+        let labels = match name {
+            OPERATOR_CONFIGURATION => ["operator-mutating-configuration", "operator-validating-configuration"],
+            _ => ["mutating-configuration", "validating-configuration"],
+        };
+        let mutating = Watch::new(labels[0], cluster.all::<MutatingWebhookConfiguration>());
+        let validating = Watch::new(labels[1], cluster.all::<ValidatingWebhookConfiguration>());
+        Self {
+            name: name.into(),
+            mutating: mutating.named(name).raising(signal).polled().optional().spawn(|configuration| {
+                let webhooks = configuration.webhooks.unwrap_or_default();
+                let proxy = webhooks
+                    .iter()
+                    .find(|webhook| webhook.name.starts_with("proxy.") && webhook.rules.iter().flatten().count() > 0);
+                let picked =
+                    proxy.and_then(|webhook| webhook.namespace_selector.clone().unwrap_or_default().try_into().ok());
+                (
+                    read_registration(
+                        MUTATING,
+                        &configuration.metadata,
+                        webhooks.iter().map(|w| (&w.name, &w.client_config)),
+                    ),
+                    picked,
+                )
+            }),
+            validating: validating.named(name).raising(signal).polled().optional().spawn(|configuration| {
+                let webhooks =
+                    configuration.webhooks.iter().flatten().map(|webhook| (&webhook.name, &webhook.client_config));
+                read_registration(VALIDATING, &configuration.metadata, webhooks)
+            }),
+        }
+    }
+
+    pub fn sight(&self) -> Sight {
+        let (mutating, validating) = (self.mutating.view(), self.validating.view());
+        let found = [(MUTATING, mutating.one().map(|(registration, _)| registration)), (VALIDATING, validating.one())];
+        let synced = mutating.synced && validating.synced;
+        Sight {
+            registrations: synced.then(|| found.iter().filter_map(|(_, registration)| registration.cloned()).collect()),
+            missing: found
+                .iter()
+                .find(|(_, found)| synced && found.is_none())
+                .map(|(kind, _)| format!("the {kind} {}", self.name)),
+            failure: mutating.failure.as_ref().or(validating.failure.as_ref()).map(|(cause, _)| cause.clone()),
+            forbidden: mutating.is_forbidden() || validating.is_forbidden(),
+        }
+    }
+
+    /// The selector of the live proxy entry, if it is on.
+    pub fn proxy_namespaces(&self) -> Option<Selector> {
+        self.mutating.view().one()?.1.clone()
+    }
+
+    /// Applies the latest `writes`, each guarded by the version that it was planned from.
+    pub fn publish(&self, member: &Member, wake: &Signal, writes: watch::Receiver<Vec<Registration>>) -> Trouble {
+        keep(wake, Publisher { member: member.clone(), configurations: self.clone(), writes })
+    }
+}
+
+pub fn read_registration<'a>(
+    kind: &str,
+    meta: &ObjectMeta,
+    webhooks: impl Iterator<Item = (&'a String, &'a WebhookClientConfig)>,
+) -> Registration {
+    let annotation =
+        |key| meta.annotations.as_ref().and_then(|annotations| annotations.get(key)).map_or("", String::as_str);
+    // Entries nearly always share one bundle.
+    let mut parsed = BTreeMap::new();
+    let entry = |(name, client): (&String, &'a WebhookClientConfig)| {
+        let url_host =
+            || Some(url::Url::parse(client.url.as_ref()?).ok()?.host_str()?.trim_matches(['[', ']']).to_owned());
+        let host = client
+            .service
+            .as_ref()
+            .map(|service| format!("{}.{}.svc", service.name, service.namespace))
+            .or_else(url_host);
+        let pem = client.ca_bundle.as_ref().map_or(&[][..], |bundle| &bundle.0);
+        let bundle: &Vec<Cert> = parsed.entry(pem).or_insert_with(|| Cert::parse_bundle(pem));
+        Entry { name: name.clone(), host: host.unwrap_or_default(), bundle: bundle.clone() }
+    };
+    Registration {
+        title: format!("the {kind} {}", meta.name.as_deref().unwrap_or_default()),
+        resource_version: meta.resource_version.clone().unwrap_or_default(),
+        entries: webhooks.map(entry).collect(),
+        published: serde_json::from_str(annotation(PUBLISHED)).unwrap_or_default(),
+        revoked: annotation(REVOKED)
+            .split(',')
+            .map(str::trim)
+            .filter(|key| !key.is_empty())
+            .map(String::from)
+            .collect(),
+    }
+}
+
+struct Publisher {
+    member: Member,
+    configurations: Configurations,
+    writes: watch::Receiver<Vec<Registration>>,
+}
+
+impl Reconciler for Publisher {
+    const NAME: &'static str = "bundles";
+
+    async fn step(&mut self) -> anyhow::Result<()> {
+        let (writes, stored) =
+            (self.writes.borrow().clone(), self.configurations.sight().registrations.unwrap_or_default());
+        let (cluster, name) = (&self.member.cluster, &self.configurations.name);
+        let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
+        let mut outcome = Ok(());
+        for new in &writes {
+            let Some(old) =
+                stored.iter().find(|old| old.title == new.title && old.resource_version == new.resource_version)
+            else {
+                continue;
+            };
+            let patch = Patch::Strategic(patch(new));
+            let written = match new.title.contains(MUTATING) {
+                true => {
+                    cluster.all::<MutatingWebhookConfiguration>().patch_metadata(name, &params, &patch).await.map(drop)
+                }
+                false => cluster
+                    .all::<ValidatingWebhookConfiguration>()
+                    .patch_metadata(name, &params, &patch)
+                    .await
+                    .map(drop),
+            };
+            match written {
+                Ok(()) => self.announce(old, new),
+                // The other configuration is still worth writing.
+                Err(error) => outcome = Err(error),
+            }
+        }
+        Ok(outcome?)
+    }
+}
+
+impl Publisher {
+    fn announce(&self, old: &Registration, new: &Registration) {
+        METRICS.bundle_writes.inc();
+        if old.entries == new.entries {
+            return;
+        }
+        let cas: Vec<_> =
+            new.entries.iter().take(1).flat_map(|entry| &entry.bundle).map(|cert| &*cert.subject).collect();
+        info!(configuration = new.title, cas = cas.join("; "), "wrote the caBundle");
+        // A stamp with no certificate behind it shows that someone else took the certificate out.
+        let is_everywhere = |fingerprint: &String| {
+            old.entries.iter().all(|e| e.bundle.iter().any(|cert| cert.fingerprint == *fingerprint))
+        };
+        if old.published.keys().all(is_everywhere) {
+            self.member.events.normal("BundlePublished", &format!("{} now trusts {}", new.title, cas.join("; ")));
+        } else {
+            self.member.events.warning("BundleRepaired", &format!("a caBundle in {} had been overwritten", new.title));
+        }
+    }
+}
+
+/// Entries merge by name, so every other field stays as its owner left it.
+fn patch(registration: &Registration) -> Value {
+    let webhook = |Entry { name, bundle, .. }: &Entry| json!({"name": name, "clientConfig": {"caBundle": (!bundle.is_empty()).then(|| STANDARD.encode(to_pem(bundle)))}});
+    let revoked = Vec::from_iter(registration.revoked.iter().map(String::as_str)).join(",");
+    let annotations = json!({PUBLISHED: json!(registration.published).to_string(), REVOKED: (!revoked.is_empty()).then_some(revoked)});
+    json!({
+        "metadata": {"resourceVersion": registration.resource_version, "annotations": annotations},
+        "webhooks": registration.entries.iter().map(webhook).collect::<Vec<_>>(),
+    })
+}

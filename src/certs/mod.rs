@@ -1,0 +1,13 @@
+//! The I/O around [`crate::pki`]: the four sources, the webhook configurations and revocation requests.
+
+mod ca_secret;
+mod cert_manager;
+mod configurations;
+pub mod files;
+mod keeper;
+mod loader;
+mod requests;
+mod supply;
+
+pub use configurations::{Configurations, OPERATOR_CONFIGURATION, read_registration};
+pub use keeper::{Certificates, Situation};

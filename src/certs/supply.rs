@@ -1,0 +1,108 @@
+//! The four certificate sources behind one question: what is on offer now?
+
+use anyhow::Context;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use tokio::sync::watch;
+
+use super::ca_secret::CaSecret;
+use super::cert_manager::Certificate;
+use super::loader::{CA_FILE, Loader, Material, Reading};
+use super::{Situation, files};
+use crate::cluster::{Cluster, Mirror, Signal, Watch};
+use crate::config::{SecretKeys, Source};
+use crate::pki::Identity;
+use crate::pki::managed::Revoking;
+use crate::pki::rotation::Offer;
+use crate::replicas::Member;
+
+pub enum Supply {
+    Files(watch::Receiver<Option<Reading>>, Loader),
+    Secret(WatchedSecret),
+    CertManager(WatchedSecret, Certificate),
+    Managed(CaSecret),
+}
+
+pub struct WatchedSecret {
+    name: String,
+    mirror: Mirror<Reading>,
+    loader: Loader,
+}
+
+#[derive(Default)]
+pub struct Supplied {
+    pub offer: Offer,
+    /// What is wrong with the source. The offer is then the last good one, if there was one.
+    pub trouble: Option<String>,
+}
+
+impl Supply {
+    pub fn start(
+        source: &Source,
+        cluster: Option<&Cluster>,
+        member: Option<&Member>,
+        signal: &Signal,
+        situation: &watch::Receiver<Situation>,
+    ) -> anyhow::Result<Self> {
+        let watch_secret = |keys: SecretKeys| -> anyhow::Result<_> {
+            let watch = Watch::new("certificate-secret", cluster.context("a Secret needs a cluster")?.own::<Secret>());
+            let name = keys.name.clone();
+            let mirror =
+                watch.named(&name).raising(signal).polled().spawn(move |secret| Material::from_secret(secret, &keys));
+            Ok(WatchedSecret { name, mirror, loader: Loader::default() })
+        };
+        let member = || member.context("this tls.source needs installation.name");
+        Ok(match source {
+            Source::Files { cert, key } => {
+                let (sender, readings) = watch::channel(None);
+                let (cert, key, signal) = (cert.clone(), key.clone(), signal.clone());
+                files::follow(vec![cert.clone(), key.clone(), cert.with_file_name(CA_FILE)], move || {
+                    sender.send_replace(Some(Material::from_files(&cert, &key)));
+                    signal.raise();
+                });
+                Self::Files(readings, Loader::default())
+            }
+            Source::Secret(keys) => Self::Secret(watch_secret(keys.clone())?),
+            Source::Managed(lifetimes) => Self::Managed(CaSecret::start(member()?, *lifetimes, situation.clone())),
+            Source::CertManager(issuer) => {
+                let certificate = Certificate::start(member()?, issuer);
+                let keys = SecretKeys { name: certificate.name.clone(), cert: "tls.crt".into(), key: "tls.key".into() };
+                Self::CertManager(watch_secret(keys)?, certificate)
+            }
+        })
+    }
+
+    pub fn look(&mut self, revoking: &Revoking, serving: Option<&Identity>, now: Timestamp) -> Supplied {
+        match self {
+            Self::Files(readings, loader) => {
+                readings.borrow().iter().for_each(|reading| loader.load(reading, now));
+                loader.supplied()
+            }
+            Self::Secret(secret) => secret.look(now),
+            Self::CertManager(secret, certificate) => {
+                let Supplied { offer, trouble } = secret.look(now);
+                Supplied { offer, trouble: certificate.trouble().or(trouble) }
+            }
+            Self::Managed(secret) => secret.look(revoking, serving, now),
+        }
+    }
+}
+
+impl WatchedSecret {
+    fn look(&mut self, now: Timestamp) -> Supplied {
+        let (view, name) = (self.mirror.view(), &self.name);
+        match (view.one(), &view.failure) {
+            (Some(reading), _) => self.loader.load(reading, now),
+            _ if view.synced => self.loader.load(&Err(format!("the Secret {name} does not exist")), now),
+            (None, Some((cause, _))) => self.loader.load(&Err(format!("cannot read the Secret {name}: {cause}")), now),
+            (None, None) => {}
+        }
+        self.loader.supplied()
+    }
+}
+
+impl Loader {
+    fn supplied(&self) -> Supplied {
+        Supplied { offer: self.offer.clone(), trouble: self.trouble.clone() }
+    }
+}

@@ -1,0 +1,108 @@
+//! The command line. It wires the other modules together.
+
+mod check;
+mod dev;
+mod revoke;
+mod serve;
+mod status;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::cluster::{Cluster, describe};
+use crate::text::printable;
+
+/// An admission webhook for clusters that run the NVIDIA Cluster Agent (NVCA).
+///
+/// Without a command it serves, as NVIDIA's webhook-server does.
+#[derive(Parser)]
+#[command(name = "nvca-webhook", version, args_conflicts_with_subcommands = true, arg_required_else_help = true, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    serve: serve::Args,
+}
+
+const EXAMPLES: &str = "Examples:
+  nvca-webhook serve --dev
+  nvca-webhook --config /etc/nvca/config.yaml
+  helm template ./my-function | nvca-webhook check -
+  nvca-webhook status
+  nvca-webhook revoke --wait";
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Answer admission requests
+    Serve(serve::Args),
+    /// Show what the webhook would do to manifests, without a cluster
+    Check(check::Args),
+    /// Say whether an installation is healthy and, if not, why
+    Status(status::Args),
+    /// Replace the serving CA and stop trusting the old one
+    Revoke(revoke::Args),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// How to reach a cluster, as for kubectl.
+#[derive(clap::Args)]
+struct Connection {
+    /// The kubeconfig [default: $KUBECONFIG, then ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl Connection {
+    async fn open(&self) -> anyhow::Result<Cluster> {
+        Cluster::connect(self.kubeconfig.as_deref(), self.context.clone(), None).await
+    }
+}
+
+/// Runs the program with the process's arguments.
+pub fn run() -> ExitCode {
+    _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let cli = Cli::parse();
+    let outcome = match cli.command.unwrap_or(Command::Serve(cli.serve)) {
+        Command::Serve(args) => serve::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Status(args) => status::run(args),
+        Command::Revoke(args) => revoke::run(args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "nvca-webhook", &mut script);
+            print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
+        }
+    };
+    outcome.unwrap_or_else(|error| {
+        _ = writeln!(std::io::stderr(), "error: {}", printable(&describe(&error)));
+        ExitCode::from(2)
+    })
+}
+
+/// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
+fn print(text: &str) -> anyhow::Result<()> {
+    let mut out = std::io::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(anyhow::Error::new(error).context("cannot write the output"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Runs one short conversation with a cluster.
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+async fn in_time<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let outcome = tokio::time::timeout(std::time::Duration::from_secs(30), work).await;
+    outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("the API server gave no answer in 30 s")))
+}

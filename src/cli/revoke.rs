@@ -1,0 +1,94 @@
+//! `revoke`: creates a request and shows its progress.
+
+use std::collections::BTreeSet;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use k8s_openapi::api::rbac::v1::Role;
+use kube::api::{ObjectMeta, PostParams};
+use kube::{Api, ResourceExt};
+
+use super::status::Target;
+use super::{block_on, in_time, print};
+use crate::api::{CertificateRevocationRequest, RevocationSpec, SignerClass};
+use crate::cluster::owner;
+use crate::config::parse_duration;
+use crate::pki::revocation::is_done;
+use crate::text::printable;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Exit status: 0 once requested (with --wait: once done), 1 if the time runs out, 2 on an error."
+)]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// Show each step until the old CA is no longer trusted
+    #[arg(long)]
+    wait: bool,
+    /// How long to wait; the revocation goes on regardless
+    #[arg(long, default_value = "10m", value_parser = |text: &str| parse_duration(text).ok_or("write a duration such as 90s or 10m"))]
+    timeout: Duration,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    block_on(async {
+        let (api, name) = in_time(request(&args.target)).await?;
+        if !args.wait {
+            return Ok(ExitCode::SUCCESS);
+        }
+        match tokio::time::timeout(args.timeout, follow(&api, &name)).await {
+            Ok(outcome) => outcome.map(|()| ExitCode::SUCCESS),
+            Err(_) => print("Not done yet. It goes on; `nvca-webhook status` says what it waits for.\n")
+                .map(|()| ExitCode::FAILURE),
+        }
+    })
+}
+
+async fn request(target: &Target) -> anyhow::Result<(Api<CertificateRevocationRequest>, String)> {
+    let (cluster, mut sites) = target.find().await?;
+    sites.retain(|site| !site.is_operators());
+    let site = match &sites[..] {
+        [site] => site,
+        [] => bail!("this certificate is the NVCA operator's, which makes a new CA at each rollout of the agent"),
+        _ => bail!("there are several installations; pick one with --name"),
+    };
+    // With an owner the request goes when the release does.
+    let owner_references =
+        owner(&cluster.within::<Role>(&site.namespace), &site.name).await.ok().map(|owner| vec![owner]);
+    let request = CertificateRevocationRequest {
+        metadata: ObjectMeta { generate_name: Some("revoke-".into()), owner_references, ..Default::default() },
+        spec: RevocationSpec { signer_class: SignerClass::ServingCa },
+        status: None,
+    };
+    let api = cluster.within(&site.namespace);
+    let name = api
+        .create(&PostParams::default(), &request)
+        .await
+        .context("cannot create the CertificateRevocationRequest")?
+        .name_any();
+    print(&format!("Created the CertificateRevocationRequest {name} in {}.\n", site.namespace))?;
+    Ok((api, name))
+}
+
+async fn follow(api: &Api<CertificateRevocationRequest>, name: &str) -> anyhow::Result<()> {
+    let mut shown = BTreeSet::new();
+    loop {
+        // The API server may be away for a while, as the revocation itself allows.
+        if let Ok(found) = in_time(async { Ok(api.get_opt(name).await?) }).await {
+            let status = found.context("the request was deleted")?.status.unwrap_or_default();
+            let reached = status.conditions.iter().take_while(|condition| condition.status == "True").count() + 1;
+            for condition in status.conditions.iter().take(reached) {
+                let line = format!("{}={}: {}", condition.type_, condition.status, condition.message);
+                if shown.insert(line.clone()) {
+                    print(&(printable(&line) + "\n"))?;
+                }
+            }
+            if is_done(&status) {
+                return Ok(());
+            }
+        }
+        tokio::time::sleep(Duration::from_millis(300)).await;
+    }
+}

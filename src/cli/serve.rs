@@ -1,0 +1,196 @@
+//! `serve`: start each part, serve until a signal comes, then drain.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tracing::{info, warn};
+
+use super::dev;
+use crate::certs::{Certificates, Configurations, OPERATOR_CONFIGURATION};
+use crate::cluster::{Cluster, ClusterState, NvcaSource, Signal, World};
+use crate::config::{Config, Source};
+use crate::proxy::Injector;
+use crate::replicas::{Events, Leadership, Leases, Member, keep_status};
+use crate::server::{Acceptor, App, Listener, Phase, Presented};
+use crate::telemetry::logs::{self, Once};
+use crate::telemetry::{METRICS, Readiness, Traces};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The config file: NVCA's own, or the chart's
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Try it out: make a certificate in ./certs-dev and use a built-in example cluster
+    #[arg(long)]
+    dev: bool,
+    /// Read Nodes, RuntimeClasses and ConfigMaps from YAML instead of a cluster
+    #[arg(long, value_name = "FILE")]
+    cluster_state: Option<PathBuf>,
+}
+
+/// With the default delay it stays inside the 30 s that a pod gets to stop.
+const FINISH_WITHIN: Duration = Duration::from_secs(15);
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let config = if args.dev { dev::config(args.config.as_deref())? } else { Config::load(args.config.as_deref())? };
+    let nvca = &config.policy.nvca;
+    let state = match &args.cluster_state {
+        Some(path) => Some(ClusterState::read_file(path, nvca)?),
+        None if args.dev => Some(ClusterState::parse(dev::CLUSTER, nvca)?),
+        None => (!nvca.enabled).then(ClusterState::default),
+    };
+    logs::start(&config.telemetry);
+    info!(version = env!("CARGO_PKG_VERSION"), "starting");
+    config.warnings.iter().for_each(|warning| warn!(warning, "check the configuration"));
+    _ = rlimit::increase_nofile_limit(config.server.max_connections as u64 + 1024);
+
+    let traces =
+        config.telemetry.otlp_endpoint.as_deref().map(Traces::start).transpose().context("telemetry.otlpEndpoint")?;
+    // The count follows the container's CPU limit. One thread spares the hand-overs between workers.
+    let mut builder = match std::thread::available_parallelism().map_or(1, usize::from) {
+        1 => tokio::runtime::Builder::new_current_thread(),
+        cores => {
+            let mut builder = tokio::runtime::Builder::new_multi_thread();
+            builder.worker_threads(cores.min(4));
+            builder
+        }
+    };
+    let runtime = builder.enable_all().build()?;
+    let outcome = runtime.block_on(serve(config, state, traces.clone(), args.dev));
+    runtime.shutdown_background();
+    traces.map(Traces::finish);
+    outcome.map(|()| ExitCode::SUCCESS)
+}
+
+async fn serve(config: Config, state: Option<ClusterState>, traces: Option<Traces>, dev: bool) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (readiness, phase, limits) = (Readiness::default(), watch::Sender::new(Phase::Serving), config.server.clone());
+    readiness.set("server", Some("starting".into()));
+    if let Some(address) = &limits.probe_address {
+        // It answers until the process ends, so its phase never changes.
+        let (probes, serving) = (Listener::bind(address)?, watch::Sender::new(Phase::Serving));
+        let probes = probes.serve(App::probe_routers(&readiness), None, limits.clone(), serving.subscribe());
+        tokio::spawn(async move { (probes.await, drop(serving)) });
+    }
+    let (server, leases) = tokio::select! {
+        started = start(config, state, traces, dev, &readiness, &phase) => started?,
+        _ = terminate.recv() => return Ok(()),
+        _ = interrupt.recv() => return Ok(()),
+    };
+    readiness.set("server", None);
+
+    let delay = tokio::select! {
+        _ = terminate.recv() => limits.shutdown_delay,
+        _ = interrupt.recv() => Duration::ZERO,
+    };
+    // Endpoints take a moment to drop this pod, and requests keep coming until they have.
+    readiness.set("server", Some("shutting down".into()));
+    phase.send_replace(Phase::Draining);
+    _ = tokio::time::timeout(delay, interrupt.recv()).await;
+    phase.send_replace(Phase::Closing);
+    _ = tokio::time::timeout(FINISH_WITHIN, server).await;
+    if let Some(leases) = leases {
+        leases.leave().await;
+    }
+    info!("stopped");
+    Ok(())
+}
+
+async fn start(
+    config: Config,
+    state: Option<ClusterState>,
+    traces: Option<Traces>,
+    dev: bool,
+    readiness: &Readiness,
+    phase: &watch::Sender<Phase>,
+) -> anyhow::Result<(JoinHandle<()>, Option<Leases>)> {
+    let listener = Listener::bind(&config.server.address)?;
+    let needs_cluster = state.is_none()
+        || config.installation.is_some()
+        || config.proxy.is_some()
+        || matches!(config.tls.source, Some(Source::Secret(_)));
+    let cluster = match needs_cluster {
+        true => Some(Cluster::connect(config.kubeconfig.as_deref(), None, config.namespace.clone()).await?),
+        false => None,
+    };
+    let member = cluster.as_ref().filter(|_| config.tls.source.is_some()).and_then(|cluster| join(cluster, &config));
+
+    let presented = Arc::new(Presented::default());
+    let (acceptor, certificates) = match &config.tls.source {
+        Some(source) => (
+            Some(Acceptor::new(&config.tls, presented.clone())?),
+            Some(Certificates::start(&config.tls, source, cluster.as_ref(), member.as_ref(), presented, readiness)?),
+        ),
+        None => {
+            warn!(
+                "serving plain HTTP, which no API server will call; set webhook.tlsCertFile and tlsKeyFile, or tls.source"
+            );
+            (None, None)
+        }
+    };
+    let nvca = match (state, &cluster) {
+        (None, Some(cluster)) => NvcaSource::watch(cluster, &config.policy.nvca, readiness),
+        (state, _) => NvcaSource::Fixed(state.unwrap_or_default()),
+    };
+    let configurations = certificates.as_ref().and_then(|certificates| certificates.configurations.clone());
+    let (proxy, proxy_report) = match config.proxy.as_ref().zip(cluster.as_ref()) {
+        Some((proxy, cluster)) => {
+            Some(Injector::start(cluster, proxy, member.as_ref(), configurations, readiness).await?)
+        }
+        None => None,
+    }
+    .unzip();
+    if let (Some(member), Some(certificates), Some(source)) = (&member, &certificates, &config.tls.source) {
+        keep_status(member, source.name(), certificates.situation.clone(), proxy_report);
+        if config.policy.nvca.enabled {
+            tokio::spawn(warn_of_the_operator(member.clone()));
+        }
+    }
+
+    let address = listener.address()?;
+    info!(%address, "listening");
+    if dev {
+        super::print(&dev::welcome(address))?;
+    }
+    let routers = App::new(config.policy, World { nvca, proxy }, &config.server, traces).routers(readiness, dev);
+    let server = tokio::spawn(listener.serve(routers, acceptor, config.server, phase.subscribe()));
+    Ok((server, certificates.and_then(|certificates| certificates.leases)))
+}
+
+fn join(cluster: &Cluster, config: &Config) -> Option<Member> {
+    let installation = config.installation.clone()?;
+    let name = config.pod_name.clone().unwrap_or_else(|| format!("process-{}", std::process::id())).to_lowercase();
+    let events = Events::start(cluster, &installation.name, &name);
+    Some(Member {
+        cluster: cluster.clone(),
+        installation,
+        name,
+        signal: Signal::default(),
+        leadership: Leadership::default(),
+        events,
+    })
+}
+
+/// An NVCA operator always registers its own routes, and a second pass with other flags would undo the first.
+async fn warn_of_the_operator(member: Member) {
+    const TWICE: &str =
+        "the NVCA routes are registered twice, by this chart and by the NVCA operator; set nvcaRoutes.enabled=false";
+    let (signal, mut log) = (Signal::default(), Once::default());
+    let (mut changes, operators) =
+        (signal.listen(), Configurations::watch(&member.cluster, OPERATOR_CONFIGURATION, &signal));
+    loop {
+        let twice = operators.sight().registrations.is_some_and(|found| !found.is_empty());
+        METRICS.registered_twice.set(twice.into());
+        if log.changed(twice.then_some(TWICE)).is_some() {
+            tracing::error!(configuration = OPERATOR_CONFIGURATION, "{TWICE}");
+            member.events.warning("RegisteredTwice", TWICE);
+        }
+        changes.wait(Duration::from_secs(60)).await;
+    }
+}

@@ -1,0 +1,64 @@
+//! The few ways in which the server writes an object.
+
+use std::fmt::Debug;
+
+use anyhow::Context;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
+use kube::{Api, Resource, ResourceExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub const FIELD_MANAGER: &str = "nvca-webhook";
+const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+
+pub trait Object: Resource + Clone + Debug + DeserializeOwned + Serialize {}
+impl<K: Resource + Clone + Debug + DeserializeOwned + Serialize> Object for K {}
+
+/// A reference to one of the chart's objects. Read it before each create: a rollback gives it a new UID.
+pub async fn owner<K: Object<DynamicType = ()>>(api: &Api<K>, name: &str) -> anyhow::Result<OwnerReference> {
+    let kind = K::kind(&());
+    let owner = api.get_metadata(name).await.with_context(|| format!("cannot read the {kind} {name}"))?;
+    let (api_version, uid) = (K::api_version(&()).into(), owner.uid().unwrap_or_default());
+    Ok(OwnerReference { api_version, kind: kind.into(), name: name.into(), uid, ..Default::default() })
+}
+
+/// Metadata for a new object, which the garbage collector removes with its owner.
+pub fn owned_by(owner: impl Into<Option<OwnerReference>>, name: &str) -> ObjectMeta {
+    ObjectMeta {
+        name: Some(name.into()),
+        labels: Some([(MANAGED_BY.into(), FIELD_MANAGER.into())].into()),
+        owner_references: owner.into().map(|owner| vec![owner]),
+        ..Default::default()
+    }
+}
+
+pub fn is_ours(meta: &ObjectMeta) -> bool {
+    meta.labels.as_ref().and_then(|labels| labels.get(MANAGED_BY)).is_some_and(|manager| manager == FIELD_MANAGER)
+}
+
+/// Fails with a conflict if the object exists. It is an apply because RBAC cannot limit a POST to a name.
+pub async fn create<K: Object>(api: &Api<K>, mut object: K) -> kube::Result<K> {
+    object.meta_mut().resource_version = Some("1".into());
+    apply(api, object).await
+}
+
+/// Server-side apply; guarded if the object has a `resourceVersion`.
+pub async fn apply<K: Object>(api: &Api<K>, object: K) -> kube::Result<K> {
+    api.patch(&object.name_any(), &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(&object)).await
+}
+
+/// Compare-and-swap on the object's `resourceVersion`.
+pub async fn replace<K: Object>(api: &Api<K>, object: &K) -> kube::Result<K> {
+    let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
+    api.replace(&object.name_any(), &params, object).await
+}
+
+/// Deletes the object, unless it has changed since `version`. One that is already gone is no error.
+pub async fn delete<K: Object>(api: &Api<K>, name: &str, version: Option<String>) -> kube::Result<()> {
+    let params = DeleteParams::default().preconditions(Preconditions { resource_version: version, uid: None });
+    match api.delete(name, &params).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+        other => other.map(drop),
+    }
+}

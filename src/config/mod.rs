@@ -1,0 +1,119 @@
+//! The config file and the environment, read into checked settings.
+
+mod nvca;
+mod proxy;
+mod reader;
+mod server;
+mod tls;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+pub use nvca::{Nvca, STORAGE_VARIABLE, parse_attribute, parse_flag};
+pub use proxy::{Proxy, ProxySource};
+use reader::Reader;
+pub use reader::{Env, Error, parse_duration};
+use serde_json::Value;
+pub use server::{Address, LOG_LEVELS, Server, Telemetry};
+pub use tls::{Issuer, Lifetimes, SecretKeys, Source, Tls};
+
+use crate::yaml::{self, Repeats};
+
+/// The file is the whole agent's, so only in these sections is an unknown key a mistake.
+const OUR_SECTIONS: [&str; 7] = ["installation", "nvcaRoutes", "proxy", "server", "telemetry", "tls", "validation"];
+
+#[derive(Debug)]
+pub struct Config {
+    pub policy: Policy,
+    pub server: Server,
+    pub telemetry: Telemetry,
+    pub tls: Tls,
+    pub proxy: Option<Proxy>,
+    pub installation: Option<Installation>,
+    pub kubeconfig: Option<PathBuf>,
+    /// The server's own namespace, if the environment says.
+    pub namespace: Option<String>,
+    pub pod_name: Option<String>,
+    pub warnings: Vec<String>,
+}
+
+/// All that the policies may know of the settings.
+#[derive(Debug)]
+pub struct Policy {
+    pub nvca: Nvca,
+    pub validation: Validation,
+}
+
+#[derive(Debug)]
+pub struct Validation {
+    pub strict: bool,
+    pub operator_users: Vec<String>,
+}
+
+/// The names that the chart gave its objects. Without them the server writes no Lease, bundle or status.
+#[derive(Clone, Debug)]
+pub struct Installation {
+    /// Of the Service, of both webhook configurations, and of the Role that owns what the server creates.
+    pub name: String,
+    pub cluster_domain: String,
+}
+
+impl Config {
+    /// Reads `path`, if there is one, and the process's environment.
+    pub fn load(path: Option<&Path>) -> anyhow::Result<Self> {
+        let file = path.map(read_file).transpose()?.unwrap_or_default();
+        Ok(Self::new(&file, &environment())?)
+    }
+
+    /// The feature flags and the attributes that a file lists.
+    pub fn lists(file: &Value) -> Result<(Vec<String>, Vec<String>), Error> {
+        let list = |key| Ok(Reader::new(file, &Env::new()).list(key)?.unwrap_or_default());
+        Ok((list("agent.featureFlags")?, list("cluster.attributes")?))
+    }
+
+    pub fn new(file: &Value, env: &Env) -> Result<Self, Error> {
+        let reader = Reader::new(file, env);
+        let cluster_domain = reader.name("installation.clusterDomain")?.unwrap_or("cluster.local".into());
+        let proxy = Proxy::read(&reader, &cluster_domain)?;
+        let installation = reader.name("installation.name")?.map(|name| Installation { name, cluster_domain });
+        let operator = "system:serviceaccount:nvca-operator:nvca-operator";
+        let validation = Validation {
+            strict: reader.switch("validation.strict")?.unwrap_or(false),
+            operator_users: reader.list("validation.operatorUsers")?.unwrap_or(vec![operator.into()]),
+        };
+        Ok(Self {
+            policy: Policy { nvca: Nvca::read(&reader)?, validation },
+            server: Server::read(&reader)?,
+            telemetry: Telemetry::read(&reader)?,
+            tls: Tls::read(&reader, installation.as_ref())?,
+            proxy,
+            installation,
+            kubeconfig: reader.string("agent.kubeconfigPath")?.map(PathBuf::from),
+            namespace: reader.variable("POD_NAMESPACE").map(String::from),
+            pod_name: reader.variable("POD_NAME").or(reader.variable("HOSTNAME")).map(String::from),
+            warnings: reader.finish(&OUR_SECTIONS)?,
+        })
+    }
+}
+
+pub fn environment() -> Env {
+    std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())).collect()
+}
+
+/// The one document of a config file; `null` if it is empty.
+pub fn read_file(path: &Path) -> anyhow::Result<Value> {
+    let text = yaml::read_file(path).map_err(|error| anyhow::anyhow!("{} {error}", path.display()))?;
+    parse(&text).with_context(|| path.display().to_string())
+}
+
+pub fn parse(text: &str) -> anyhow::Result<Value> {
+    let mut documents = yaml::objects(text, Repeats::Refuse)?;
+    match documents.pop() {
+        Some(_) if !documents.is_empty() => bail!("a config file has one YAML document; remove the --- between them"),
+        Some(document) if !document.is_object() => bail!("a config file is made of sections, such as `webhook:`"),
+        document => Ok(document.unwrap_or_default()),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,185 @@
+//! The agent's own settings, as far as they matter to the NVCA routes.
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use super::reader::{Error, Reader, Result};
+use crate::object::Quantity;
+
+const DCGM_PORT: &str = "prometheus.io/port";
+
+#[derive(Debug)]
+pub struct Nvca {
+    /// Off, the NVCA routes allow everything and nothing is watched for them.
+    pub enabled: bool,
+    pub flags: Flags,
+    pub attributes: Attributes,
+    pub dcgm_annotations: BTreeMap<String, String>,
+    pub dcgm_port: u16,
+    pub utils_resources: BTreeMap<String, String>,
+    /// Set when internal persistent storage is on.
+    pub storage_class: Option<String>,
+    pub kata_gpu_class: String,
+    pub kata_non_gpu_class: String,
+}
+
+#[derive(Debug)]
+pub struct Flags {
+    pub uniform_instance_labels: bool,
+    pub gx_cache: bool,
+    pub byo_observability: bool,
+    pub allow_cpu_nodes: bool,
+    pub allow_api_access: bool,
+    pub helm_limits: Enforced,
+    pub container_limits: Enforced,
+}
+
+/// Whose resource limits are enforced.
+#[derive(Clone, Copy, Debug)]
+pub struct Enforced {
+    pub functions: bool,
+    pub tasks: bool,
+}
+
+#[derive(Debug)]
+pub struct Attributes {
+    pub kata: bool,
+    pub time_slicing: bool,
+    pub passthrough: bool,
+    pub host_isolation: bool,
+    pub account_isolation: bool,
+    pub nvlink: bool,
+}
+
+impl Nvca {
+    pub(super) fn read(reader: &Reader) -> Result<Self> {
+        let mut dcgm_annotations = reader.map("webhook.dcgmAnnotations")?;
+        let port = dcgm_annotations.entry(DCGM_PORT.into()).or_insert("9400".into());
+        let dcgm_port = port.parse().ok().filter(|port| *port != 0).ok_or_else(|| {
+            reader.error("webhook.dcgmAnnotations", format!("{DCGM_PORT} must be a port from 1 to 65535, not {port:?}"))
+        })?;
+        let gpu_class = reader.variable("NVCA_KATA_RUNTIME_CLASS").or(reader.variable("NVCA_KATA_RUNTIME_CLASS_GPU"));
+        Ok(Self {
+            enabled: reader.switch("nvcaRoutes.enabled")?.unwrap_or(true),
+            flags: Flags::read(reader)?,
+            attributes: Attributes::read(reader)?,
+            dcgm_annotations,
+            dcgm_port,
+            utils_resources: utils_resources(reader)?,
+            storage_class: storage_class(reader),
+            kata_gpu_class: gpu_class.unwrap_or("kata-qemu-nvidia-gpu").into(),
+            kata_non_gpu_class: reader.variable("NVCA_KATA_RUNTIME_CLASS_NON_GPU").unwrap_or("kata-qemu").into(),
+        })
+    }
+}
+
+/// A feature flag's name and whether the entry turns it on.
+pub fn parse_flag(entry: &str) -> (&str, bool) {
+    (entry.strip_prefix(['+', '-']).unwrap_or(entry), !entry.starts_with('-'))
+}
+
+/// An attribute's name and whether the entry turns it on.
+pub fn parse_attribute(entry: &str) -> (&str, bool) {
+    let (name, value) = entry.split_once('=').unwrap_or((entry, ""));
+    (name.trim(), !matches!(value.trim(), "0" | "f" | "F" | "false" | "False" | "FALSE"))
+}
+
+/// What the last entry about `name` says. Names are exact, as in the agent, so a slip in case gets a warning.
+fn last_word(reader: &Reader, entries: &[String], parse: fn(&str) -> (&str, bool), name: &str) -> Option<bool> {
+    let entries = || entries.iter().map(|entry| parse(entry));
+    if let Some((slip, _)) = entries().find(|(given, _)| *given != name && given.eq_ignore_ascii_case(name)) {
+        reader.warn(format!("{slip} has no effect; it is spelled {name}"));
+    }
+    entries().rfind(|(given, _)| *given == name).map(|(_, on)| on)
+}
+
+impl Flags {
+    fn read(reader: &Reader) -> Result<Self> {
+        let entries = reader.list("agent.featureFlags")?.unwrap_or_default();
+        let given = |name: &str| last_word(reader, &entries, parse_flag, name);
+        let on = |name: &str| given(name) == Some(true);
+        let enforced = |kind: &str| Enforced {
+            functions: on(&format!("Enforce{kind}FunctionResourceLimits")),
+            tasks: on(&format!("Enforce{kind}TaskResourceLimits")),
+        };
+        let allow_cpu_nodes = on("HelmAllowCPUNodes");
+        if allow_cpu_nodes && given("HelmResourceConstraints") != Some(false) {
+            let problem = "HelmAllowCPUNodes cannot be on with HelmResourceConstraints; add -HelmResourceConstraints";
+            return Err(reader.error("agent.featureFlags", problem));
+        }
+        Ok(Self {
+            uniform_instance_labels: given("UniformInstanceLabels") != Some(false),
+            gx_cache: on("GXCache"),
+            byo_observability: on("BYOObservability"),
+            allow_cpu_nodes,
+            allow_api_access: on("AllowWorkloadKubernetesAPIAccess") || on("DynamoOperatorSupport"),
+            helm_limits: enforced("Helm"),
+            container_limits: enforced("Container"),
+        })
+    }
+}
+
+impl Attributes {
+    fn read(reader: &Reader) -> Result<Self> {
+        let entries = reader.list("cluster.attributes")?.unwrap_or_default();
+        let on = |name| last_word(reader, &entries, parse_attribute, name) == Some(true);
+        let attributes = Self {
+            kata: on("KataRuntimeIsolation"),
+            time_slicing: on("TimeSlicingGPUEnabled"),
+            passthrough: on("PassthroughGPUEnabled"),
+            host_isolation: on("HostIsolation"),
+            account_isolation: on("AccountIsolation"),
+            nvlink: on("NVLinkOptimized"),
+        };
+        if attributes.host_isolation && attributes.account_isolation {
+            let problem = "HostIsolation and AccountIsolation cannot both be on; remove one";
+            return Err(reader.error("cluster.attributes", problem));
+        }
+        Ok(attributes)
+    }
+}
+
+fn utils_resources(reader: &Reader) -> Result<BTreeMap<String, String>> {
+    let checked = |key: String, amount: &str| match amount.parse::<Quantity>() {
+        Ok(_) => Ok(amount.trim().to_owned()),
+        Err(error) => Err(Error { key, problem: format!("{amount:?} is {error}") }),
+    };
+    let mut resources = BTreeMap::from([("cpu".into(), "4".into()), ("memory".into(), "4Gi".into())]);
+    for (name, amount) in reader.map("agent.utilsResources")? {
+        let amount = checked(format!("agent.utilsResources.{}", name.escape_debug()), &amount)?;
+        resources.insert(name, amount);
+    }
+    for (name, variable) in [
+        ("cpu", "NVCF_UTILS_CPU_LIMIT"),
+        ("memory", "NVCF_UTILS_MEM_LIMIT"),
+        ("ephemeral-storage", "NVCF_UTILS_EPHEMERAL_STORAGE_LIMIT"),
+    ] {
+        if let Some(amount) = reader.variable(variable) {
+            resources.insert(name.into(), checked(variable.into(), amount)?);
+        }
+    }
+    Ok(resources)
+}
+
+pub const STORAGE_VARIABLE: &str = "NVCA_INTERNAL_PERSISTENT_STORAGE_CONFIG_JSON_BASE64";
+
+fn storage_class(reader: &Reader) -> Option<String> {
+    #[derive(Default, serde::Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Storage {
+        enabled: bool,
+        storage_class_name: String,
+    }
+
+    let json = STANDARD.decode(reader.variable(STORAGE_VARIABLE)?.split_whitespace().collect::<String>());
+    let problem = match json.ok().and_then(|json| serde_json::from_slice::<Storage>(&json).ok()) {
+        Some(Storage { enabled: false, .. }) => return None,
+        Some(Storage { storage_class_name, .. }) if !storage_class_name.is_empty() => return Some(storage_class_name),
+        Some(_) => "has no storageClassName",
+        None => r#"is not the base64 of {"enabled": true, "storageClassName": "NAME"}"#,
+    };
+    reader.warn(format!("internal persistent storage is off: {STORAGE_VARIABLE} {problem}"));
+    None
+}

@@ -1,0 +1,102 @@
+//! The `proxy` section.
+
+use std::path::PathBuf;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Expression, Selector};
+
+use super::reader::{Reader, Result};
+use crate::policy::WORKLOAD_TYPE;
+use crate::proxy::{NoProxy, ProxyUrl, Traffic};
+
+/// The link-local address at which clouds serve instance metadata.
+const CLOUD_METADATA: &str = "169.254.169.254";
+
+#[derive(Clone, Debug)]
+pub struct Proxy {
+    pub source: ProxySource,
+    /// What is added to the source's own NO_PROXY.
+    pub always_direct: NoProxy,
+    /// Used when no webhook entry says which namespaces are picked.
+    pub namespaces: Selector,
+}
+
+#[derive(Clone, Debug)]
+pub enum ProxySource {
+    Static(Box<StaticProxy>),
+    OpenShift,
+}
+
+#[derive(Clone, Debug)]
+pub struct StaticProxy {
+    pub http: Option<ProxyUrl>,
+    pub https: Option<ProxyUrl>,
+    pub no_proxy: String,
+    pub credentials_secret: Option<String>,
+    pub trusted_ca: Option<String>,
+    /// Where the kubelet mounts that Secret and ConfigMap, for a restart after an upgrade took the right to read them.
+    pub fallback_folder: Option<PathBuf>,
+}
+
+impl Proxy {
+    pub(super) fn read(reader: &Reader, cluster_domain: &str) -> Result<Option<Self>> {
+        let url = |key, traffic| {
+            let parse =
+                |text: String| ProxyUrl::parse(text.trim(), traffic).map_err(|problem| reader.error(key, problem));
+            reader.string(key)?.map(parse).transpose()
+        };
+        let fixed = StaticProxy {
+            http: url("proxy.httpProxy", Traffic::Http)?,
+            https: url("proxy.httpsProxy", Traffic::Https)?,
+            no_proxy: reader.list("proxy.noProxy")?.unwrap_or_default().join(","),
+            credentials_secret: reader.name("proxy.credentialsSecret")?,
+            trusted_ca: reader.name("proxy.trustedCA")?,
+            fallback_folder: reader.string("proxy.fallbackFolder")?.map(PathBuf::from),
+        };
+        let networks = networks(reader)?;
+        let namespaces = namespaces(reader)?;
+        let has_url = fixed.http.is_some() || fixed.https.is_some();
+        let source = match reader.choice("proxy.source", &["none", "static", "openshift"].map(|name| (name, name)))? {
+            Some("static") => {
+                if has_url && networks.is_empty() {
+                    reader.warn("proxy.clusterNetworks is empty, so traffic between pods will go to the proxy".into());
+                }
+                ProxySource::Static(Box::new(fixed))
+            }
+            other => {
+                if has_url {
+                    reader.warn(
+                        "proxy.httpProxy and proxy.httpsProxy have no effect unless proxy.source is static".into(),
+                    );
+                }
+                if other != Some("openshift") {
+                    return Ok(None);
+                }
+                ProxySource::OpenShift
+            }
+        };
+        let api_server = reader.variable("KUBERNETES_SERVICE_HOST").unwrap_or_default();
+        let always_direct =
+            format!("localhost,127.0.0.1,.svc,.{cluster_domain},{api_server},{CLOUD_METADATA},{networks}");
+        Ok(Some(Self { source, always_direct: NoProxy::default().with(&always_direct), namespaces }))
+    }
+}
+
+fn networks(reader: &Reader) -> Result<String> {
+    let key = "proxy.clusterNetworks";
+    let networks = reader.list(key)?.unwrap_or_default();
+    match networks.iter().find(|network| network.parse::<ipnet::IpNet>().is_err()) {
+        Some(bad) => Err(reader.error(key, format!("must list CIDRs such as 10.96.0.0/12, not {bad:?}"))),
+        None => Ok(networks.join(",")),
+    }
+}
+
+fn namespaces(reader: &Reader) -> Result<Selector> {
+    let key = "proxy.namespaceSelector";
+    let Some(value) = reader.structure(key)? else { return Ok(Expression::Exists(WORKLOAD_TYPE.into()).into()) };
+    // A mistyped key would be dropped, and the empty selector that is left picks every namespace.
+    let known = |map: &serde_json::Map<_, _>| map.keys().all(|key| key == "matchLabels" || key == "matchExpressions");
+    let selector = Some(value).filter(|value| value.as_object().is_some_and(known));
+    let selector = selector.and_then(|value| serde_json::from_value::<LabelSelector>(value).ok()?.try_into().ok());
+    selector.ok_or_else(|| reader.error(key, "must be a label selector, made of matchLabels and matchExpressions"))
+}

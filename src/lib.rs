@@ -1,0 +1,28 @@
+//! An admission webhook for clusters that run the NVIDIA Cluster Agent, with TLS that manages itself.
+//!
+//! The product is the `nvca-webhook` program; [`run`] is the library's whole interface. A request flows one way,
+//! `server → policy → object → json`, and `docs/architecture.md` describes the rest.
+
+mod admission;
+mod api;
+mod certs;
+mod check;
+mod cli;
+mod cluster;
+mod config;
+mod diagnosis;
+mod json;
+mod object;
+mod pki;
+mod policy;
+mod proxy;
+mod replicas;
+mod server;
+mod telemetry;
+mod text;
+mod yaml;
+
+pub use cli::run;
+
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;

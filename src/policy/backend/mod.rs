@@ -1,0 +1,64 @@
+//! `/validate-nvcfbackend`: mistakes that the schemaless CRD would store, and the operator then stop on.
+
+mod advice;
+mod rules;
+mod spec;
+mod types;
+
+pub use advice::{ATTRIBUTES, FLAGS, unknown_name};
+use serde_json::Value as Json;
+use spec::Spec;
+
+use super::{Context, Result};
+use crate::admission::{Denial, Operation};
+use crate::object::Object;
+
+/// Faults of one severity. Each starts with its field's path.
+type Faults = Vec<String>;
+
+pub fn validate<'a>(context: &Context<'a>, backend: &Object<'a>) -> Result {
+    let (request, settings) = (context.request, &context.settings.validation);
+    let json = spec_of(backend)?;
+    let spec = Spec::new(&json);
+    let (mut denials, mut warnings) = (types::check(&spec), Faults::new());
+    denials.extend(rules::operator_fails(&spec));
+    if settings.strict { &mut denials } else { &mut warnings }.extend(rules::agent_fails(&spec));
+    warnings.extend(advice::collect(&spec));
+
+    // The operator rewrites the spec at every sync. Denying that would only stop it sooner.
+    if settings.operator_users.iter().any(|user| *user == request.user) {
+        warnings.splice(..0, denials.drain(..));
+    } else if request.operation == Operation::Update
+        && without_overrides(spec_of(&request.old_object)?) != without_overrides(json)
+    {
+        warnings.push("spec: the operator rewrites it, so this edit may be lost; make it under spec.overrides".into());
+    }
+    warnings.into_iter().for_each(|warning| context.warn(warning));
+    if denials.is_empty() { Ok(()) } else { Err(Denial::forbidden(denials.join("; "))) }
+}
+
+/// The agent's config file, as far as the operator derives it from this NVCFBackend, and its storage class.
+pub fn agent_config(backend: &Json) -> (Json, Option<String>) {
+    let spec = Spec::new(&backend["spec"]);
+    let config = serde_json::json!({
+        "agent": {"featureFlags": spec.flags()},
+        "cluster": {"attributes": spec.get("clusterConfig.attributes").texts()},
+    });
+    let storage = |field| spec.get(&format!("featureGate.internalPersistentStorage.{field}"));
+    (config, storage("enabled").is_true().then(|| storage("storageClassName").text().to_owned()))
+}
+
+fn spec_of(backend: &Object) -> Result<Json> {
+    let spec = backend.0.get("spec")?;
+    Ok(serde_json::from_str(&spec.to_string()).map_err(|_| spec.must_be("made of numbers that fit 64 bits"))?)
+}
+
+fn without_overrides(mut spec: Json) -> Json {
+    if let Some(fields) = spec.as_object_mut() {
+        fields.retain(|key, _| !key.eq_ignore_ascii_case("overrides"));
+    }
+    spec
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,100 @@
+//! `/mutate-pod-enforcement`: how a pod gets its GPUs (Kata, time slicing or passthrough), and their metrics.
+
+use std::collections::HashSet;
+
+use super::names::{PASSTHROUGH_GPU, SHARED_GPU, is_gpu, nvca};
+use super::{Context, Result};
+use crate::json::{Value, object};
+use crate::object::{ANNOTATIONS, Container, Object, Role};
+
+pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
+    let nvca = &context.settings.nvca;
+    let requested = pod.annotation(nvca!("enforcements"))?.unwrap_or_default();
+    let kata = nvca.attributes.kata || lists(&requested, "KataRuntimeIsolation");
+    let time_slicing = nvca.attributes.time_slicing || lists(&requested, "TimeSlicingGPUEnabled");
+    let passthrough = nvca.attributes.passthrough || lists(&requested, "PassthroughGPUEnabled");
+    if !(kata || time_slicing || passthrough) {
+        return Ok(());
+    }
+    let gpu_name = if time_slicing && !kata { SHARED_GPU } else { PASSTHROUGH_GPU };
+    let with_metrics = kata || time_slicing;
+
+    let (mut has_gpu, mut renamed_init, mut renamed_ordinary) = (false, false, false);
+    pod.edit_spec(|spec| -> Result {
+        spec.edit_containers(|role, container| -> Result {
+            let Some(renamed) = rename_gpus(container, gpu_name)? else { return Ok(()) };
+            has_gpu = true;
+            renamed_init |= renamed && role == Role::Init;
+            renamed_ordinary |= renamed && role == Role::Ordinary;
+            if with_metrics {
+                container.0.edit(&["ports"], |ports| expose(ports, nvca.dcgm_port.into()))
+            } else {
+                Ok(())
+            }
+        })?;
+        if kata {
+            let plain = !has_gpu && context.facts.has_non_gpu_class;
+            spec.0.set("runtimeClassName", if plain { &*nvca.kata_non_gpu_class } else { &*nvca.kata_gpu_class })?;
+        }
+        Ok(())
+    })?;
+
+    let has_metrics = with_metrics && has_gpu;
+    if has_metrics {
+        pod.set_all(ANNOTATIONS, &nvca.dcgm_annotations)?;
+        pod.set_label(nvca!("dcgm-metrics-present"), "true")?;
+    }
+    for (mark, earned) in [
+        (nvca!("mutation-enforced"), kata || has_metrics),
+        (nvca!("init-mutation-enforced"), renamed_init),
+        (nvca!("container-mutation-enforced"), renamed_ordinary),
+    ] {
+        if earned {
+            pod.set_annotation(mark, "true")?;
+        }
+    }
+    Ok(())
+}
+
+fn lists(annotation: &str, name: &str) -> bool {
+    let entries = annotation.rsplit(',').map(|entry| entry.split_once('=').unwrap_or((entry, "")));
+    entries.into_iter().find(|(listed, _)| *listed == name).is_some_and(|(_, value)| matches!(value, "" | "true"))
+}
+
+/// Gives the container's GPUs one name. Says whether a name changed, or `None` if it has no GPU.
+fn rename_gpus<'a>(container: &mut Container<'a>, name: &'a str) -> Result<Option<bool>> {
+    let mut outcome = None;
+    for list in ["limits", "requests"] {
+        let mut gpus = container.resources(list)?;
+        gpus.retain(|resource, _| is_gpu(resource));
+        let Some((_, (_, largest))) = gpus.iter().max_by_key(|(resource, (amount, _))| (*amount, *resource == name))
+        else {
+            continue;
+        };
+        let renamed = outcome.get_or_insert(false);
+        for other in gpus.keys().filter(|resource| *resource != name) {
+            container.set_resource(list, other.clone(), Value::default())?;
+            container.set_resource(list, name, largest.clone())?;
+            *renamed = true;
+        }
+    }
+    Ok(outcome)
+}
+
+fn expose(ports: &mut Value, number: i64) -> Result {
+    let (mut existing, mut taken) = (None, HashSet::new());
+    for (position, port) in ports.items()?.enumerate() {
+        if port.get("containerPort")?.integer()? == Some(number) && matches!(&*port.text("protocol")?, "" | "TCP") {
+            existing = Some(position);
+        } else {
+            taken.insert(port.text("name")?);
+        }
+    }
+    let (mut name, mut suffix) = (std::borrow::Cow::from("dcgm-metrics"), 1);
+    while taken.contains(&name) {
+        suffix += 1;
+        name = format!("dcgm-metrics-{suffix}").into();
+    }
+    let port = object([("name", name.into()), ("containerPort", number.into()), ("protocol", "TCP".into())]);
+    Ok(ports.put(existing, port)?)
+}

@@ -1,0 +1,60 @@
+//! `/validate`: a function's containers must have the limits that its quota is counted in.
+
+use super::names::is_helm_namespace;
+use super::{Context, Result};
+use crate::admission::Denial;
+use crate::object::{Container, Object, PodSpec, pod_spec_path};
+
+pub fn validate<'a>(context: &Context<'a>, workload: &Object<'a>) -> Result {
+    if !is_function_account(&context.request.user) || !are_enforced(context, workload)? {
+        return Ok(());
+    }
+    let mut faults = Vec::new();
+    for (_, container) in pod_spec(context, workload)?.containers()? {
+        faults.extend(fault(&container)?);
+    }
+    if faults.is_empty() { Ok(()) } else { Err(Denial::forbidden(faults.join("; "))) }
+}
+
+pub fn are_enforced(context: &Context, object: &Object) -> Result<bool> {
+    let nvca = &context.settings.nvca;
+    let helm = is_helm_namespace(&context.request.namespace);
+    let enforced = if helm { nvca.flags.helm_limits } else { nvca.flags.container_limits };
+    let has = |label| -> Result<bool> { Ok(object.label(label)?.is_some_and(|id| !id.is_empty())) };
+    Ok(helm && nvca.attributes.kata || enforced.functions && has("FUNCTION_ID")? || enforced.tasks && has("TASK_ID")?)
+}
+
+pub fn pod_spec<'a>(context: &Context, workload: &Object<'a>) -> Result<PodSpec<'a>> {
+    let path = pod_spec_path(&context.request.group, &context.request.kind).unwrap_or(&["spec"]);
+    Ok(PodSpec(workload.0.at(path)?))
+}
+
+fn is_function_account(user: &str) -> bool {
+    let account = user.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
+    account.is_some_and(|(_, name)| name == "miniservice-instance-permissions")
+}
+
+fn fault(container: &Container) -> Result<Option<String>> {
+    let limits = container.resources("limits")?;
+    let allowed =
+        |name: &str| matches!(name, "cpu" | "memory" | "ephemeral-storage") || name.starts_with("nvidia.com/");
+    let missing: Vec<_> = ["cpu", "memory"].into_iter().filter(|name| !limits.contains_key(*name)).collect();
+    let forbidden: Vec<_> = limits
+        .iter()
+        .filter(|(name, (amount, _))| !allowed(name) && !amount.is_zero())
+        .map(|(name, _)| &**name)
+        .collect();
+
+    let mut fixes = Vec::new();
+    if !missing.is_empty() {
+        fixes.push(format!("set resources.limits for {}", missing.join(" and ")));
+    }
+    if !forbidden.is_empty() {
+        fixes.push(format!("drop its limit for {}, which functions may not use", forbidden.join(", ")));
+    }
+    if fixes.is_empty() {
+        Ok(None)
+    } else {
+        Ok(Some(format!("container {:?} must {}", container.name()?, fixes.join(", and "))))
+    }
+}

@@ -1,0 +1,145 @@
+//! The volumes and mounts that a pod's storage annotations ask for.
+
+use std::borrow::Cow;
+
+use super::Metadata;
+use crate::json::{Mismatch, Value, array, object};
+use crate::object::{Object, PodSpec, Role, env_var, mount, push_named, push_new, same};
+use crate::policy::Result;
+use crate::policy::names::nvca;
+
+/// A volume of the function's shared storage, and the annotations that name its claim.
+struct Shared {
+    volume: &'static str,
+    path: &'static str,
+    read_write: &'static str,
+    read_only: Option<&'static str>,
+}
+
+const KNS: Shared = Shared {
+    volume: "kns-data",
+    path: "/var/run/nvcf/info",
+    read_write: nvca!("storage-sharedstorage-kns-rw-pvc-name"),
+    read_only: Some(nvca!("storage-sharedstorage-kns-ro-pvc-name")),
+};
+const SECRETS: Shared = Shared {
+    volume: "secrets-data",
+    path: "/var/secrets",
+    read_write: nvca!("storage-sharedstorage-secrets-rw-pvc-name"),
+    read_only: Some(nvca!("storage-sharedstorage-secrets-ro-pvc-name")),
+};
+const TASK: Shared = Shared {
+    volume: "task-data",
+    path: "/var/task",
+    read_write: nvca!("storage-sharedstorage-task-data-rw-pvc-name"),
+    read_only: None,
+};
+/// Claims that a tenant may reach only through the volumes above.
+const RESERVED_CLAIMS: [&str; 4] =
+    ["nvcf-kns-data-ro", "nvcf-kns-data-rw", "nvcf-secrets-data-ro", "nvcf-secrets-data-rw"];
+
+const MODEL: &str = "model-data";
+const CACHE_INIT: &str = "model-cache-init";
+
+pub fn attach<'a>(pod: &mut Object<'a>, metadata: Option<&'a Metadata>) -> Result {
+    let cache_image = pod.annotation(nvca!("helm-ephemeral-model-cache-init-image"))?.filter(|image| !image.is_empty());
+    let ephemeral_cache = cache_image.zip(metadata.filter(|metadata| !metadata.model_cache_env.is_empty()));
+    attach_shared(pod, ephemeral_cache.is_some())?;
+    if let Some(claim) = pod.annotation(nvca!("storage-modelcache-pvc-name"))? {
+        pod.edit_spec(|spec| attach_model_claim(spec, claim))?;
+    }
+    if let Some((image, metadata)) = ephemeral_cache {
+        pod.edit_spec(|spec| attach_ephemeral_cache(spec, image, metadata))?;
+    }
+    Ok(())
+}
+
+fn attach_shared(pod: &mut Object, has_cache_init: bool) -> Result {
+    let (mut volumes, mut mounts, mut cleared) = (Vec::new(), Vec::new(), Vec::new());
+    // Either of kns and secrets clears the place of both.
+    for (shared, clears) in [(KNS, &[KNS, SECRETS][..]), (SECRETS, &[KNS, SECRETS]), (TASK, &[TASK])] {
+        let read_only = shared.read_only.map(|key| pod.annotation(key)).transpose()?.flatten();
+        let is_read_only = read_only.is_some();
+        if let Some(claim) = read_only.or(pod.annotation(shared.read_write)?) {
+            volumes.push(claim_volume(shared.volume, claim, false));
+            mounts.push(mount(shared.volume, shared.path, is_read_only));
+            cleared.extend(clears);
+        }
+    }
+    if volumes.is_empty() {
+        return Ok(());
+    }
+    pod.edit_spec(|spec| {
+        replace(&mut spec.0, "volumes", &volumes, |volume| {
+            let (name, claim) = (volume.text("name")?, volume.get("persistentVolumeClaim")?.text("claimName")?);
+            Ok(cleared.iter().any(|shared| shared.volume == name) || RESERVED_CLAIMS.contains(&&*claim))
+        })?;
+        spec.edit_containers(|role, container| {
+            let is_cache_init = has_cache_init && role == Role::Init && container.name()? == CACHE_INIT;
+            replace(&mut container.0, "volumeMounts", if is_cache_init { &[] } else { &mounts }, |mount| {
+                let (name, path) = (mount.text("name")?, mount.text("mountPath")?);
+                Ok(cleared.iter().any(|shared| shared.volume == name || shared.path == path))
+            })
+        })
+    })
+}
+
+fn attach_model_claim<'a>(spec: &mut PodSpec<'a>, claim: Cow<'a, str>) -> Result {
+    let is_model = |item: &Value| Ok(item.text("name")? == MODEL);
+    replace(&mut spec.0, "volumes", &[claim_volume(MODEL, claim, true)], is_model)?;
+    let mounts = model_mounts();
+    spec.edit_containers(|_, container| replace(&mut container.0, "volumeMounts", &mounts, is_model))
+}
+
+fn attach_ephemeral_cache<'a>(spec: &mut PodSpec<'a>, image: Cow<'a, str>, metadata: &'a Metadata) -> Result {
+    let mounts = model_mounts();
+    spec.edit_containers(|role, container| match role {
+        Role::Init => Ok(()),
+        Role::Ordinary => {
+            container.0.edit(&["volumeMounts"], |list| mounts.iter().try_for_each(|m| push_new(list, m.clone())))
+        }
+    })?;
+    for name in [MODEL, "config-data"] {
+        spec.0.edit(&["volumes"], |volumes| {
+            push_named(volumes, object([("name", name.into()), ("emptyDir", object([]))]))
+        })?;
+    }
+    let init = object([
+        ("name", CACHE_INIT.into()),
+        ("image", image.into()),
+        ("imagePullPolicy", "IfNotPresent".into()),
+        ("securityContext", object([("capabilities", object([("drop", array(["NET_RAW".into()]))]))])),
+        ("env", array(metadata.model_cache_env.iter().map(|(name, value)| env_var(name, &**value)))),
+        ("volumeMounts", array([mount("config-data", "/config/shared", false)].into_iter().chain(mounts))),
+    ]);
+    Ok(spec.0.edit(&["initContainers"], |containers| push_named(containers, init))?)
+}
+
+fn model_mounts<'a>() -> [Value<'a>; 2] {
+    ["/config/models", "/config/resources"].map(|path| mount(MODEL, path, false))
+}
+
+fn claim_volume<'a>(name: &'a str, claim: Cow<'a, str>, read_only: bool) -> Value<'a> {
+    let read_only = if read_only { true.into() } else { Value::default() };
+    object([
+        ("name", name.into()),
+        ("persistentVolumeClaim", object([("claimName", claim.into()), ("readOnly", read_only)])),
+    ])
+}
+
+/// Removes the items that are `in_the_way` and adds the `wanted` ones. One that is already right stays in place.
+fn replace<'a>(
+    owner: &mut Value<'a>,
+    list: &'a str,
+    wanted: &[Value<'a>],
+    in_the_way: impl Fn(&Value<'a>) -> Result<bool, Mismatch>,
+) -> Result {
+    owner.edit(&[list], |list| {
+        let mut missing: Vec<_> = wanted.iter().collect();
+        list.retain(|item| {
+            Ok(!in_the_way(item)?
+                || missing.iter().position(|wanted| same(item, wanted)).map(|i| missing.remove(i)).is_some())
+        })?;
+        Ok(missing.into_iter().try_for_each(|item| list.push(item.clone()))?)
+    })
+}

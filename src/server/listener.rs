@@ -1,0 +1,195 @@
+//! Accepts connections and sees each one to its end.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use axum::Router;
+use axum::http::{HeaderValue, header};
+use futures::TryFutureExt;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use socket2::{Domain, Socket, Type};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tower::ServiceExt;
+use tracing::warn;
+
+use super::Acceptor;
+use super::routes::{Refusal, Routers};
+use crate::config::{Address, Server};
+use crate::telemetry::METRICS;
+use crate::telemetry::logs::Throttle;
+
+/// Longer than the 90 s for which Go keeps an idle connection, so that the API server is the one to close it.
+const IDLE: Duration = Duration::from_secs(120);
+/// Connections past the limit that are still told so, and on which probes still answer.
+const OVERFLOW: usize = 128;
+/// It bounds a request's head, and what a connection holds between requests.
+const READ_BUFFER: usize = 32 << 10;
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Phase {
+    Serving,
+    /// Still serving, but each answer closes its connection, which moves clients to other replicas.
+    Draining,
+    /// What is in flight finishes; nothing new is taken.
+    Closing,
+}
+
+pub struct Listener(TcpListener);
+
+struct Shared {
+    routers: Routers,
+    tls: Option<Acceptor>,
+    limits: Server,
+    phase: watch::Receiver<Phase>,
+}
+
+impl Listener {
+    pub fn bind(address: &Address) -> anyhow::Result<Self> {
+        let bound = if address.host.is_empty() {
+            // Where IPv6 is off, making the socket fails or binding it does.
+            listen((Ipv6Addr::UNSPECIFIED, address.port).into()).or_else(|error| match error.kind() {
+                io::ErrorKind::AddrInUse | io::ErrorKind::PermissionDenied => Err(error),
+                _ => listen((Ipv4Addr::UNSPECIFIED, address.port).into()),
+            })
+        } else {
+            // Like Go, prefer IPv4 for a name such as localhost.
+            let found = (&*address.host, address.port).to_socket_addrs().map(|all| all.min_by_key(SocketAddr::is_ipv6));
+            found.and_then(|found| listen(found.ok_or(io::ErrorKind::AddrNotAvailable)?))
+        };
+        bound.map(Self).with_context(|| format!("cannot listen on {address}"))
+    }
+
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.0.local_addr()
+    }
+
+    /// Returns once the phase is `Closing` and every connection has ended.
+    pub async fn serve(
+        self,
+        routers: Routers,
+        tls: Option<Acceptor>,
+        limits: Server,
+        mut phase: watch::Receiver<Phase>,
+    ) {
+        static LOG: Throttle = Throttle::new();
+        let shared = Arc::new(Shared { routers, tls, limits, phase: phase.clone() });
+        let mut connections = JoinSet::new();
+        loop {
+            let accepted = tokio::select! {
+                biased;
+                Some(_) = connections.join_next() => continue,
+                accepted = self.0.accept() => accepted,
+                () = closing(&mut phase) => break,
+            };
+            match accepted {
+                Ok(_) if connections.len() >= shared.limits.max_connections + OVERFLOW => Refusal::Connections.count(),
+                Ok((socket, _)) => {
+                    _ = connections.spawn(connection(
+                        socket,
+                        shared.clone(),
+                        connections.len() >= shared.limits.max_connections,
+                    ))
+                }
+                Err(error) => {
+                    if LOG.allows() {
+                        warn!(cause = error.to_string(), "cannot accept a connection");
+                    }
+                    tokio::time::sleep(Duration::from_millis(20)).await;
+                }
+            }
+            if *phase.borrow() == Phase::Closing {
+                break;
+            }
+        }
+        drop(self);
+        while connections.join_next().await.is_some() {}
+    }
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(4096)?;
+    TcpListener::from_std(socket.into())
+}
+
+async fn closing(phase: &mut watch::Receiver<Phase>) {
+    _ = phase.wait_for(|phase| *phase == Phase::Closing).await;
+}
+
+async fn connection(socket: TcpStream, shared: Arc<Shared>, over_limit: bool) {
+    static LOG: Throttle = Throttle::new();
+    _ = socket.set_nodelay(true);
+    let Routers { open, unknown_client, overloaded } = &shared.routers;
+    let usual = if over_limit { overloaded } else { open };
+    METRICS.connections.inc();
+    match &shared.tls {
+        None => Box::pin(http(socket, usual, over_limit, &shared)).await,
+        Some(tls) => {
+            let (peer, mut phase) = (socket.peer_addr().ok(), shared.phase.clone());
+            let handshake = tokio::select! {
+                handshake = tokio::time::timeout(shared.limits.handshake_timeout, Box::pin(tls.accept(socket))) => handshake,
+                () = closing(&mut phase) => Ok(Err(io::ErrorKind::UnexpectedEof.into())),
+            };
+            match handshake.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
+                Ok((stream, known)) => {
+                    Box::pin(http(stream, if known { usual } else { unknown_client }, over_limit, &shared)).await
+                }
+                // Port checks and spare dials hang up without a word.
+                Err(error) if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) => {
+                }
+                Err(error) => {
+                    METRICS.refusals.get_or_create(&[("reason", "handshake")]).inc();
+                    if LOG.allows() {
+                        warn!(
+                            peer = peer.map(|peer| peer.to_string()),
+                            cause = error.to_string(),
+                            "a TLS handshake failed"
+                        );
+                    }
+                }
+            }
+        }
+    }
+    METRICS.connections.dec();
+}
+
+async fn http(stream: impl AsyncRead + AsyncWrite + Unpin, router: &Router, over_limit: bool, shared: &Shared) {
+    // The API server sticks to a connection, so only its end lets a new replica get a share of the traffic.
+    let retire_at = Instant::now() + if over_limit { Duration::ZERO } else { shared.limits.max_connection_age };
+    let service = service_fn(|request| {
+        router.clone().oneshot(request).map_ok(move |mut response| {
+            if *shared.phase.borrow() != Phase::Serving || Instant::now() >= retire_at {
+                response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            response
+        })
+    });
+    let mut builder = http1::Builder::new();
+    let idle = if over_limit { Duration::from_secs(2) } else { IDLE };
+    builder.timer(TokioTimer::new()).header_read_timeout(idle).max_buf_size(READ_BUFFER).auto_date_header(false);
+    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let mut phase = shared.phase.clone();
+    tokio::select! {
+        biased;
+        _ = &mut connection => return,
+        () = closing(&mut phase) => {}
+        // Ends a client that stopped reading its answer, which no other limit would.
+        () = tokio::time::sleep_until((retire_at + idle).into()) => {}
+    }
+    connection.as_mut().graceful_shutdown();
+    _ = tokio::time::timeout(shared.limits.body_timeout + Duration::from_secs(5), connection).await;
+}

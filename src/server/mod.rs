@@ -1,0 +1,11 @@
+//! HTTP and TLS: listeners, limits, routes, probes and the drain at shutdown.
+
+mod body;
+mod listener;
+mod review;
+mod routes;
+mod tls;
+
+pub use listener::{Listener, Phase};
+pub use routes::App;
+pub use tls::{Acceptor, Presented};

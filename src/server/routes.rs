@@ -1,0 +1,188 @@
+//! The HTTP routes: admissions, probes and metrics, and the refusals that come before any rule.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use tracing::warn;
+
+use super::body::{Budget, discard};
+use super::review::{Outcome, Reviewer};
+use crate::cluster::World;
+use crate::config::{Policy, Server};
+use crate::policy::{ROUTES, Route};
+use crate::telemetry::logs::Throttle;
+use crate::telemetry::{METRICS, Readiness, RouteMetrics, Traces};
+use crate::text::clip;
+
+/// Why a request got no review in return. The webhook's `failurePolicy` then decides.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    BadReview(String),
+    #[error("the body was cut short")]
+    BrokenBody,
+    #[error("the body is larger than 7 MiB")]
+    TooLarge,
+    #[error("the body did not arrive within server.bodyTimeout")]
+    SlowBody,
+    #[error("the server holds too many request bodies (server.maxBufferedMebibytes); try again")]
+    Buffers,
+    #[error("the server has too many connections (server.maxConnections); try again")]
+    Connections,
+    #[error("this route needs a client certificate that tls.clientCaFile and tls.clientNames accept")]
+    UnknownClient,
+    #[error("the server has not read the cluster yet; try again")]
+    NotSynced,
+}
+
+pub struct App {
+    reviewer: Arc<Reviewer>,
+    budget: Arc<Budget>,
+    body_timeout: Duration,
+    traces: Option<Traces>,
+}
+
+/// Each connection gets one of these. Probes and metrics answer on all of them.
+pub struct Routers {
+    pub(super) open: Router,
+    pub(super) unknown_client: Router,
+    pub(super) overloaded: Router,
+}
+
+struct Endpoint {
+    app: Arc<App>,
+    route: &'static Route,
+    metrics: RouteMetrics,
+}
+
+impl App {
+    pub fn new(settings: Policy, world: World, limits: &Server, traces: Option<Traces>) -> Self {
+        let budget = Budget::new(limits.max_buffered_bytes);
+        Self { reviewer: Reviewer::new(settings, world), budget, body_timeout: limits.body_timeout, traces }
+    }
+
+    /// `with_floor` adds `/floor`, which reads a body and does nothing: what the benchmark compares routes with.
+    pub fn routers(self, readiness: &Readiness, with_floor: bool) -> Routers {
+        let app = Arc::new(self);
+        let mut open = probes(readiness).fallback(unknown_route);
+        for route in &ROUTES {
+            let endpoint = Arc::new(Endpoint { app: app.clone(), route, metrics: RouteMetrics::new(route.path) });
+            open = open.route(route.path, post(move |request| endpoint.admit(request)));
+        }
+        if with_floor {
+            open = open
+                .route("/floor", post(async move |body| app.budget.read(body, app.body_timeout).await.map(|_| "{}")));
+        }
+        let refusing =
+            |refusal: Refusal| probes(readiness).fallback(async move |body| (discard(body).await, refusal).1);
+        // `with_state` builds each handler's service now instead of on each request.
+        Routers {
+            open: open.with_state(()),
+            unknown_client: refusing(Refusal::UnknownClient),
+            overloaded: refusing(Refusal::Connections),
+        }
+    }
+
+    /// For the probe port.
+    pub fn probe_routers(readiness: &Readiness) -> Routers {
+        Routers { open: probes(readiness), unknown_client: probes(readiness), overloaded: probes(readiness) }
+    }
+}
+
+impl Endpoint {
+    async fn admit(self: Arc<Self>, request: Request) -> Response {
+        let (Self { app, route, metrics }, began) = (&*self, Instant::now());
+        let _in_flight = metrics.enter();
+        let (head, body) = request.into_parts();
+        let answer = async {
+            let (body, share) = app.budget.read(body, app.body_timeout).await?;
+            app.reviewer.answer(route, body).await.map(|answer| (answer.verdict, share.holding(answer.json)))
+        };
+        let (verdict, response) = match answer.await {
+            Err(refusal) => ("refused", refusal.into_response()),
+            Ok((outcome, json)) => {
+                let (verdict, counter) = match outcome {
+                    Outcome::Allowed => ("allowed", &metrics.allowed),
+                    Outcome::Patched => ("patched", &metrics.patched),
+                    Outcome::Denied => ("denied", &metrics.denied),
+                };
+                counter.inc();
+                let mut response = Response::new(Body::from(json));
+                response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+                (verdict, response)
+            }
+        };
+        let (took, status) = (began.elapsed(), response.status().as_u16());
+        metrics.latency.observe(took.as_secs_f64());
+        metrics.count(status);
+        if let Some(traces) = &app.traces {
+            traces.record(route.path, &head.headers, took, status, verdict);
+        }
+        response
+    }
+}
+
+fn probes(readiness: &Readiness) -> Router {
+    let readiness = readiness.clone();
+    let ready = async move || match readiness.missing() {
+        None => (StatusCode::OK, "ok\n".to_owned()),
+        Some(missing) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {missing}\n")),
+    };
+    let metrics = async || {
+        ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], METRICS.render())
+    };
+    Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics))
+}
+
+async fn unknown_route(request: Request) -> (StatusCode, &'static str) {
+    static LOG: Throttle = Throttle::new();
+    METRICS.unknown.get_or_create(&[("kind", "route")]).inc();
+    if LOG.allows() {
+        warn!(path = clip(request.uri().path(), 200), "unknown route; the agent may be newer than this webhook");
+    }
+    discard(request.into_body()).await;
+    (
+        StatusCode::NOT_FOUND,
+        "nvca-webhook has no such route; if the NVCA operator registered it, upgrade nvca-webhook\n",
+    )
+}
+
+impl Refusal {
+    fn status_and_reason(&self) -> (StatusCode, &'static str) {
+        match self {
+            Self::BadReview(_) | Self::BrokenBody => (StatusCode::BAD_REQUEST, "malformed"),
+            Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::SlowBody => (StatusCode::REQUEST_TIMEOUT, "slow_body"),
+            Self::Buffers => (StatusCode::TOO_MANY_REQUESTS, "buffers"),
+            Self::Connections => (StatusCode::TOO_MANY_REQUESTS, "connections"),
+            Self::UnknownClient => (StatusCode::FORBIDDEN, "client_certificate"),
+            Self::NotSynced => (StatusCode::SERVICE_UNAVAILABLE, "not_synced"),
+        }
+    }
+
+    pub(super) fn count(&self) {
+        static LOG: Throttle = Throttle::new();
+        METRICS.refusals.get_or_create(&[("reason", self.status_and_reason().1)]).inc();
+        if LOG.allows() {
+            warn!(reason = clip(&self.to_string(), 300), "refused a request");
+        }
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        self.count();
+        let status = self.status_and_reason().0;
+        let mut response = (status, format!("{self}\n")).into_response();
+        if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response
+    }
+}
