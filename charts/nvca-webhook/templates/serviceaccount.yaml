@@ -1,0 +1,3 @@
+apiVersion: v1
+kind: ServiceAccount
+{{ include "nvca-webhook.metadata" (list . "" true) }}

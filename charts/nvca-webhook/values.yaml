@@ -1,0 +1,176 @@
+# Sections from `nvcaRoutes` to `telemetry` are spelled as in the server's config file.
+
+image:
+  # Where you pushed the image.
+  repository: nvca-webhook
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # Beats the tag.
+  digest: ""
+  # Always, IfNotPresent or Never.
+  pullPolicy: IfNotPresent
+# For example `[{name: regcred}]`.
+imagePullSecrets: []
+# The name of the Service, the webhook configurations and most other objects. Defaults to the release's name.
+fullnameOverride: ""
+
+nvcaRoutes:
+  # Serve NVCA's own routes. Leave it off beside an NVCA operator, which always registers its own.
+  enabled: false
+  # Also refuse workloads that select no instance type.
+  validateInstanceType: false
+  # The storage class for internal persistent storage; empty turns that off.
+  storageClassName: ""
+  # The Kata RuntimeClass for pods with a GPU.
+  kataGpuClass: kata-qemu-nvidia-gpu
+  # The Kata RuntimeClass for other pods, if it exists.
+  kataNonGpuClass: kata-qemu
+
+agent:
+  # trace, debug, info, warn or error.
+  logLevel: info
+  # NVCA feature flags: `Name`, `+Name` or `-Name`.
+  featureFlags: []
+  # Limits for NVCA's utils containers, on top of cpu 4 and memory 4Gi.
+  utilsResources: {}
+
+cluster:
+  # NVCA cluster attributes, such as `KataRuntimeIsolation`.
+  attributes: []
+
+webhook:
+  # Annotations for pods whose GPU metrics are scraped.
+  dcgmAnnotations: {}
+  # The Secret in the release's namespace, for `tls.source: secret`.
+  tlsSecretName: ""
+  # The chain, for `tls.source: files`. Mount it with `extraVolumes`.
+  tlsCertFile: ""
+  # The private key, for `tls.source: files`.
+  tlsKeyFile: ""
+
+tls:
+  # managed, cert-manager, secret or files.
+  source: managed
+  # How long a CA must stand in every caBundle before it is used.
+  settleTime: 30s
+  # How long a silent replica is still waited for.
+  replicaTimeout: 2m
+  # 1.2 or 1.3.
+  minVersion: "1.2"
+  # A CA file (see `extraVolumes`). If set, admission routes need a client certificate from it.
+  clientCaFile: ""
+  # If not empty, the client's common name or a DNS name must be one of these.
+  clientNames: []
+  managed:
+    # The life of each replica's certificate.
+    leafLifetime: 168h
+    # The life of each CA; more than six times the settle time.
+    caLifetime: 8760h
+  certManager:
+    # The issuer's name. The default is that of the webhook-pki chart.
+    issuerName: compute-plane-ca-issuer
+    # The issuer's kind.
+    issuerKind: ClusterIssuer
+    # The issuer's API group.
+    issuerGroup: cert-manager.io
+    # Who adds the CA to the bundles: server or cainjector.
+    injector: server
+
+proxy:
+  # none, static or openshift.
+  source: none
+  # For `static`: an http:// URL without credentials.
+  httpProxy: ""
+  # For `static`: an http:// or https:// URL without credentials.
+  httpsProxy: ""
+  # For `static`: more hosts to reach directly, as a list or one comma-separated string.
+  noProxy: []
+  # For `static`: a Secret in the release's namespace with `username` and `password`.
+  credentialsSecret: ""
+  # For `static`: a ConfigMap in the release's namespace with `ca-bundle.crt`.
+  trustedCA: ""
+  # The pod, Service and node ranges, as CIDRs. Without them, traffic between pods goes to the proxy.
+  clusterNetworks: []
+  # The namespaces that get the proxy. Empty picks NVCA's function namespaces.
+  namespaceSelector: {}
+  # Fail or Ignore: whether a pod may start without the proxy while the webhook is down.
+  failurePolicy: Fail
+
+validation:
+  # Validate NVCFBackends. This webhook fails open.
+  enabled: true
+  # Also deny what only this version of the agent is known to fail on.
+  strict: false
+  # Users whose writes get warnings and never a denial.
+  operatorUsers: ["system:serviceaccount:nvca-operator:nvca-operator"]
+
+server:
+  # How long a stopping replica keeps serving while it leaves the Service.
+  shutdownDelay: 5s
+  # The age at which a connection is closed, so that replicas share the load.
+  maxConnectionAge: 5m
+  # Connections for each replica.
+  maxConnections: 2048
+  # Request bodies held at once by each replica.
+  maxBufferedMebibytes: 48
+
+telemetry:
+  # json or text.
+  logFormat: json
+  # An OTLP/HTTP collector, such as `http://collector:4318`. Empty turns traces off.
+  otlpEndpoint: ""
+
+# The cluster's DNS domain.
+clusterDomain: cluster.local
+# How long the API server waits for each webhook.
+timeoutSeconds: 10
+ports:
+  # The Service's port.
+  service: 443
+  # The pod's HTTPS port. The control plane must reach it; private GKE clusters allow 10250.
+  webhook: 8443
+  # The pod's plain HTTP port for probes and metrics.
+  probes: 8081
+# For control planes that cannot reach pod addresses, as on EKS with Calico.
+hostNetwork: false
+
+# Two keep admissions going while one restarts.
+replicas: 2
+# From docs/performance.md. The memory limit covers the worst case that the server's own limits allow.
+resources: {requests: {cpu: 20m, memory: 32Mi}, limits: {memory: 200Mi}}
+# A webhook that fails closed should not be the first to be evicted.
+priorityClassName: ""
+# As in a pod spec.
+nodeSelector: {}
+# As in a pod spec.
+tolerations: []
+# As in a pod spec.
+affinity: {}
+# Added to the pods.
+podLabels: {}
+# Added to the pods.
+podAnnotations: {}
+# Added to the container.
+extraEnv: []
+# Added to the pod.
+extraVolumes: []
+# Added to the container.
+extraVolumeMounts: []
+
+networkPolicy:
+  # Let only the peers below reach the pods.
+  enabled: false
+  # The API servers, as NetworkPolicy peers (`ipBlock`). Required when enabled.
+  webhookFrom: []
+  # Who may read metrics, as NetworkPolicy peers.
+  metricsFrom: []
+serviceMonitor:
+  # Needs the Prometheus operator's CRDs.
+  enabled: false
+  # Labels that your Prometheus selects by.
+  labels: {}
+prometheusRule:
+  # Needs the Prometheus operator's CRDs.
+  enabled: false
+  # Labels that your Prometheus selects by.
+  labels: {}

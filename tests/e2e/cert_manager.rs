@@ -1,0 +1,136 @@
+//! `tls.source: cert-manager`. A stand-in plays cert-manager's controller; `tests/kind` has the real one.
+
+use serde_json::json;
+
+use crate::support::cluster::Cluster;
+use crate::support::issuer::{CERTIFICATE, Signer, StandInIssuer, cluster_issuer};
+use crate::support::objects::*;
+use crate::support::pki::{Ca, certificates};
+use crate::support::release::Release;
+use crate::support::{assert_has, eventually, settles, until};
+
+fn with_issuer(signer: Signer) -> (Release, StandInIssuer) {
+    let release = Release::prepare(Cluster::start());
+    release.cluster.install_crds("cert-manager");
+    release.cluster.put(&cluster_issuer());
+    let issuer = StandInIssuer::start(&release.cluster, signer);
+    (release, issuer)
+}
+
+/// Lets the stand-in issue again, and waits until both replicas serve that. Returns `ca.crt`.
+fn after(release: &Release, reissue: impl FnOnce()) -> String {
+    let secret = || release.cluster.get("Secret", CERTIFICATE).unwrap()["data"].take();
+    let old = secret();
+    reissue();
+    let new = until("a new certificate", || Some(secret()).filter(|new| *new != old).ok_or("none"));
+    let leaf = certificates(&decode(&new["tls.crt"])).remove(0);
+    eventually("both replicas to serve it", || release.replicas.iter().all(|replica| replica.server.presented().unwrap() == leaf));
+    decode(&new["ca.crt"])
+}
+
+#[test]
+fn it_waits_for_the_crds_and_the_issuer_and_then_follows_renewals_and_new_cas() {
+    let mut release = Release::prepare(Cluster::start());
+    release.helm_upgrade(json!({"tls": {"source": "cert-manager"}}));
+    release.add();
+    release.replicas[0].server.wait_until_unready("is its CRD installed?");
+    release.wait_for_condition("Ready", "False", "is its CRD installed?");
+    release.wait_for_condition("CertificateValid", "False", "cert-manager");
+    release.wait_for_condition("TrustPublished", "False", "waiting for a certificate");
+    release.cluster.install_crds("cert-manager");
+    let issuer = StandInIssuer::start(&release.cluster, Signer::Ca(Ca::new("first")));
+    release.replicas[0].server.wait_until_unready("ClusterIssuer compute-plane-ca-issuer is not Ready (DoesNotExist: Issuing certificate");
+    release.cluster.put(&cluster_issuer());
+    release.roll();
+    ["Ready", "CertificateValid", "TrustPublished"].iter().for_each(|kind| release.wait_for_condition(kind, "True", ""));
+
+    let load = release.load();
+    after(&release, || issuer.renew());
+    release.wait_for_only(&after(&release, || issuer.switch_to(Signer::Ca(Ca::new("second")))));
+    after(&release, || issuer.switch_to(Signer::SelfSigned));
+    let last = after(&release, || issuer.renew());
+    release.wait_for_only(&last);
+
+    issuer.switch_to(Signer::Anonymous(Ca::new("acme")));
+    release.wait_for_condition("TrustPublished", "False", "no ca.crt to publish");
+    release.wait_for_only(&last);
+    load.assert_no_failure();
+}
+
+#[test]
+fn the_certificate_is_written_only_when_it_differs() {
+    let (mut release, _issuer) = with_issuer(Signer::Ca(Ca::new("issuer")));
+    release.upgrade(json!({"tls": {"source": "cert-manager"}}));
+    let spec = |release: &Release| release.cluster.get("Certificate", CERTIFICATE).unwrap_or_default()["spec"].take();
+    let wanted = json!({
+        "secretName": "nvca-webhook-cert", "duration": "8760h", "renewBefore": "360h", "usages": ["server auth"],
+        "dnsNames": [HOST, format!("{HOST}.cluster.local")], "privateKey": {"rotationPolicy": "Always"},
+        "issuerRef": {"name": "compute-plane-ca-issuer", "kind": "ClusterIssuer", "group": "cert-manager.io"},
+    });
+    assert_eq!(spec(&release), wanted);
+    let copy = object("Certificate", "nvca-webhook/copy", json!({"spec": wanted}));
+    release.cluster.create_with(&copy, "?dryRun=All&fieldValidation=Strict").0.unwrap();
+    let owner = || release.cluster.get("Secret", CERTIFICATE).unwrap()["metadata"]["ownerReferences"][0]["name"].take();
+    settles("the Secret's owner", "nvca-webhook-cert-manager", owner);
+
+    release.cluster.patch("Certificate", CERTIFICATE, json!({"spec": {"dnsNames": ["other.example"], "duration": "2000h"}})).unwrap();
+    settles("the edit to be undone", wanted.clone(), || spec(&release));
+    release.cluster.delete("Certificate", CERTIFICATE).unwrap();
+    settles("it to be made again", wanted, || spec(&release));
+
+    // Go writes durations this way, and other fields are other people's.
+    let same = json!({"spec": {"duration": "8760h0m0s", "renewBefore": "360h0m0s", "revisionHistoryLimit": 3}});
+    release.cluster.wait_for_lists("certificates", 2);
+    let from = release.cluster.audit().len();
+    release.cluster.patch("Certificate", CERTIFICATE, same).unwrap();
+    release.restart(0);
+    release.restart(0);
+    release.leader();
+    release.cluster.wait_for_lists("certificates", 3);
+    let writes = release.cluster.writes_since(from);
+    assert!(!writes.iter().any(|write| write.contains("certificates") || write.contains("secrets")), "{writes:?}");
+}
+
+#[test]
+fn with_cainjector_the_server_adds_nothing_but_still_waits_and_revokes() {
+    let (mut release, issuer) = with_issuer(Signer::Ca(Ca::new("first")));
+    release.upgrade(json!({"tls": {"source": "cert-manager", "certManager": {"injector": "cainjector"}}}));
+    let load = release.load();
+    assert!(!release.logs().contains("wrote the caBundle"));
+    let request = object("CertificateRevocationRequest", "nvca-webhook/leak", json!({"spec": {"signerClass": "serving-ca"}}));
+    release.cluster.create(&request).unwrap();
+    let status = || release.cluster.get("CertificateRevocationRequest", "nvca-webhook/leak").unwrap();
+    eventually("it to be taken up", || status()["status"]["revocationTimestamp"].is_string());
+    let second = after(&release, || issuer.switch_to(Signer::Ca(Ca::new("second"))));
+    settles("the revocation", "True", || condition(&status(), "PreviousCertificatesRevoked")["status"].take());
+    release.wait_for_only(&second);
+    load.assert_no_failure();
+}
+
+#[test]
+fn without_a_ca_and_with_empty_bundles_it_serves_and_says_why_nothing_is_published() {
+    let (mut release, _issuer) = with_issuer(Signer::Anonymous(Ca::new("acme")));
+    release.helm_upgrade(json!({"tls": {"source": "cert-manager"}}));
+    release.add();
+    release.wait_for(0);
+    release.wait_for_condition("TrustPublished", "False", "no ca.crt");
+    assert!(release.bundles().iter().all(String::is_empty));
+}
+
+#[test]
+fn the_pki_chart_passes_strict_validation() {
+    let cluster = Cluster::start();
+    cluster.install_crds("cert-manager");
+    ["cert-manager", "grove-system"].iter().for_each(|name| cluster.namespace(name));
+    let render = |args: &[&str]| cluster.run(&[&["helm", "template", "pki", "charts/webhook-pki"], args].concat(), "");
+    assert_eq!(yaml_objects(&render(&[]).ok()).len(), 3, "Grove's is off by default");
+    assert_has(render(&["--set", "certificates[0].name=x"]).failed(), &["namespace"]);
+    cluster.run(&["kubectl", "apply", "--validate=strict", "-f", "-"], &render(&["-f", "examples/pki-values.yaml"]).ok()).ok();
+
+    let ca = cluster.get("Certificate", "cert-manager/compute-plane-ca").unwrap()["spec"].take();
+    assert_eq!((&ca["isCA"], &ca["duration"], &ca["renewBefore"]), (&json!(true), &json!("87600h"), &json!("720h")));
+    assert_eq!(cluster.get("ClusterIssuer", "compute-plane-ca-issuer").unwrap()["spec"]["ca"]["secretName"], ca["secretName"]);
+    assert!(cluster.get("ClusterIssuer", ca["issuerRef"]["name"].as_str().unwrap()).unwrap()["spec"]["selfSigned"].is_object());
+    let grove = cluster.get("Certificate", "grove-system/grove-webhook-cert").unwrap()["spec"].to_string();
+    assert_has(grove, &["grove-webhook-server-cert", "grove-operator.grove-system.svc", "compute-plane-ca-issuer"]);
+}

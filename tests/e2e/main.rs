@@ -1,0 +1,21 @@
+//! The built binary and the charts, driven as their users drive them.
+#![allow(clippy::panic, clippy::unwrap_used, reason = "helpers fail the test that calls them")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod backend;
+mod cert_manager;
+mod chart;
+mod check;
+mod check_parity;
+mod files;
+mod operator;
+mod proxy;
+mod proxy_clients;
+mod revocation;
+mod rollback;
+mod rotation;
+mod scenarios;
+mod serving;
+mod status;
