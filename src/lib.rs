@@ -26,3 +26,5 @@ pub use cli::run;
 
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;
+#[cfg(test)]
+mod testing;

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::api::rbac::v1::Role;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta, Patch, PatchParams};
 use kube::core::PartialObjectMeta;
-use kube::{Api, ResourceExt};
+use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 use tracing::info;
 
@@ -119,14 +119,17 @@ impl Reconciler for Writer {
             Some(_) => {}
         }
 
-        // cert-manager leaves the Secret behind when its Certificate goes.
-        let is_owned = |meta: &&ObjectMeta| {
-            meta.owner_references.iter().flatten().any(|owner| owner.kind == "Role" && owner.name == role)
+        // cert-manager leaves the Secret behind when its Certificate goes. With both as owners the Secret outlasts a
+        // Certificate that is deleted by mistake, and never goes while cert-manager would still make it again.
+        let Some(certificate) = self.certificate.view().one().and_then(|stored| stored.owner_ref(&resource())) else {
+            return Ok(());
         };
+        let is_owned =
+            |meta: &&ObjectMeta| meta.owner_references.iter().flatten().any(|owner| owner.uid == certificate.uid);
         let orphan = self.secret.view().one().filter(|meta| !is_owned(meta)).map(|meta| meta.resource_version.clone());
         if let Some(version) = orphan {
-            let patch =
-                json!({"metadata": {"resourceVersion": version, "ownerReferences": [owner(&roles, &role).await?]}});
+            let owners = [owner(&roles, &role).await?, certificate];
+            let patch = json!({"metadata": {"resourceVersion": version, "ownerReferences": owners}});
             let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
             member.cluster.own::<Secret>().patch_metadata(name, &params, &Patch::Strategic(patch)).await?;
         }

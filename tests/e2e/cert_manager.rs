@@ -24,7 +24,9 @@ fn after(release: &Release, reissue: impl FnOnce()) -> String {
     reissue();
     let new = until("a new certificate", || Some(secret()).filter(|new| *new != old).ok_or("none"));
     let leaf = certificates(&decode(&new["tls.crt"])).remove(0);
-    eventually("both replicas to serve it", || release.replicas.iter().all(|replica| replica.server.presented().unwrap() == leaf));
+    eventually("both replicas to serve it", || {
+        release.replicas.iter().all(|replica| replica.server.presented().unwrap() == leaf)
+    });
     decode(&new["ca.crt"])
 }
 
@@ -39,10 +41,14 @@ fn it_waits_for_the_crds_and_the_issuer_and_then_follows_renewals_and_new_cas() 
     release.wait_for_condition("TrustPublished", "False", "waiting for a certificate");
     release.cluster.install_crds("cert-manager");
     let issuer = StandInIssuer::start(&release.cluster, Signer::Ca(Ca::new("first")));
-    release.replicas[0].server.wait_until_unready("ClusterIssuer compute-plane-ca-issuer is not Ready (DoesNotExist: Issuing certificate");
+    release.replicas[0]
+        .server
+        .wait_until_unready("ClusterIssuer compute-plane-ca-issuer is not Ready (DoesNotExist: Issuing certificate");
     release.cluster.put(&cluster_issuer());
     release.roll();
-    ["Ready", "CertificateValid", "TrustPublished"].iter().for_each(|kind| release.wait_for_condition(kind, "True", ""));
+    ["Ready", "CertificateValid", "TrustPublished"]
+        .iter()
+        .for_each(|kind| release.wait_for_condition(kind, "True", ""));
 
     let load = release.load();
     after(&release, || issuer.renew());
@@ -70,10 +76,13 @@ fn the_certificate_is_written_only_when_it_differs() {
     assert_eq!(spec(&release), wanted);
     let copy = object("Certificate", "nvca-webhook/copy", json!({"spec": wanted}));
     release.cluster.create_with(&copy, "?dryRun=All&fieldValidation=Strict").0.unwrap();
-    let owner = || release.cluster.get("Secret", CERTIFICATE).unwrap()["metadata"]["ownerReferences"][0]["name"].take();
-    settles("the Secret's owner", "nvca-webhook-cert-manager", owner);
+    let owner = || release.cluster.get("Secret", CERTIFICATE).unwrap()["metadata"]["ownerReferences"].to_string();
+    eventually("the Secret's owner", || owner().contains("nvca-webhook-cert-manager"));
 
-    release.cluster.patch("Certificate", CERTIFICATE, json!({"spec": {"dnsNames": ["other.example"], "duration": "2000h"}})).unwrap();
+    release
+        .cluster
+        .patch("Certificate", CERTIFICATE, json!({"spec": {"dnsNames": ["other.example"], "duration": "2000h"}}))
+        .unwrap();
     settles("the edit to be undone", wanted.clone(), || spec(&release));
     release.cluster.delete("Certificate", CERTIFICATE).unwrap();
     settles("it to be made again", wanted, || spec(&release));
@@ -97,7 +106,8 @@ fn with_cainjector_the_server_adds_nothing_but_still_waits_and_revokes() {
     release.upgrade(json!({"tls": {"source": "cert-manager", "certManager": {"injector": "cainjector"}}}));
     let load = release.load();
     assert!(!release.logs().contains("wrote the caBundle"));
-    let request = object("CertificateRevocationRequest", "nvca-webhook/leak", json!({"spec": {"signerClass": "serving-ca"}}));
+    let request =
+        object("CertificateRevocationRequest", "nvca-webhook/leak", json!({"spec": {"signerClass": "serving-ca"}}));
     release.cluster.create(&request).unwrap();
     let status = || release.cluster.get("CertificateRevocationRequest", "nvca-webhook/leak").unwrap();
     eventually("it to be taken up", || status()["status"]["revocationTimestamp"].is_string());
@@ -125,12 +135,20 @@ fn the_pki_chart_passes_strict_validation() {
     let render = |args: &[&str]| cluster.run(&[&["helm", "template", "pki", "charts/webhook-pki"], args].concat(), "");
     assert_eq!(yaml_objects(&render(&[]).ok()).len(), 3, "Grove's is off by default");
     assert_has(render(&["--set", "certificates[0].name=x"]).failed(), &["namespace"]);
-    cluster.run(&["kubectl", "apply", "--validate=strict", "-f", "-"], &render(&["-f", "examples/pki-values.yaml"]).ok()).ok();
+    cluster
+        .run(&["kubectl", "apply", "--validate=strict", "-f", "-"], &render(&["-f", "examples/pki-values.yaml"]).ok())
+        .ok();
 
     let ca = cluster.get("Certificate", "cert-manager/compute-plane-ca").unwrap()["spec"].take();
     assert_eq!((&ca["isCA"], &ca["duration"], &ca["renewBefore"]), (&json!(true), &json!("87600h"), &json!("720h")));
-    assert_eq!(cluster.get("ClusterIssuer", "compute-plane-ca-issuer").unwrap()["spec"]["ca"]["secretName"], ca["secretName"]);
-    assert!(cluster.get("ClusterIssuer", ca["issuerRef"]["name"].as_str().unwrap()).unwrap()["spec"]["selfSigned"].is_object());
+    assert_eq!(
+        cluster.get("ClusterIssuer", "compute-plane-ca-issuer").unwrap()["spec"]["ca"]["secretName"],
+        ca["secretName"]
+    );
+    assert!(
+        cluster.get("ClusterIssuer", ca["issuerRef"]["name"].as_str().unwrap()).unwrap()["spec"]["selfSigned"]
+            .is_object()
+    );
     let grove = cluster.get("Certificate", "grove-system/grove-webhook-cert").unwrap()["spec"].to_string();
     assert_has(grove, &["grove-webhook-server-cert", "grove-operator.grove-system.svc", "compute-plane-ca-issuer"]);
 }

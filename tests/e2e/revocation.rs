@@ -14,7 +14,12 @@ use crate::support::{Background, assert_has, eventually, until};
 
 const KIND: &str = "CertificateRevocationRequest";
 const CA_SECRET: &str = "nvca-webhook/nvca-webhook-ca";
-const STEPS: [&str; 4] = ["RootCertificatesRegenerated", "NewCertificatesTrusted", "LeafCertificatesRegenerated", "PreviousCertificatesRevoked"];
+const STEPS: [&str; 4] = [
+    "RootCertificatesRegenerated",
+    "NewCertificatesTrusted",
+    "LeafCertificatesRegenerated",
+    "PreviousCertificatesRevoked",
+];
 
 fn request(release: &Release, name: &str) -> String {
     let place = format!("{NAME}/{name}");
@@ -28,7 +33,11 @@ fn wait_for(release: &Release, place: &str, steps: usize) -> Value {
     until(&format!("{place} to pass {steps} steps"), || {
         let found = release.cluster.get(KIND, place)?;
         let passed = STEPS.iter().filter(|step| condition(&found, step)["status"] == "True").count();
-        if passed >= steps && found["status"]["revocationTimestamp"].is_string() { Ok(found) } else { Err(found["status"].to_string()) }
+        if passed >= steps && found["status"]["revocationTimestamp"].is_string() {
+            Ok(found)
+        } else {
+            Err(found["status"].to_string())
+        }
     })
 }
 
@@ -49,7 +58,10 @@ fn survives(release: &mut Release, steps: &[usize], mut fault: impl FnMut(&mut R
 fn each_step_says_what_it_waits_for_and_the_old_ca_is_refused_afterwards() {
     let mut release = Release::install(Cluster::start(), json!({}));
     let (load, (old_ca, old_key)) = (release.load(), release.authorities().remove(0));
-    let first = release.cluster.get("Lease", crate::support::release::OWN).unwrap()["metadata"]["resourceVersion"].as_str().unwrap().to_owned();
+    let first = release.cluster.get("Lease", crate::support::release::OWN).unwrap()["metadata"]["resourceVersion"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     let (began, place) = (Instant::now(), request(&release, "leak"));
     let done = wait_for(&release, &place, 4);
     println!("the revocation took {:?}", began.elapsed());
@@ -62,11 +74,17 @@ fn each_step_says_what_it_waits_for_and_the_old_ca_is_refused_afterwards() {
     // The history, read back from the API server's watch cache.
     let url = "/apis/nvca-webhook.io/v1alpha1/certificaterevocationrequests?watch=1&timeoutSeconds=1&resourceVersion=";
     let history = release.cluster.run(&["kubectl", "get", "--raw", &format!("{url}{first}")], "").ok();
-    let versions: Vec<Value> = history.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["object"].take()).collect();
+    let versions: Vec<Value> =
+        history.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["object"].take()).collect();
     for step in STEPS {
-        let states: Vec<_> = versions.iter().map(|version| condition(version, step)).filter(|state| !state.is_null()).collect();
+        let states: Vec<_> =
+            versions.iter().map(|version| condition(version, step)).filter(|state| !state.is_null()).collect();
         let (waiting, passed) = states.split_at(states.iter().position(|state| state["status"] == "True").unwrap());
-        assert!(!waiting.is_empty() && waiting.iter().all(|state| state["message"].as_str().unwrap().starts_with("waiting for")), "{step}");
+        assert!(
+            !waiting.is_empty()
+                && waiting.iter().all(|state| state["message"].as_str().unwrap().starts_with("waiting for")),
+            "{step}"
+        );
         assert!(passed.iter().all(|state| *state == passed[0]), "{step}");
         assert!(waiting.iter().all(|state| state["lastTransitionTime"] == waiting[0]["lastTransitionTime"]), "{step}");
     }
@@ -75,12 +93,15 @@ fn each_step_says_what_it_waits_for_and_the_old_ca_is_refused_afterwards() {
     // Whoever holds the leaked key now answers in the Service's place.
     let (key, folder) = (KeyPair::generate().unwrap(), release.cluster.path("thief"));
     let issuer = Issuer::from_ca_cert_pem(&old_ca, KeyPair::from_pem(&old_key).unwrap()).unwrap();
-    Pair { cert: leaf_params(&[HOST]).signed_by(&key, &issuer).unwrap().pem(), key: key.serialize_pem() }.write(&folder.join("certs"));
+    Pair { cert: leaf_params(&[HOST]).signed_by(&key, &issuer).unwrap().pem(), key: key.serialize_pem() }
+        .write(&folder.join("certs"));
     let thief = Server::with_files(json!({}), &folder).ready();
     release.kill(0);
     release.kill(0);
     release.endpoints.lock().unwrap().push((thief.port, thief.probes));
-    eventually("the API server to refuse it", || release.cluster.dry_run(&pod("functions/p")).unwrap_err().contains("unknown authority"));
+    eventually("the API server to refuse it", || {
+        release.cluster.dry_run(&pod("functions/p")).unwrap_err().contains("unknown authority")
+    });
 }
 
 #[test]
@@ -93,7 +114,13 @@ fn it_ends_when_the_secret_goes_missing_or_writes_conflict_and_two_at_once_both_
     let _rival = Background::every(Duration::from_millis(150), move || {
         round += 1;
         let touch = json!({"metadata": {"annotations": {"rival": round.to_string()}}});
-        let others = [(CONFIGURATIONS[0], NAME), (CONFIGURATIONS[1], NAME), ("Secret", CA_SECRET), (KIND, "nvca-webhook/a"), (KIND, "nvca-webhook/b")];
+        let others = [
+            (CONFIGURATIONS[0], NAME),
+            (CONFIGURATIONS[1], NAME),
+            ("Secret", CA_SECRET),
+            (KIND, "nvca-webhook/a"),
+            (KIND, "nvca-webhook/b"),
+        ];
         others.iter().for_each(|(kind, place)| _ = api.patch(kind, place, touch.clone()));
     });
     let (first, second) = (request(&release, "a"), request(&release, "b"));
@@ -109,7 +136,10 @@ fn it_ends_when_a_configuration_is_missing_and_comes_back_from_a_backup() {
     let mut release = Release::install(Cluster::start(), json!({}));
     let load = release.load();
     survives(&mut release, &[0, 1, 2, 3], |release| {
-        let backup = merged(release.cluster.get(CONFIGURATIONS[1], NAME).unwrap(), json!({"metadata": {"resourceVersion": null}}));
+        let backup = merged(
+            release.cluster.get(CONFIGURATIONS[1], NAME).unwrap(),
+            json!({"metadata": {"resourceVersion": null}}),
+        );
         release.cluster.delete(CONFIGURATIONS[1], NAME).unwrap();
         release.wait_for_condition("TrustPublished", "False", "to exist");
         release.cluster.create(&backup).unwrap();
@@ -158,7 +188,9 @@ fn a_frozen_replica_is_named_and_does_not_bring_the_old_ca_back() {
 
     let (new, bundles) = (release.authorities(), release.cluster.get(CONFIGURATIONS[0], NAME).unwrap());
     release.thaw(leader);
-    eventually("the replica to catch up", || release.replicas[leader].server.metric(r#"certificate_reloads_total{result="loaded"}"#) >= 2.0);
+    eventually("the replica to catch up", || {
+        release.replicas[leader].server.metric(r#"certificate_reloads_total{result="loaded"}"#) >= 2.0
+    });
     release.readmit(leader);
     load.assert_no_failure();
     assert!(release.authorities() == new);
@@ -169,11 +201,16 @@ fn a_frozen_replica_is_named_and_does_not_bring_the_old_ca_back() {
 fn with_an_outside_source_it_waits_for_another_ca_and_never_takes_the_old_one_again() {
     let mut release = Release::prepare(Cluster::start());
     let (old, new) = (Ca::new("old"), Ca::new("new"));
-    let store = |release: &Release, ca: &Ca| release.cluster.put(&tls_secret("nvca-webhook/mine", &ca.issue(&[HOST]), Some(&ca.pem())));
+    let store = |release: &Release, ca: &Ca| {
+        release.cluster.put(&tls_secret("nvca-webhook/mine", &ca.issue(&[HOST]), Some(&ca.pem())))
+    };
     store(&release, &old);
     release.upgrade(json!({"tls": {"source": "secret"}, "webhook": {"tlsSecretName": "mine"}}));
     let (load, place) = (release.load(), request(&release, "leak"));
-    assert_has(condition(&wait_for(&release, &place, 0), STEPS[0])["message"].to_string(), &["deliver a chain from another CA"]);
+    assert_has(
+        condition(&wait_for(&release, &place, 0), STEPS[0])["message"].to_string(),
+        &["deliver a chain from another CA"],
+    );
     store(&release, &new);
     wait_for(&release, &place, 4);
 

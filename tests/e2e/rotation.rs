@@ -13,7 +13,12 @@ use crate::support::{eventually, settles, until};
 const CA_SECRET: &str = "nvca-webhook/nvca-webhook-ca";
 
 fn wait_for_issuer(release: &Release, name: &str) {
-    let issuers = || list(&release.status()["status"]["replicas"]).iter().map(|replica| replica["issuer"].clone()).collect::<Vec<_>>();
+    let issuers = || {
+        list(&release.status()["status"]["replicas"])
+            .iter()
+            .map(|replica| replica["issuer"].clone())
+            .collect::<Vec<_>>()
+    };
     settles("both replicas to switch", vec![json!(format!("CN={name}")); 2], issuers);
 }
 
@@ -23,17 +28,27 @@ fn leaves_and_cas_rotate_while_replicas_are_killed() {
     let mut release = Release::install(Cluster::start(), lifetimes);
     let load = release.load();
     let (mut renewals, mut issuers, mut dice) = (0.0, BTreeSet::new(), 7_u32);
-    let renewed = |release: &Release, index: usize| release.replicas[index].server.metric(r#"certificate_reloads_total{result="loaded"}"#) - 1.0;
+    let renewed = |release: &Release, index: usize| {
+        release.replicas[index].server.metric(r#"certificate_reloads_total{result="loaded"}"#) - 1.0
+    };
     while renewals < 20.0 || issuers.len() < 6 {
         dice = dice.wrapping_mul(1_103_515_245).wrapping_add(12_345);
         let victim = (dice >> 16) as usize % 2;
         eventually("a renewal", || renewed(&release, victim) >= f64::from(1 + (dice >> 20) % 2));
         renewals += renewed(&release, victim);
         release.restart(victim);
-        issuers = release.logs().lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()?["issuer"].as_str().map(String::from)).collect();
+        issuers = release
+            .logs()
+            .lines()
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok()?["issuer"].as_str().map(String::from))
+            .collect();
     }
     let admitted = load.assert_no_failure();
-    println!("{admitted} admissions on {} connections, {renewals} renewals, {} CAs", release.service.accepted(), issuers.len());
+    println!(
+        "{admitted} admissions on {} connections, {renewals} renewals, {} CAs",
+        release.service.accepted(),
+        issuers.len()
+    );
     assert!(release.service.accepted() > admitted / 10, "the load must keep making new connections");
     assert!(release.bundles().iter().all(|bundle| certificates(bundle).len() <= 4), "expired CAs leave");
     release.wait_for_event("CertificateRenewed");
@@ -46,9 +61,15 @@ fn a_deleted_or_damaged_ca_secret_is_replaced_and_a_newer_format_is_left_alone()
     let damage = json!({"data": {"authorities.json": encode("[{")}});
     for delete in [true, false] {
         let old = release.authorities();
-        if delete { release.cluster.delete("Secret", CA_SECRET) } else { release.cluster.patch("Secret", CA_SECRET, damage.clone()) }.unwrap();
+        if delete {
+            release.cluster.delete("Secret", CA_SECRET)
+        } else {
+            release.cluster.patch("Secret", CA_SECRET, damage.clone())
+        }
+        .unwrap();
         release.restart(0);
-        let new = until("a new CA", || Some(release.authorities()).filter(|new| new.len() == 1 && *new != old).ok_or("none"));
+        let new =
+            until("a new CA", || Some(release.authorities()).filter(|new| new.len() == 1 && *new != old).ok_or("none"));
         release.wait_for_only(&new[0].0);
     }
 
@@ -63,7 +84,9 @@ fn a_deleted_or_damaged_ca_secret_is_replaced_and_a_newer_format_is_left_alone()
 #[test]
 fn a_secret_whose_ca_changes_is_trusted_before_it_is_served() {
     let mut release = Release::prepare(Cluster::start());
-    let store = |release: &Release, ca: &Ca| release.cluster.put(&tls_secret("nvca-webhook/mine", &ca.issue(&[HOST]), Some(&ca.pem())));
+    let store = |release: &Release, ca: &Ca| {
+        release.cluster.put(&tls_secret("nvca-webhook/mine", &ca.issue(&[HOST]), Some(&ca.pem())))
+    };
     store(&release, &Ca::new("ca-0"));
     release.upgrade(json!({"tls": {"source": "secret"}, "webhook": {"tlsSecretName": "mine"}}));
     let load = release.load();
@@ -82,7 +105,10 @@ fn a_secret_whose_ca_changes_is_trusted_before_it_is_served() {
     let stranger = Ca::new("stranger");
     release.cluster.put(&tls_secret("nvca-webhook/mine", &stranger.issue(&["other.example"]), Some(&stranger.pem())));
     release.wait_for_condition("TrustPublished", "False", &format!("lacks the name {HOST}"));
-    release.cluster.patch("Secret", "nvca-webhook/mine", json!({"data": {"tls.key": encode(stranger.issue(&[HOST]).key)}})).unwrap();
+    release
+        .cluster
+        .patch("Secret", "nvca-webhook/mine", json!({"data": {"tls.key": encode(stranger.issue(&[HOST]).key)}}))
+        .unwrap();
     release.wait_for_condition("CertificateValid", "False", "does not match");
     release.wait_for_event("CertificateRejected");
     release.cluster.delete("Secret", "nvca-webhook/mine").unwrap();
@@ -122,7 +148,11 @@ fn bundles_are_repaired_others_edits_stay_and_at_rest_only_leases_are_written() 
     release.wait_for_event("BundleRepaired");
     release.wait_for_routes();
     let repaired = cluster.get(CONFIGURATIONS[0], NAME).unwrap();
-    assert!(list(&repaired["webhooks"]).iter().all(|entry| list(&entry["namespaceSelector"]["matchExpressions"]).contains(&selector)));
+    assert!(
+        list(&repaired["webhooks"])
+            .iter()
+            .all(|entry| list(&entry["namespaceSelector"]["matchExpressions"]).contains(&selector))
+    );
 
     // A deleted configuration is an administrator's way out, so it is not made again.
     cluster.delete(CONFIGURATIONS[1], NAME).unwrap();

@@ -13,10 +13,26 @@ use crate::support::{assert_has, eventually, settles, until};
 
 /// Everything that the release or the server made, and its version.
 fn belongings(cluster: &Cluster) -> BTreeSet<String> {
-    let local = ["Secret", "ConfigMap", "Service", "ServiceAccount", "Deployment", "Role", "RoleBinding", "Lease", "AdmissionServer"];
+    let local = [
+        "Secret",
+        "ConfigMap",
+        "Service",
+        "ServiceAccount",
+        "Deployment",
+        "Role",
+        "RoleBinding",
+        "Lease",
+        "AdmissionServer",
+    ];
     let global = ["ClusterRole", "ClusterRoleBinding", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"];
-    let found = local.into_iter().chain(global).chain(CONFIGURATIONS).flat_map(|kind| cluster.list(kind, "").into_iter().map(move |item| (kind, item)));
-    let describe = |(kind, item): (&str, Value)| format!("{kind} {} {}", item["metadata"]["name"], item["metadata"]["resourceVersion"]);
+    let found = local
+        .into_iter()
+        .chain(global)
+        .chain(CONFIGURATIONS)
+        .flat_map(|kind| cluster.list(kind, "").into_iter().map(move |item| (kind, item)));
+    let describe = |(kind, item): (&str, Value)| {
+        format!("{kind} {} {}", item["metadata"]["name"], item["metadata"]["resourceVersion"])
+    };
     found.map(describe).filter(|line| line.contains("nvca-")).collect()
 }
 
@@ -29,13 +45,21 @@ fn install_admit_deny_and_uninstall() {
         "proxy": {"source": "static", "httpProxy": "http://proxy.example:3128"}}));
     let cluster = &release.cluster;
     until("Ready", || cluster.get("AdmissionServer", OWN));
-    cluster.run(&["kubectl", "-n", NAME, "wait", "--for=condition=Ready", "admissionserver/nvca-webhook", "--timeout=2m"], "").ok();
+    cluster
+        .run(
+            &["kubectl", "-n", NAME, "wait", "--for=condition=Ready", "admissionserver/nvca-webhook", "--timeout=2m"],
+            "",
+        )
+        .ok();
     assert_has(cluster.run(&["kubectl", "-n", NAME, "get", "admissionserver"], "").ok(), &["READY", "True", "managed"]);
     let template = cluster.get("Deployment", OWN).unwrap()["spec"]["template"].take();
     cluster.dry_run(&object("Pod", "nvca-webhook/restricted", template)).expect("the pod meets the restricted profile");
 
     cluster.put(&function_namespace("sr-1", "miniservice"));
-    cluster.put(&metadata_config_map("sr-1", json!({"labels": {"FUNCTION_ID": "f"}, "envVars": [{"name": "REGION", "value": "west"}]})));
+    cluster.put(&metadata_config_map(
+        "sr-1",
+        json!({"labels": {"FUNCTION_ID": "f"}, "envVars": [{"name": "REGION", "value": "west"}]}),
+    ));
     release.wait_for_routes();
     let admitted = until("a pod", || cluster.dry_run(&pod("sr-1/good")));
     assert_eq!(admitted["spec"]["containers"][0]["env"], json!([{"name": "REGION", "value": "west"}]));
@@ -43,13 +67,24 @@ fn install_admit_deny_and_uninstall() {
     let tenant = "system:serviceaccount:sr-1:miniservice-instance-permissions";
     cluster.grant(tenant, &[""], &["pods"], &["create"]);
     let careless = merged(pod("sr-1/bad"), json!({"spec": {"containers": [{"name": "greedy", "image": "app:1"}]}}));
-    assert_has(cluster.as_user(tenant).dry_run(&careless).unwrap_err(), &[r#"container "greedy" must set resources.limits for cpu and memory"#]);
+    assert_has(
+        cluster.as_user(tenant).dry_run(&careless).unwrap_err(),
+        &[r#"container "greedy" must set resources.limits for cpu and memory"#],
+    );
 
     if cluster.external {
         // The image has no shell, but the binary makes a fine function.
         let container = json!({"name": "app", "image": "nvca-webhook:e2e", "imagePullPolicy": "Never", "args": ["/usr/bin/webhook-server", "--version"]});
-        cluster.create(&object("Pod", "functions/real", json!({"spec": {"restartPolicy": "Never", "containers": [container]}}))).unwrap();
-        settles("the pod to run", "Succeeded", || cluster.get("Pod", "functions/real").unwrap()["status"]["phase"].take());
+        cluster
+            .create(&object(
+                "Pod",
+                "functions/real",
+                json!({"spec": {"restartPolicy": "Never", "containers": [container]}}),
+            ))
+            .unwrap();
+        settles("the pod to run", "Succeeded", || {
+            cluster.get("Pod", "functions/real").unwrap()["status"]["phase"].take()
+        });
         cluster.delete("Pod", "functions/real").unwrap();
     }
     release.wait_for_condition("ProxyApplied", "True", "");
@@ -57,7 +92,9 @@ fn install_admit_deny_and_uninstall() {
 
     release.uninstall();
     settles("all of it to go", BTreeSet::new(), || belongings(&release.cluster));
-    eventually("pods to pass untouched", || release.cluster.dry_run(&pod("functions/after")).is_ok_and(|pod| !tolerates_gpus(&pod)));
+    eventually("pods to pass untouched", || {
+        release.cluster.dry_run(&pod("functions/after")).is_ok_and(|pod| !tolerates_gpus(&pod))
+    });
 }
 
 #[test]
@@ -66,8 +103,14 @@ fn applying_the_templates_again_changes_nothing() {
     let release = Release::install(Cluster::any(), values.clone());
     release.wait_for_condition("ProxyApplied", "True", "");
     let cluster = &release.cluster;
-    let manifests = cluster.run(&["helm", "template", NAME, &release.chart, "-n", NAME, "-f", "-"], &release.values(values)).ok();
-    let settled = || belongings(cluster).into_iter().filter(|line| !line.starts_with("Lease") && !line.starts_with("AdmissionServer")).collect::<Vec<_>>();
+    let manifests =
+        cluster.run(&["helm", "template", NAME, &release.chart, "-n", NAME, "-f", "-"], &release.values(values)).ok();
+    let settled = || {
+        belongings(cluster)
+            .into_iter()
+            .filter(|line| !line.starts_with("Lease") && !line.starts_with("AdmissionServer"))
+            .collect::<Vec<_>>()
+    };
     let bundles = release.bundles();
     for mode in ["--server-side=false", "--server-side=true"] {
         let apply = || cluster.run(&["kubectl", "apply", mode, "-f", "-"], &manifests).ok();
@@ -91,7 +134,9 @@ fn a_revocation_and_a_rollout_fail_no_admission() {
     release.wait_for_only(&new[0].0);
 
     // A new pod must reuse the CA, and Helm must leave both it and the bundles alone.
-    let version = |release: &Release| release.cluster.get("Secret", "nvca-webhook/nvca-webhook-ca").unwrap()["metadata"]["resourceVersion"].take();
+    let version = |release: &Release| {
+        release.cluster.get("Secret", "nvca-webhook/nvca-webhook-ca").unwrap()["metadata"]["resourceVersion"].take()
+    };
     let before = version(&release);
     release.upgrade(json!({"agent": {"logLevel": "debug"}}));
     release.roll_back();
@@ -118,6 +163,8 @@ fn moving_to_cert_manager_and_back_fails_no_admission_and_leaves_nothing() {
 
     release.upgrade(json!({}));
     release.wait_for_only(&release.authorities()[0].0);
-    settles("cert-manager's objects to go", [false; 2], || ["Certificate", "Secret"].map(|kind| release.cluster.get(kind, CERTIFICATE).is_ok()));
+    settles("cert-manager's objects to go", [false; 2], || {
+        ["Certificate", "Secret"].map(|kind| release.cluster.get(kind, CERTIFICATE).is_ok())
+    });
     load.assert_no_failure();
 }

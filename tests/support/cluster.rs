@@ -51,22 +51,57 @@ impl Cluster {
         let (store, peer) = (format!("http://127.0.0.1:{}", free_port()), format!("http://127.0.0.1:{}", free_port()));
         let mut etcd = Command::new("etcd");
         etcd.args(["--data-dir", &at("etcd"), "--listen-client-urls", &store, "--advertise-client-urls", &store]);
-        let etcd = Process::spawn(etcd.args(["--listen-peer-urls", &peer, "--unsafe-no-fsync"]), at("etcd.log").as_ref());
+        let etcd =
+            Process::spawn(etcd.args(["--listen-peer-urls", &peer, "--unsafe-no-fsync"]), at("etcd.log").as_ref());
         let mut command = Command::new("kube-apiserver");
-        command.args(["--etcd-servers", &store, "--secure-port", &port.to_string(), "--token-auth-file", &at("tokens")]);
-        command.args(["--tls-cert-file", &at("tls.crt"), "--audit-policy-file", &at("audit.json"), "--audit-log-path", &at("audit.log")]);
+        command.args([
+            "--etcd-servers",
+            &store,
+            "--secure-port",
+            &port.to_string(),
+            "--token-auth-file",
+            &at("tokens"),
+        ]);
+        command.args([
+            "--tls-cert-file",
+            &at("tls.crt"),
+            "--audit-policy-file",
+            &at("audit.json"),
+            "--audit-log-path",
+            &at("audit.log"),
+        ]);
         for flag in ["--tls-private-key-file", "--service-account-key-file", "--service-account-signing-key-file"] {
             command.args([flag, &at("tls.key")]);
         }
         command.args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]);
-        command.args(["--authorization-mode=RBAC", "--service-account-issuer=https://test.invalid", "--service-cluster-ip-range=10.96.0.0/16"]);
+        command.args([
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=https://test.invalid",
+            "--service-cluster-ip-range=10.96.0.0/16",
+        ]);
         // OpenShift turns the second plug-in on, and it asks more of whoever sets an owner.
-        command.args(["--disable-admission-plugins=ServiceAccount", "--enable-admission-plugins=OwnerReferencesPermissionEnforcement"]);
+        command.args([
+            "--disable-admission-plugins=ServiceAccount",
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+        ]);
         let process = Process::spawn(command.env("GOGC", "400").env("NO_PROXY", "*"), at("apiserver.log").as_ref());
 
-        let api = Api { client: client(Some(&ca.pem())).build().unwrap(), url: format!("https://127.0.0.1:{port}"), token, user: None };
-        let mut cluster =
-            Self { api, kubeconfig: PathBuf::new(), port, external: false, ca, api_server: Some((command, process)), others: vec![etcd], folder };
+        let api = Api {
+            client: client(Some(&ca.pem())).build().unwrap(),
+            url: format!("https://127.0.0.1:{port}"),
+            token,
+            user: None,
+        };
+        let mut cluster = Self {
+            api,
+            kubeconfig: PathBuf::new(),
+            port,
+            external: false,
+            ca,
+            api_server: Some((command, process)),
+            others: vec![etcd],
+            folder,
+        };
         cluster.kubeconfig = cluster.write_kubeconfig("admin", &cluster.api.token, port);
         cluster.wait_for_api_server();
         cluster
@@ -76,7 +111,11 @@ impl Cluster {
     pub fn with_controllers() -> Self {
         let mut cluster = Self::start();
         let mut command = Command::new("kube-controller-manager");
-        command.arg("--kubeconfig").arg(&cluster.kubeconfig).args(["--secure-port=0", "--leader-elect=false", "--kube-api-qps=200"]);
+        command.arg("--kubeconfig").arg(&cluster.kubeconfig).args([
+            "--secure-port=0",
+            "--leader-elect=false",
+            "--kube-api-qps=200",
+        ]);
         command.arg("--controllers=garbagecollector,namespace,resourcequota").env("NO_PROXY", "*");
         cluster.others.push(Process::spawn(&mut command, &cluster.path("controllers.log")));
         cluster
@@ -84,13 +123,21 @@ impl Cluster {
 
     /// The cluster that `E2E_KUBECONFIG` names, which has kubelets, or else a local one.
     pub fn any() -> Self {
-        let Some(kubeconfig) = std::env::var_os("E2E_KUBECONFIG").map(PathBuf::from) else { return Self::with_controllers() };
+        let Some(kubeconfig) = std::env::var_os("E2E_KUBECONFIG").map(PathBuf::from) else {
+            return Self::with_controllers();
+        };
         let (folder, port) = (scratch(), free_port());
         let mut command = Command::new("kubectl");
         command.arg("--kubeconfig").arg(&kubeconfig).args(["proxy", "--port", &port.to_string()]);
         let others = vec![Process::spawn(&mut command, &folder.path().join("proxy.log"))];
-        let api = Api { client: client(None).build().unwrap(), url: format!("http://127.0.0.1:{port}"), token: String::new(), user: None };
-        let cluster = Self { api, kubeconfig, port, external: true, ca: Ca::new("unused"), api_server: None, others, folder };
+        let api = Api {
+            client: client(None).build().unwrap(),
+            url: format!("http://127.0.0.1:{port}"),
+            token: String::new(),
+            user: None,
+        };
+        let cluster =
+            Self { api, kubeconfig, port, external: true, ca: Ca::new("unused"), api_server: None, others, folder };
         cluster.wait_for_api_server();
         cluster
     }
@@ -110,7 +157,9 @@ impl Cluster {
     }
 
     fn wait_for_api_server(&self) {
-        until("the API server", || self.api.call(Method::GET, "/readyz", None).and_then(|_| self.api.get("Namespace", "default")));
+        until("the API server", || {
+            self.api.call(Method::GET, "/readyz", None).and_then(|_| self.api.get("Namespace", "default"))
+        });
     }
 
     /// A kubeconfig with a service account's own token, reaching the API server through `port`.
@@ -133,7 +182,11 @@ impl Cluster {
     /// Runs kubectl, helm or our own binary (`nvca-webhook`) as the administrator.
     pub fn run(&self, line: &[&str], input: &str) -> Output {
         let mut command = Command::new(if line[0] == "nvca-webhook" { BINARY } else { line[0] });
-        command.args(&line[1..]).env("KUBECONFIG", &self.kubeconfig).env("HOME", self.folder.path()).env("NO_PROXY", "*");
+        command
+            .args(&line[1..])
+            .env("KUBECONFIG", &self.kubeconfig)
+            .env("HOME", self.folder.path())
+            .env("NO_PROXY", "*");
         finish(command.current_dir(project("")), input)
     }
 
@@ -141,11 +194,14 @@ impl Cluster {
     pub fn install_crds(&self, product: &str) {
         let folder = std::env::var_os("REAL_CRDS").map_or(project("tests/fixtures"), PathBuf::from);
         let files = std::fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
-        let files: Vec<_> = files.filter(|path| path.file_name().unwrap().to_string_lossy().starts_with(product)).collect();
+        let files: Vec<_> =
+            files.filter(|path| path.file_name().unwrap().to_string_lossy().starts_with(product)).collect();
         assert!(!files.is_empty(), "no CRD of {product} in {}", folder.display());
         for file in files.iter().map(|path| path.to_str().unwrap()) {
             self.run(&["kubectl", "apply", "--server-side", "-f", file], "").ok();
-            eventually("the CRD", || self.run(&["kubectl", "wait", "--for=condition=Established", "-f", file], "").code == 0);
+            eventually("the CRD", || {
+                self.run(&["kubectl", "wait", "--for=condition=Established", "-f", file], "").code == 0
+            });
         }
     }
 
@@ -155,20 +211,25 @@ impl Cluster {
         let entry = |line: &str| {
             let event: Value = serde_json::from_str(line).ok()?;
             let field = |key: &str| event["objectRef"][key].as_str().unwrap_or_default();
-            Some((format!("{} {} {}", event["verb"].as_str()?, field("resource"), field("name")), field("apiGroup").into()))
+            Some((
+                format!("{} {} {}", event["verb"].as_str()?, field("resource"), field("name")),
+                field("apiGroup").into(),
+            ))
         };
         log.lines().filter_map(entry).collect()
     }
 
     /// The writes among the audit entries from number `from` on.
     pub fn writes_since(&self, from: usize) -> Vec<String> {
-        let is_write = |request: &String| ["create", "update", "patch", "delete"].iter().any(|verb| request.starts_with(verb));
+        let is_write =
+            |request: &String| ["create", "update", "patch", "delete"].iter().any(|verb| request.starts_with(verb));
         self.audit().into_iter().skip(from).map(|(request, _)| request).filter(is_write).collect()
     }
 
     /// Waits until `resource` has been listed `times` more, which shows that resyncs have passed.
     pub fn wait_for_lists(&self, resource: &str, times: usize) {
-        let count = || self.audit().iter().filter(|(request, _)| request.starts_with(&format!("list {resource}"))).count();
+        let count =
+            || self.audit().iter().filter(|(request, _)| request.starts_with(&format!("list {resource}"))).count();
         let wanted = count() + times;
         eventually("resyncs", || count() >= wanted);
     }
@@ -214,7 +275,12 @@ impl Api {
             Ok(response) => response,
             Err(error) => return (Err(format!("no API server: {error}")), Vec::new()),
         };
-        let warnings = response.headers().get_all("Warning").iter().map(|warning| String::from_utf8_lossy(warning.as_bytes()).into()).collect();
+        let warnings = response
+            .headers()
+            .get_all("Warning")
+            .iter()
+            .map(|warning| String::from_utf8_lossy(warning.as_bytes()).into())
+            .collect();
         let (is_ok, text) = (response.status().is_success(), response.text());
         let Ok(text) = text else { return (Err("no API server: its answer was cut short".into()), warnings) };
         let answer: Value = serde_json::from_str(&text).unwrap_or_default();
@@ -239,15 +305,18 @@ impl Api {
     }
 
     pub fn create_with(&self, object: &Value, query: &str) -> (Answer, Vec<String>) {
-        let collection = collection(object["kind"].as_str().unwrap(), object["metadata"]["namespace"].as_str().unwrap_or_default());
+        let collection =
+            collection(object["kind"].as_str().unwrap(), object["metadata"]["namespace"].as_str().unwrap_or_default());
         self.call_with_warnings(Method::POST, &(collection + query), Some(object))
     }
 
     /// Creates the object or makes it so.
     #[track_caller]
     pub fn put(&self, object: &Value) -> Value {
-        let collection = collection(object["kind"].as_str().unwrap(), object["metadata"]["namespace"].as_str().unwrap_or_default());
-        let path = format!("{collection}/{}?fieldManager=test&force=true", object["metadata"]["name"].as_str().unwrap());
+        let collection =
+            collection(object["kind"].as_str().unwrap(), object["metadata"]["namespace"].as_str().unwrap_or_default());
+        let path =
+            format!("{collection}/{}?fieldManager=test&force=true", object["metadata"]["name"].as_str().unwrap());
         self.call(Method::PATCH, &path, Some(object)).unwrap()
     }
 
@@ -279,12 +348,21 @@ impl Api {
     /// Lets `user` do `verbs` to core `resources` and those of `groups`, everywhere.
     pub fn grant(&self, user: &str, groups: &[&str], resources: &[&str], verbs: &[&str]) {
         let name = format!("grant-{}", free_port());
-        self.put(&object("ClusterRole", &name, json!({"rules": [{"apiGroups": groups, "resources": resources, "verbs": verbs}]})));
+        self.put(&object(
+            "ClusterRole",
+            &name,
+            json!({"rules": [{"apiGroups": groups, "resources": resources, "verbs": verbs}]}),
+        ));
         let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name});
-        self.put(&object("ClusterRoleBinding", &name, json!({"roleRef": role, "subjects": [{"kind": "User", "name": user}]})));
+        self.put(&object(
+            "ClusterRoleBinding",
+            &name,
+            json!({"roleRef": role, "subjects": [{"kind": "User", "name": user}]}),
+        ));
         let attributes = json!({"verb": verbs[0], "resource": resources[0], "group": groups[0]});
         let review = json!({"spec": {"user": user, "resourceAttributes": attributes}});
-        let allowed = || self.call(Method::POST, "/apis/authorization.k8s.io/v1/subjectaccessreviews", Some(&review)).unwrap();
+        let allowed =
+            || self.call(Method::POST, "/apis/authorization.k8s.io/v1/subjectaccessreviews", Some(&review)).unwrap();
         eventually("the permission", || allowed()["status"]["allowed"] == true);
     }
 }

@@ -32,7 +32,9 @@ impl StandInIssuer {
         let state = Arc::new(Mutex::new((signer, false)));
         let (api, shared) = (api.clone(), state.clone());
         // A step that loses a race is made good by the next.
-        let controller = Background::every(Duration::from_millis(150), move || _ = issue(&api, &mut shared.lock().unwrap()).and_then(|()| inject(&api)));
+        let controller = Background::every(Duration::from_millis(150), move || {
+            _ = issue(&api, &mut shared.lock().unwrap()).and_then(|()| inject(&api))
+        });
         Self { state, _controller: controller }
     }
 
@@ -54,7 +56,11 @@ fn issue(api: &Api, (signer, renew): &mut (Signer, bool)) -> Result<(), String> 
     let spec = &certificate["spec"];
     let set_ready = |status: &str, reason: &str, message: &str| {
         let conditions = json!([{"type": "Ready", "status": status, "reason": reason, "message": message}]);
-        if certificate["status"]["conditions"] == conditions { Ok(()) } else { api.patch_status("Certificate", CERTIFICATE, json!({"conditions": conditions})).map(drop) }
+        if certificate["status"]["conditions"] == conditions {
+            Ok(())
+        } else {
+            api.patch_status("Certificate", CERTIFICATE, json!({"conditions": conditions})).map(drop)
+        }
     };
     if api.get("ClusterIssuer", spec["issuerRef"]["name"].as_str().unwrap()).is_err() {
         return set_ready("False", "DoesNotExist", "Issuing certificate as Secret does not exist");
@@ -71,7 +77,11 @@ fn issue(api: &Api, (signer, renew): &mut (Signer, bool)) -> Result<(), String> 
                 (Pair { cert: cert.clone(), key: key.serialize_pem() }, Some(cert))
             }
         };
-        api.call(Method::PATCH, &(path("Secret", &place) + "?fieldManager=issuer&force=true"), Some(&tls_secret(&place, &pair, ca.as_deref())))?;
+        api.call(
+            Method::PATCH,
+            &(path("Secret", &place) + "?fieldManager=issuer&force=true"),
+            Some(&tls_secret(&place, &pair, ca.as_deref())),
+        )?;
         *renew = false;
     }
     set_ready("True", "Ready", "Certificate is up to date and has not expired")
@@ -81,7 +91,9 @@ fn issue(api: &Api, (signer, renew): &mut (Signer, bool)) -> Result<(), String> 
 fn inject(api: &Api) -> Result<(), String> {
     for kind in CONFIGURATIONS {
         let stored = api.get(kind, NAME)?;
-        let Some(source) = stored["metadata"]["annotations"]["cert-manager.io/inject-ca-from"].as_str() else { continue };
+        let Some(source) = stored["metadata"]["annotations"]["cert-manager.io/inject-ca-from"].as_str() else {
+            continue;
+        };
         let ca = decode(&api.get("Secret", source)?["data"]["ca.crt"]);
         let mut wanted = stored.clone();
         for entry in wanted["webhooks"].as_array_mut().unwrap() {

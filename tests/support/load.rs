@@ -24,9 +24,9 @@ impl Load {
             let began = Instant::now();
             let failure = match api.dry_run(&pod("functions/load")) {
                 Ok(pod) if tolerates_gpus(&pod) => {
- count.fetch_add(1, SeqCst);
- return;
- }
+                    count.fetch_add(1, SeqCst);
+                    return;
+                }
                 Ok(_) => "the pod was not mutated".into(),
                 // Tests restart the API server too, and what it says then is not ours.
                 Err(message) if !message.contains("webhook") => return,
@@ -55,13 +55,21 @@ impl Load {
             !message.contains("x509") && !message.contains("denied") && kills.iter().any(is_near)
         };
         let failures = self.failures.lock().unwrap();
-        (self.admitted.load(SeqCst), failures.iter().filter(|failure| !is_excused(failure)).map(|(.., message)| message.clone()).collect())
+        (
+            self.admitted.load(SeqCst),
+            failures.iter().filter(|failure| !is_excused(failure)).map(|(.., message)| message.clone()).collect(),
+        )
     }
 
     #[track_caller]
     pub fn assert_no_failure(self) -> usize {
         let (admitted, failures) = self.stop();
-        assert!(failures.is_empty(), "{} admissions failed beside {admitted} good ones, first: {}", failures.len(), failures[0]);
+        assert!(
+            failures.is_empty(),
+            "{} admissions failed beside {admitted} good ones, first: {}",
+            failures.len(),
+            failures[0]
+        );
         admitted
     }
 }

@@ -53,7 +53,9 @@ pub fn api_version(kind: &str) -> &'static str {
 
 /// `place` is `name` or `namespace/name`.
 pub fn object(kind: &str, place: &str, fields: Value) -> Value {
-    let metadata = place.split_once('/').map_or(json!({"name": place}), |(namespace, name)| json!({"namespace": namespace, "name": name}));
+    let metadata = place
+        .split_once('/')
+        .map_or(json!({"name": place}), |(namespace, name)| json!({"namespace": namespace, "name": name}));
     merged(json!({"apiVersion": api_version(kind), "kind": kind, "metadata": metadata}), fields)
 }
 
@@ -62,7 +64,11 @@ pub fn function_namespace(name: &str, kind: &str) -> Value {
 }
 
 pub fn metadata_config_map(namespace: &str, metadata: Value) -> Value {
-    object("ConfigMap", &format!("{namespace}/nvcf-miniservice-metadata"), json!({"data": {"metadata": metadata.to_string()}}))
+    object(
+        "ConfigMap",
+        &format!("{namespace}/nvcf-miniservice-metadata"),
+        json!({"data": {"metadata": metadata.to_string()}}),
+    )
 }
 
 pub fn pod(place: &str) -> Value {
@@ -75,7 +81,11 @@ pub fn tolerates_gpus(pod: &Value) -> bool {
 }
 
 pub fn tls_secret(place: &str, pair: &Pair, ca: Option<&str>) -> Value {
-    object("Secret", place, json!({"data": {"tls.crt": encode(&pair.cert), "tls.key": encode(&pair.key), "ca.crt": ca.map(encode)}}))
+    object(
+        "Secret",
+        place,
+        json!({"data": {"tls.crt": encode(&pair.cert), "tls.key": encode(&pair.key), "ca.crt": ca.map(encode)}}),
+    )
 }
 
 pub fn review(object: &Value) -> Value {
@@ -87,5 +97,9 @@ pub fn review(object: &Value) -> Value {
 }
 
 pub fn condition(object: &Value, kind: &str) -> Value {
-    list(&object["status"]["conditions"]).iter().find(|condition| condition["type"] == kind).cloned().unwrap_or_default()
+    list(&object["status"]["conditions"])
+        .iter()
+        .find(|condition| condition["type"] == kind)
+        .cloned()
+        .unwrap_or_default()
 }

@@ -19,7 +19,11 @@ impl Process {
     pub fn spawn(command: &mut Command, log: &Path) -> Self {
         let out = File::options().create(true).append(true).open(log).unwrap();
         let child = command.stdin(Stdio::null()).stdout(out.try_clone().unwrap()).stderr(out).spawn();
-        Self { child: child.unwrap_or_else(|error| panic!("{:?}: {error}; tests/run installs the tools", command.get_program())), log: log.into() }
+        Self {
+            child: child
+                .unwrap_or_else(|error| panic!("{:?}: {error}; tests/run installs the tools", command.get_program())),
+            log: log.into(),
+        }
     }
 
     pub fn id(&self) -> u32 {
@@ -86,7 +90,8 @@ pub fn webhook(args: &[&str], input: impl AsRef<[u8]>) -> Output {
 
 pub fn finish(command: &mut Command, input: impl AsRef<[u8]>) -> Output {
     let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-    let mut child = child.unwrap_or_else(|error| panic!("{:?}: {error}; tests/run installs the tools", command.get_program()));
+    let mut child =
+        child.unwrap_or_else(|error| panic!("{:?}: {error}; tests/run installs the tools", command.get_program()));
     let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_ref().to_vec());
     std::thread::spawn(move || stdin.write_all(&input));
     let output = child.wait_with_output().unwrap();
@@ -97,6 +102,8 @@ pub fn finish(command: &mut Command, input: impl AsRef<[u8]>) -> Output {
 /// A port below the range that outgoing connections take theirs from, so that it stays free across a restart.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
-    let candidates = std::iter::repeat_with(|| (11_000 + (std::process::id() % 10 * 2000 + NEXT.fetch_add(1, SeqCst)) % 20_000) as u16);
+    let candidates = std::iter::repeat_with(|| {
+        (11_000 + (std::process::id() % 10 * 2000 + NEXT.fetch_add(1, SeqCst)) % 20_000) as u16
+    });
     candidates.take(20_000).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }

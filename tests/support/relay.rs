@@ -27,7 +27,8 @@ struct Link {
 
 impl Relay {
     pub fn to(backends: &[u16]) -> Self {
-        let (port, shared) = (free_port(), Arc::new(Shared { backends: Mutex::new(backends.into()), ..Default::default() }));
+        let (port, shared) =
+            (free_port(), Arc::new(Shared { backends: Mutex::new(backends.into()), ..Default::default() }));
         let (listener, alive) = (TcpListener::bind(("127.0.0.1", port)).unwrap(), Arc::downgrade(&shared));
         std::thread::spawn(move || {
             while let (Ok((client, _)), Some(shared)) = (listener.accept(), alive.upgrade()) {
@@ -78,7 +79,11 @@ impl Shared {
     fn connect(&self, client: TcpStream) {
         let (turn, backends) = (self.accepted.fetch_add(1, SeqCst), self.backends.lock().unwrap().clone());
         let mut in_turn = backends.iter().cycle().skip(turn % backends.len().max(1)).take(backends.len());
-        let Some((backend, server)) = in_turn.find_map(|port| Some((*port, TcpStream::connect(("127.0.0.1", *port)).ok()?))) else { return };
+        let Some((backend, server)) =
+            in_turn.find_map(|port| Some((*port, TcpStream::connect(("127.0.0.1", *port)).ok()?)))
+        else {
+            return;
+        };
         let link = Arc::new(Link { backend, ends: [client, server], mute: AtomicBool::new(false) });
         let mut links = self.links.lock().unwrap();
         links.retain(|link| link.strong_count() > 0);

@@ -62,7 +62,16 @@ impl Release {
             relay.set_backends(ready.iter().filter(|ports| known.contains(ports)).map(|(port, _)| *port).collect());
         });
         let chart = "charts/nvca-webhook".into();
-        Self { replicas: Vec::new(), service, chart, old_logs: String::new(), kills: Arc::default(), endpoints, _prober: prober, cluster }
+        Self {
+            replicas: Vec::new(),
+            service,
+            chart,
+            old_logs: String::new(),
+            kills: Arc::default(),
+            endpoints,
+            _prober: prober,
+            cluster,
+        }
     }
 
     /// `values` over short times, and connections that end at once so that they hide no bad certificate.
@@ -78,7 +87,9 @@ impl Release {
 
     /// `helm upgrade --install`, with nothing started or stopped.
     pub fn helm_upgrade(&self, values: Value) {
-        self.cluster.run(&["helm", "upgrade", "--install", NAME, &self.chart, "-n", NAME, "-f", "-"], &self.values(values)).ok();
+        self.cluster
+            .run(&["helm", "upgrade", "--install", NAME, &self.chart, "-n", NAME, "-f", "-"], &self.values(values))
+            .ok();
         if !self.cluster.external {
             self.cluster.point_service_here(OWN);
         }
@@ -104,17 +115,25 @@ impl Release {
     /// Does what the Deployment's controller would: one new replica up, then one old one down.
     pub fn roll(&mut self) {
         if self.cluster.external {
-            self.cluster.run(&["kubectl", "-n", NAME, "rollout", "status", "deployment/nvca-webhook", "--timeout=5m"], "").ok();
+            self.cluster
+                .run(&["kubectl", "-n", NAME, "rollout", "status", "deployment/nvca-webhook", "--timeout=5m"], "")
+                .ok();
         }
         let template = self.template();
         let is_new = |replica: &Replica| replica.template == template;
-        while let Some(stuck) = self.replicas.iter().position(|replica| !is_new(replica) && probe(replica.server.probes, "/readyz").is_err()) {
+        while let Some(stuck) = self
+            .replicas
+            .iter()
+            .position(|replica| !is_new(replica) && probe(replica.server.probes, "/readyz").is_err())
+        {
             self.stop(stuck);
         }
         while !self.cluster.external && self.replicas.iter().filter(|replica| is_new(replica)).count() < 2 {
             let added = self.add();
             self.wait_for(added);
-            if let Some(old) = self.replicas.iter().position(|replica| !is_new(replica)).filter(|_| self.replicas.len() > 2) {
+            if let Some(old) =
+                self.replicas.iter().position(|replica| !is_new(replica)).filter(|_| self.replicas.len() > 2)
+            {
                 self.stop(old);
             }
         }
@@ -124,7 +143,9 @@ impl Release {
 
     /// Waits until the API server calls the NVCA routes.
     pub fn wait_for_routes(&self) {
-        eventually("the routes", || self.cluster.dry_run(&pod("functions/first")).is_ok_and(|pod| tolerates_gpus(&pod)));
+        eventually("the routes", || {
+            self.cluster.dry_run(&pod("functions/first")).is_ok_and(|pod| tolerates_gpus(&pod))
+        });
     }
 
     fn template(&self) -> Value {
@@ -148,9 +169,16 @@ impl Release {
                 template["metadata"]["annotations"][key].as_str().unwrap().to_owned()
             }
         };
-        let mounts: Vec<_> = list(&container["volumeMounts"]).iter().map(|mount| (mount["mountPath"].as_str().unwrap(), &mount["name"])).collect();
+        let mounts: Vec<_> = list(&container["volumeMounts"])
+            .iter()
+            .map(|mount| (mount["mountPath"].as_str().unwrap(), &mount["name"]))
+            .collect();
         let moved = |text: &str| {
-            let roots: std::collections::BTreeSet<_> = mounts.iter().map(|(path, _)| *path).filter(|path| !mounts.iter().any(|(other, _)| path != other && path.starts_with(other))).collect();
+            let roots: std::collections::BTreeSet<_> = mounts
+                .iter()
+                .map(|(path, _)| *path)
+                .filter(|path| !mounts.iter().any(|(other, _)| path != other && path.starts_with(other)))
+                .collect();
             roots.iter().fold(text.to_owned(), |text, path| text.replace(path, &format!("{}{path}", root.display())))
         };
         for (path, volume) in &mounts {
@@ -159,7 +187,10 @@ impl Release {
             for item in list(&volume["downwardAPI"]["items"]) {
                 write(&folder, item["path"].as_str().unwrap(), moved(&field(&item["fieldRef"]["fieldPath"])));
             }
-            list(&volume["projected"]["sources"]).iter().chain([volume]).for_each(|source| self.project(source, &folder));
+            list(&volume["projected"]["sources"])
+                .iter()
+                .chain([volume])
+                .for_each(|source| self.project(source, &folder));
         }
 
         let args: Vec<_> = list(&container["args"]).iter().map(|arg| moved(arg.as_str().unwrap())).collect();
@@ -167,9 +198,14 @@ impl Release {
         let network = Relay::to(&[self.cluster.port]);
         let mut command = Command::new(BINARY);
         command.args(&args[1..]).env_clear().env("KUBERNETES_SERVICE_HOST", "10.96.0.1");
-        command.env("KUBECONFIG", self.cluster.kubeconfig_of(NAME, spec["serviceAccountName"].as_str().unwrap(), network.port));
+        command.env(
+            "KUBECONFIG",
+            self.cluster.kubeconfig_of(NAME, spec["serviceAccountName"].as_str().unwrap(), network.port),
+        );
         for variable in list(&container["env"]) {
-            let value = variable["value"].as_str().map_or_else(|| field(&variable["valueFrom"]["fieldRef"]["fieldPath"]), String::from);
+            let value = variable["value"]
+                .as_str()
+                .map_or_else(|| field(&variable["valueFrom"]["fieldRef"]["fieldPath"]), String::from);
             command.env(variable["name"].as_str().unwrap(), value);
         }
         let server = Server::spawn(&mut command, &root);
@@ -258,7 +294,10 @@ impl Release {
     pub fn leader(&self) -> usize {
         until("a leader", || {
             let lease = self.cluster.get("Lease", OWN)?;
-            self.replicas.iter().position(|replica| lease["spec"]["holderIdentity"] == *replica.name).ok_or(lease.to_string())
+            self.replicas
+                .iter()
+                .position(|replica| lease["spec"]["holderIdentity"] == *replica.name)
+                .ok_or(lease.to_string())
         })
     }
 
@@ -276,28 +315,41 @@ impl Release {
     pub fn wait_for_condition(&self, kind: &str, status: &str, part: &str) {
         until(&format!("{kind}={status} with {part:?}"), || {
             let found = condition(&self.status(), kind);
-            if found["status"] == status && found["message"].as_str().unwrap().contains(part) { Ok(()) } else { Err(found) }
+            if found["status"] == status && found["message"].as_str().unwrap().contains(part) {
+                Ok(())
+            } else {
+                Err(found)
+            }
         });
     }
 
     /// Every entry's bundle, as PEM.
     pub fn bundles(&self) -> Vec<String> {
         let configurations = CONFIGURATIONS.map(|kind| self.cluster.get(kind, NAME).unwrap());
-        configurations.iter().flat_map(|found| list(&found["webhooks"])).map(|entry| decode(&entry["clientConfig"]["caBundle"])).collect()
+        configurations
+            .iter()
+            .flat_map(|found| list(&found["webhooks"]))
+            .map(|entry| decode(&entry["clientConfig"]["caBundle"]))
+            .collect()
     }
 
     /// Waits until every entry trusts this CA and no other.
     #[track_caller]
     pub fn wait_for_only(&self, ca: &str) {
         let wanted = super::pki::certificates(ca);
-        settles("the bundles", 0, || self.bundles().iter().filter(|bundle| super::pki::certificates(bundle) != wanted).count());
+        settles("the bundles", 0, || {
+            self.bundles().iter().filter(|bundle| super::pki::certificates(bundle) != wanted).count()
+        });
     }
 
     /// The CAs in the CA Secret, oldest first, with their keys.
     pub fn authorities(&self) -> Vec<(String, String)> {
         let secret = until("the CA Secret", || self.cluster.get("Secret", "nvca-webhook/nvca-webhook-ca"));
         let records: Value = serde_json::from_str(&decode(&secret["data"]["authorities.json"])).unwrap_or_default();
-        list(&records).iter().map(|record| (record["certificate"].as_str().unwrap().into(), record["key"].as_str().unwrap().into())).collect()
+        list(&records)
+            .iter()
+            .map(|record| (record["certificate"].as_str().unwrap().into(), record["key"].as_str().unwrap().into()))
+            .collect()
     }
 
     pub fn wait_for_event(&self, reason: &str) {

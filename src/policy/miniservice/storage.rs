@@ -44,8 +44,9 @@ const CACHE_INIT: &str = "model-cache-init";
 pub fn attach<'a>(pod: &mut Object<'a>, metadata: Option<&'a Metadata>) -> Result {
     let cache_image = pod.annotation(nvca!("helm-ephemeral-model-cache-init-image"))?.filter(|image| !image.is_empty());
     let ephemeral_cache = cache_image.zip(metadata.filter(|metadata| !metadata.model_cache_env.is_empty()));
-    attach_shared(pod, ephemeral_cache.is_some())?;
-    if let Some(claim) = pod.annotation(nvca!("storage-modelcache-pvc-name"))? {
+    let model_claim = pod.annotation(nvca!("storage-modelcache-pvc-name"))?;
+    attach_shared(pod, model_claim.is_some(), ephemeral_cache.is_some())?;
+    if let Some(claim) = model_claim {
         pod.edit_spec(|spec| attach_model_claim(spec, claim))?;
     }
     if let Some((image, metadata)) = ephemeral_cache {
@@ -54,7 +55,8 @@ pub fn attach<'a>(pod: &mut Object<'a>, metadata: Option<&'a Metadata>) -> Resul
     Ok(())
 }
 
-fn attach_shared(pod: &mut Object, has_cache_init: bool) -> Result {
+/// The model cache's volume and init container are left to their own steps, so that a second pass changes nothing.
+fn attach_shared(pod: &mut Object, has_model_claim: bool, has_cache_init: bool) -> Result {
     let (mut volumes, mut mounts, mut cleared) = (Vec::new(), Vec::new(), Vec::new());
     // Either of kns and secrets clears the place of both.
     for (shared, clears) in [(KNS, &[KNS, SECRETS][..]), (SECRETS, &[KNS, SECRETS]), (TASK, &[TASK])] {
@@ -72,7 +74,8 @@ fn attach_shared(pod: &mut Object, has_cache_init: bool) -> Result {
     pod.edit_spec(|spec| {
         replace(&mut spec.0, "volumes", &volumes, |volume| {
             let (name, claim) = (volume.text("name")?, volume.get("persistentVolumeClaim")?.text("claimName")?);
-            Ok(cleared.iter().any(|shared| shared.volume == name) || RESERVED_CLAIMS.contains(&&*claim))
+            let is_reserved = RESERVED_CLAIMS.contains(&&*claim) && !(has_model_claim && name == MODEL);
+            Ok(is_reserved || cleared.iter().any(|shared| shared.volume == name))
         })?;
         spec.edit_containers(|role, container| {
             let is_cache_init = has_cache_init && role == Role::Init && container.name()? == CACHE_INIT;
