@@ -14,6 +14,12 @@ metadata:
   name: kata-qemu
 handler: kata-qemu
 ---
+apiVersion: node.k8s.io/v1
+kind: RuntimeClass
+metadata:
+  name: kata-qemu-nvidia-gpu
+handler: kata-qemu-nvidia-gpu
+---
 apiVersion: v1
 kind: Namespace
 metadata:

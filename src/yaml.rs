@@ -129,7 +129,15 @@ impl Chunk<'_> {
             let line = error.location().map_or(1, |location| location.line().max(1) as usize);
             let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             // The library counts lines from the start of the chunk.
-            let message = message.split(" at line ").next().unwrap_or_default().to_owned();
+            let message = match message.split(" at line ").next().unwrap_or_default() {
+                budget if budget.contains("Depth {") => {
+                    format!("the document is nested more than {MAX_DEPTH} levels deep")
+                }
+                budget if budget.contains("too complex") => format!(
+                    "the document has over {MAX_NODES} values, or its aliases expand to over {MAX_ALIASED}; split it"
+                ),
+                other => other.to_owned(),
+            };
             SyntaxError { line: self.first_line + line - 1, message }
         })
     }

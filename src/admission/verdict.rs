@@ -1,10 +1,14 @@
 //! What a route decided, and its encoding as a review.
 
+use std::sync::LazyLock;
+
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use base64::engine::{Simd, general_purpose::PAD};
 
 use super::Request;
 use crate::json::{Mismatch, quote};
+
+static BASE64: LazyLock<Simd> = LazyLock::new(|| Simd::standard(PAD));
 
 #[derive(Debug, PartialEq)]
 pub struct Verdict {
@@ -57,7 +61,7 @@ impl Verdict {
             Ok(None) => out.push_str(r#","allowed":true"#),
             Ok(Some(patch)) => {
                 out.push_str(r#","allowed":true,"patchType":"JSONPatch","patch":""#);
-                STANDARD.encode_string(patch, &mut out);
+                BASE64.encode_string(patch, &mut out);
                 out.push('"');
             }
             Err(Denial { code, message }) => {

@@ -82,7 +82,7 @@ impl Certificates {
         presented: Arc<Presented>,
         readiness: &Readiness,
     ) -> anyhow::Result<Self> {
-        readiness.set("certificate", Some("there is no certificate yet".into()));
+        readiness.expect("certificate", "starting");
         let signal = member.map(|member| member.signal.clone()).unwrap_or_default();
         let (sender, situation) = watch::channel(Situation::default());
         let (watched, mode) = match (member, source) {

@@ -63,7 +63,7 @@ pub fn admit_all(scene: &Scene, Manifest { file, line, mut object }: Manifest) -
             && !CREATABLE.iter().any(|(known, kinds)| *known == group && kinds.contains(&&*kind))
         {
             warnings.push(format!(
-                "by default NVCA cannot create a {kind} of {}",
+                "by default NVCA cannot create the kind {kind} of {}",
                 object["apiVersion"].as_str().unwrap_or_default()
             ));
         }

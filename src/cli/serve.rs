@@ -71,7 +71,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 async fn serve(config: Config, state: Option<ClusterState>, traces: Option<Traces>, dev: bool) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (readiness, phase, limits) = (Readiness::default(), watch::Sender::new(Phase::Serving), config.server.clone());
-    readiness.set("server", Some("starting".into()));
+    readiness.expect("server", "starting");
     if let Some(address) = &limits.probe_address {
         // It answers until the process ends, so its phase never changes.
         let (probes, serving) = (Listener::bind(address)?, watch::Sender::new(Phase::Serving));

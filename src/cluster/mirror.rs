@@ -119,7 +119,7 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Wat
 
     /// The replica is unready until the first list is in.
     pub fn required(self, readiness: &Readiness) -> Self {
-        readiness.set(self.name, Some("the API server has not answered yet".into()));
+        readiness.expect(self.name, "the API server has not answered yet");
         Self { readiness: Some(readiness.clone()), ..self }
     }
 

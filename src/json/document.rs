@@ -84,18 +84,22 @@ impl<'a> Span<'a> {
         std::iter::from_fn(move || children.next().zip(children.next()))
     }
 
-    /// Of repeated keys the last counts, as in Go.
+    /// Of repeated keys the last counts, as in Go. Every read comes through here, so it walks the slots directly.
     pub(super) fn member(self, name: &str) -> Option<Self> {
-        self.members().filter(|(key, _)| key.spells(name)).last().map(|(_, value)| value)
-    }
-
-    fn spells(self, name: &str) -> bool {
-        let slot = self.slot();
-        if slot.is_escaped() {
-            return self.string() == name;
+        let (text, slots) = (self.document.text.as_bytes(), &self.document.slots[..self.slot().next() as usize]);
+        let (mut at, mut found) = (self.at, None);
+        while let Some([key, value, ..]) = slots.get(at as usize + 1..) {
+            let content = key.start as usize + 1..key.end as usize - 1;
+            let matches = match key.is_escaped() {
+                true => Self { at: at + 1, ..self }.string() == name,
+                false => content.len() == name.len() && text[content].iter().eq(name.as_bytes()),
+            };
+            if matches {
+                found = Some(Self { at: at + 2, ..self });
+            }
+            at = value.next() - 1;
         }
-        let content = slot.start as usize + 1..slot.end as usize - 1;
-        content.len() == name.len() && &self.document.text.as_bytes()[content] == name.as_bytes()
+        found
     }
 
     /// The way from the root to here, as `spec.containers[0].env`. Worked out only for errors.

@@ -102,7 +102,7 @@ impl Writer {
                 rest = &rest[1..];
                 continue;
             }
-            _ = write!(self.path, "/{position}");
+            self.path.extend(["/", itoa::Buffer::new().format(position)]);
             match (item, kept) {
                 (Some(item), Some(skipped)) => {
                     (0..skipped).try_for_each(|_| self.operation("remove", None))?;

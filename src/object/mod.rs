@@ -107,6 +107,11 @@ pub fn same<'a>(a: &Value<'a>, b: &Value<'a>) -> bool {
     if !(a.is_object() && b.is_object()) {
         return a == b;
     }
+    // Most pairs differ in what identifies them, which spares listing all their fields.
+    let identity = |object: &Value<'a>, field| object.text(field).ok();
+    if ["key", "name"].into_iter().any(|field| identity(a, field) != identity(b, field)) {
+        return false;
+    }
     let fields = |object: &Value<'a>| object.members().into_iter().flatten().filter(|(_, value)| !is_zero(value));
     let (mut a, mut b) = (fields(a), fields(b));
     loop {

@@ -54,11 +54,7 @@ struct Shared {
 impl Listener {
     pub fn bind(address: &Address) -> anyhow::Result<Self> {
         let bound = if address.host.is_empty() {
-            // Where IPv6 is off, making the socket fails or binding it does.
-            listen((Ipv6Addr::UNSPECIFIED, address.port).into()).or_else(|error| match error.kind() {
-                io::ErrorKind::AddrInUse | io::ErrorKind::PermissionDenied => Err(error),
-                _ => listen((Ipv4Addr::UNSPECIFIED, address.port).into()),
-            })
+            on_every_interface(address.port, listen)
         } else {
             // Like Go, prefer IPv4 for a name such as localhost.
             let found = (&*address.host, address.port).to_socket_addrs().map(|all| all.min_by_key(SocketAddr::is_ipv6));
@@ -112,6 +108,14 @@ impl Listener {
         drop(self);
         while connections.join_next().await.is_some() {}
     }
+}
+
+fn on_every_interface<T>(port: u16, listen: impl Fn(SocketAddr) -> io::Result<T>) -> io::Result<T> {
+    // Where IPv6 is off, making the socket fails or binding it does.
+    listen((Ipv6Addr::UNSPECIFIED, port).into()).or_else(|error| match error.kind() {
+        io::ErrorKind::AddrInUse | io::ErrorKind::PermissionDenied => Err(error),
+        _ => listen((Ipv4Addr::UNSPECIFIED, port).into()),
+    })
 }
 
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {
@@ -192,4 +196,22 @@ async fn http(stream: impl AsyncRead + AsyncWrite + Unpin, router: &Router, over
     }
     connection.as_mut().graceful_shutdown();
     _ = tokio::time::timeout(shared.limits.body_timeout + Duration::from_secs(5), connection).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Nothing is served here: the socket is only bound, dialled on loopback and closed.
+    #[tokio::test]
+    async fn an_address_without_a_host_takes_both_families_or_ipv4_where_ipv6_is_off() {
+        let listener = Listener::bind(&Address::parse(":0").unwrap()).unwrap();
+        let answers = |host: &str| std::net::TcpStream::connect((host, listener.address().unwrap().port())).is_ok();
+        assert!(answers("127.0.0.1"));
+        assert_eq!(answers("::1"), std::net::TcpListener::bind("[::1]:0").is_ok());
+
+        let without_ipv6 =
+            |address: SocketAddr| Some(address).filter(SocketAddr::is_ipv4).ok_or(io::ErrorKind::Unsupported.into());
+        assert_eq!(on_every_interface(1, without_ipv6).unwrap().to_string(), "0.0.0.0:1");
+    }
 }

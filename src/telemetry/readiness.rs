@@ -12,6 +12,11 @@ use super::METRICS;
 pub struct Readiness(watch::Sender<BTreeMap<&'static str, String>>);
 
 impl Readiness {
+    /// Holds readiness back for a part that has only just started, which is not worth a log line.
+    pub fn expect(&self, part: &'static str, waits_for: &str) {
+        self.0.send_modify(|missing| _ = missing.insert(part, waits_for.into()));
+    }
+
     pub fn set(&self, part: &'static str, waits_for: Option<String>) {
         self.0.send_if_modified(|missing| {
             if missing.get(part) == waits_for.as_ref() {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::support::cluster::{scratch, write};
 use crate::support::objects::{merged, object, pod, yaml_objects};
 use crate::support::process::{finish, run, webhook};
-use crate::support::{BINARY, assert_has, project};
+use crate::support::{assert_has, binary, project};
 
 fn example(name: &str) -> String {
     project(&format!("examples/{name}")).display().to_string()
@@ -92,7 +92,7 @@ fn kinds_that_nvca_cannot_create_get_a_warning_and_an_nvcfbackend_is_validated()
     let found = results(&["-"], json!({"kind": "List", "items": others}).to_string());
     assert_eq!(
         json!([found[0]["warnings"], found[1]["warnings"]]),
-        json!([["by default NVCA cannot create a Ingress of networking.k8s.io/v1"], []])
+        json!([["by default NVCA cannot create the kind Ingress of networking.k8s.io/v1"], []])
     );
     let backend = std::fs::read_to_string(example("nvcfbackend.yaml")).unwrap();
     assert_has(webhook(&["check"], &backend).ok(), &["warnings: 0"]);
@@ -152,7 +152,7 @@ fn a_broken_document_is_named_with_its_line_and_hides_no_other() {
     write(folder.path(), "list.yaml", format!("kind: List\nitems:\n- {good}\n\n- {good}\n"));
     write(folder.path(), "chart/Chart.yaml", "name: chart");
     write(folder.path(), "notes.txt", "not a manifest");
-    let output = finish(Command::new(BINARY).args(["check", ".", "absent.yaml"]).current_dir(&folder), "");
+    let output = finish(Command::new(binary()).args(["check", ".", "absent.yaml"]).current_dir(&folder), "");
     assert_eq!(output.code, 2);
     assert_has(
         output.out,
@@ -195,7 +195,8 @@ fn a_terminal_gets_colour_unless_no_color_is_set_and_never_a_manifests_escapes()
     // Python's pty module gives the program a real terminal.
     let in_terminal = |no_color: &str| {
         let spawn = "import pty, sys; pty.spawn(sys.argv[1:])";
-        finish(Command::new("python3").args(["-c", spawn, BINARY, "check", &file]).env("NO_COLOR", no_color), "").ok()
+        finish(Command::new("python3").args(["-c", spawn, &binary(), "check", &file]).env("NO_COLOR", no_color), "")
+            .ok()
     };
     assert!(in_terminal("").contains("\u{1b}[32m") && !in_terminal("").contains("\u{1b}]"));
     assert!(!in_terminal("1").contains('\u{1b}'));
@@ -207,7 +208,7 @@ fn a_closed_pipe_changes_neither_the_exit_status_nor_standard_error() {
     let many = format!("{}\n", pod("a/p")).repeat(300)
         + "---\n"
         + &std::fs::read_to_string(example("no-limits.yaml")).unwrap();
-    let output = run("bash", ["-o", "pipefail", "-c", r#""$0" check - | head -n 1"#, BINARY], many);
+    let output = run("bash", ["-o", "pipefail", "-c", r#""$0" check - | head -n 1"#, &binary()], many);
     assert_eq!((output.code, &*output.err), (1, ""));
 }
 

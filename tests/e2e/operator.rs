@@ -10,7 +10,7 @@ use crate::support::objects::*;
 use crate::support::pki::{Ca, certificates};
 use crate::support::relay::Relay;
 use crate::support::server::Server;
-use crate::support::{BINARY, assert_has, eventually, until};
+use crate::support::{assert_has, binary, eventually, until};
 
 const SECRET: &str = "nvca-system/nvca-webhook-tls-server-certs";
 const TENANT: &str = "system:serviceaccount:sr-1:miniservice-instance-permissions";
@@ -26,6 +26,7 @@ impl Operator {
     pub fn start(attributes: &str, may_read_runtime_classes: bool) -> Self {
         let (cluster, ca, service) = (Cluster::start(), Ca::new("operator"), Relay::to(&[]));
         cluster.namespace("nvca-system");
+        cluster.put(&object("RuntimeClass", "kata-qemu-nvidia-gpu", json!({"handler": "kata"})));
         cluster.put(&object("ServiceAccount", "nvca-system/nvca", json!({})));
         cluster.put(&object(
             "Service",
@@ -90,7 +91,7 @@ fn launch(cluster: &Cluster, attributes: &str) -> Server {
          webhook:\n  svcAddress: :8001\n  tlsCertFile: /certs/server/tls.crt\n  tlsKeyFile: /certs/server/tls.key\n  \
          tlsSecretName: nvca-webhook-tls-server-certs\n"
     );
-    let mut command = std::process::Command::new(BINARY);
+    let mut command = std::process::Command::new(binary());
     command
         .arg("--config")
         .arg(write(&cluster.path(""), "agent.yaml", config))

@@ -59,7 +59,7 @@ fn snapshot(release: &Release) -> BTreeMap<String, Value> {
 }
 
 fn scrub(value: &mut Value) {
-    const VARYING: &str = "uid resourceVersion generation observedGeneration creationTimestamp lastTransitionTime caBundle \
+    const VARYING: &str = "uid resourceVersion generation observedGeneration creationTimestamp lastTransitionTime time caBundle \
         nvca-webhook.io/published certificateNotAfter caNotAfter notAfter issuer caKeys";
     match value {
         Value::Object(fields) => {

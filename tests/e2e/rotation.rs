@@ -175,3 +175,15 @@ fn bundles_are_repaired_others_edits_stay_and_at_rest_only_leases_are_written() 
     }
     assert!(cluster.dry_run(&pod("functions/blocked")).unwrap_err().contains("failed calling webhook"));
 }
+
+#[test]
+fn rollouts_under_kept_alive_load_keep_the_ca_and_lose_nothing() {
+    let values =
+        |round: usize| json!({"server": {"maxConnectionAge": "1h"}, "podLabels": {"round": round.to_string()}});
+    let mut release = Release::install(Cluster::start(), values(0));
+    let (loads, before) = ([release.load(), release.load()], release.authorities());
+    (1..=2).for_each(|round| release.upgrade(values(round)));
+    assert!(release.authorities() == before);
+    let admitted: usize = loads.map(|load| load.assert_no_failure()).iter().sum();
+    assert!(release.service.accepted() < admitted, "connections must be reused");
+}

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use crate::support::cluster::{scratch, write};
 use crate::support::objects::{decode, merged, pod, review};
-use crate::support::process::{Process, finish, free_port, webhook};
+use crate::support::process::{finish, free_port, webhook};
 use crate::support::server::{Server, probe};
-use crate::support::{BINARY, assert_has, eventually, project, until};
+use crate::support::{assert_has, binary, eventually, project, until};
 
 /// Plain HTTP/1.1 by hand, so that a test decides what is sent and when.
 struct Wire(BufReader<TcpStream>);
@@ -52,7 +52,7 @@ fn small() -> String {
 #[test]
 fn dev_mode_prints_a_curl_line_that_comes_back_patched() {
     let folder = scratch();
-    let mut command = Command::new(BINARY);
+    let mut command = Command::new(binary());
     let server = Server::spawn(command.args(["serve", "--dev"]).current_dir(&folder), folder.path()).ready();
     let line = until("the curl line", || {
         server.log().lines().find(|line| line.contains("curl ")).map(String::from).ok_or("none")
@@ -69,7 +69,7 @@ fn a_start_up_error_names_its_cause() {
     let folder = scratch();
     let start = |config: &str| {
         let path = write(folder.path(), "config.yaml", config);
-        let output = finish(Command::new(BINARY).env_clear().args(["--config", &path]), "");
+        let output = finish(Command::new(binary()).env_clear().args(["--config", &path]), "");
         assert_eq!(output.code, 2);
         output.err
     };
@@ -85,13 +85,14 @@ fn a_start_up_error_names_its_cause() {
 }
 
 #[test]
-fn an_address_without_a_host_answers_on_both_families() {
-    let (folder, port) = (scratch(), free_port());
-    let config = json!({"webhook": {"svcAddress": format!(":{port}")}, "nvcaRoutes": {"enabled": false}});
-    let _server = Process::spawn(&mut Server::command(&config, folder.path()), &folder.path().join("webhook.log"));
-    until("IPv4", || probe(port, "/healthz"));
-    // Where IPv6 is off, that it started at all is the point.
-    assert_eq!(TcpStream::connect(("::1", port)).is_ok(), TcpListener::bind(("::1", 0)).is_ok());
+fn a_proxy_source_that_gives_no_answer_stops_start_up() {
+    let (folder, silent) = (scratch(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let cluster = json!({"name": "a", "cluster": {"server": format!("http://{}", silent.local_addr().unwrap())}});
+    let kubeconfig = json!({"current-context": "a", "clusters": [cluster], "contexts": [{"name": "a", "context": {"cluster": "a"}}]});
+    let agent = json!({"kubeconfigPath": write(folder.path(), "kubeconfig", kubeconfig.to_string())});
+    let mut server = Server::alone(json!({"agent": agent, "proxy": {"source": "openshift"}}), folder.path());
+    assert_eq!(server.process.wait().code(), Some(2));
+    assert_has(server.log(), &["cannot read the proxy's settings: the API server gave no answer in 30s"]);
 }
 
 #[test]
@@ -242,6 +243,11 @@ fn the_dashboard_the_alerts_and_the_manual_name_only_metrics_that_exist() {
             )
         });
     }
+}
+
+#[test]
+fn the_runbook_covers_an_api_server_that_uses_a_proxy_itself() {
+    assert_has(std::fs::read_to_string(project("docs/runbook.md")).unwrap(), &["`no_proxy` needs `.svc`"]);
 }
 
 #[test]

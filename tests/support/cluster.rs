@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use super::objects::{api_version, list, object};
 use super::pki::Ca;
 use super::process::{Output, Process, finish, free_port};
-use super::{BINARY, eventually, project, until};
+use super::{binary, eventually, project, until};
 
 /// The API server's message, or why it gave none.
 pub type Answer = Result<Value, String>;
@@ -181,7 +181,7 @@ impl Cluster {
 
     /// Runs kubectl, helm or our own binary (`nvca-webhook`) as the administrator.
     pub fn run(&self, line: &[&str], input: &str) -> Output {
-        let mut command = Command::new(if line[0] == "nvca-webhook" { BINARY } else { line[0] });
+        let mut command = Command::new(if line[0] == "nvca-webhook" { binary() } else { line[0].into() });
         command
             .args(&line[1..])
             .env("KUBECONFIG", &self.kubeconfig)

@@ -16,7 +16,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-pub const BINARY: &str = env!("CARGO_BIN_EXE_nvca-webhook");
+/// The binary under test: the one that was just built, unless `WEBHOOK_BINARY` names another.
+pub fn binary() -> String {
+    std::env::var("WEBHOOK_BINARY").unwrap_or(env!("CARGO_BIN_EXE_nvca-webhook").into())
+}
 
 pub fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)

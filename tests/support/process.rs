@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
-use super::{BINARY, until};
+use super::{binary, until};
 
 pub struct Process {
     child: Child,
@@ -85,7 +85,7 @@ pub fn run(program: &str, args: impl IntoIterator<Item: AsRef<OsStr>>, input: im
 }
 
 pub fn webhook(args: &[&str], input: impl AsRef<[u8]>) -> Output {
-    run(BINARY, args, input)
+    run(&binary(), args, input)
 }
 
 pub fn finish(command: &mut Command, input: impl AsRef<[u8]>) -> Output {

@@ -13,7 +13,7 @@ use super::objects::{CONFIGURATIONS, NAME, condition, decode, function_namespace
 use super::process::free_port;
 use super::relay::Relay;
 use super::server::{Server, probe};
-use super::{BINARY, Background, eventually, settles, until};
+use super::{Background, binary, eventually, settles, until};
 
 pub const OWN: &str = "nvca-webhook/nvca-webhook";
 pub const SETTLE: Duration = Duration::from_secs(2);
@@ -196,7 +196,7 @@ impl Release {
         let args: Vec<_> = list(&container["args"]).iter().map(|arg| moved(arg.as_str().unwrap())).collect();
         assert_eq!(args[0], "/usr/bin/nvca-webhook");
         let network = Relay::to(&[self.cluster.port]);
-        let mut command = Command::new(BINARY);
+        let mut command = Command::new(binary());
         command.args(&args[1..]).env_clear().env("KUBERNETES_SERVICE_HOST", "10.96.0.1");
         command.env(
             "KUBECONFIG",

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::cluster::{client, write};
 use super::objects::merged;
 use super::process::{Process, free_port};
-use super::{BINARY, project, until};
+use super::{binary, project, until};
 
 pub struct Server {
     pub process: Process,
@@ -28,7 +28,7 @@ impl Server {
     }
 
     pub fn command(config: &Value, folder: &Path) -> Command {
-        let mut command = Command::new(BINARY);
+        let mut command = Command::new(binary());
         command.env_clear().arg("--config").arg(write(
             folder,
             &format!("config-{}.yaml", free_port()),
@@ -106,16 +106,6 @@ impl Server {
 
     pub fn log(&self) -> String {
         self.process.log()
-    }
-
-    /// A field of /proc/PID/status, such as VmHWM, in MiB.
-    pub fn memory(&self, field: &str) -> f64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
-        status
-            .lines()
-            .find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse::<f64>().ok())
-            .unwrap()
-            / 1024.0
     }
 }
 

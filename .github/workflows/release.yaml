@@ -1,0 +1,80 @@
+# The repository variable REGISTRY names the OCI registry's host. GitHub's own takes the workflow's token;
+# for another, set the secrets REGISTRY_USER and REGISTRY_TOKEN.
+name: Release
+on:
+  push:
+    tags: ["v*"]
+permissions:
+  contents: read
+jobs:
+  binaries:
+    strategy:
+      matrix:
+        runner: [ubuntu-22.04, ubuntu-22.04-arm]
+    runs-on: ${{ matrix.runner }}
+    steps:
+      - uses: actions/checkout@v4
+      - name: Check that the tag matches every version
+        run: |
+          version=${GITHUB_REF_NAME#v}
+          grep -qx "version = \"$version\"" Cargo.toml
+          grep -qx "appVersion: $version" charts/nvca-webhook/Chart.yaml
+          for chart in charts/*/Chart.yaml; do grep -qx "version: $version" "$chart"; done
+      - run: rustup default 1.95 && cargo build --locked --release
+      - run: tar -czf "nvca-webhook-$GITHUB_REF_NAME-linux-$(uname -m).tar.gz" LICENSE -C target/release nvca-webhook
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.runner }}
+          path: "*.tar.gz"
+
+  publish:
+    needs: binaries
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+      id-token: write
+      packages: write
+    env:
+      REGISTRY: ${{ vars.REGISTRY }}
+    steps:
+      - uses: actions/checkout@v4
+      - name: Name the artifacts
+        run: |
+          echo "BASE=${REGISTRY:?set the repository variable REGISTRY}/${GITHUB_REPOSITORY_OWNER,,}" >> "$GITHUB_ENV"
+          echo "VERSION=${GITHUB_REF_NAME#v}" >> "$GITHUB_ENV"
+      - uses: docker/setup-qemu-action@v3
+      - uses: docker/setup-buildx-action@v3
+      - uses: sigstore/cosign-installer@v3
+      - uses: azure/setup-helm@v4
+      - uses: docker/login-action@v3
+        with:
+          registry: ${{ vars.REGISTRY }}
+          username: ${{ secrets.REGISTRY_USER || github.actor }}
+          password: ${{ secrets.REGISTRY_TOKEN || github.token }}
+      - id: image
+        uses: docker/build-push-action@v6
+        with:
+          platforms: linux/amd64,linux/arm64
+          push: true
+          sbom: true
+          tags: ${{ env.BASE }}/nvca-webhook:${{ env.VERSION }}
+      - name: Sign the image
+        run: cosign sign --yes "$BASE/nvca-webhook@$DIGEST"
+        env:
+          DIGEST: ${{ steps.image.outputs.digest }}
+      - name: Push the charts
+        run: |
+          sed -i "s|^  repository: nvca-webhook$|  repository: $BASE/nvca-webhook|" charts/nvca-webhook/values.yaml
+          helm package charts/* --destination dist
+          for chart in dist/*.tgz; do helm push "$chart" "oci://$BASE/charts"; done
+      - uses: actions/download-artifact@v4
+        with:
+          path: dist
+          pattern: ubuntu-*
+          merge-multiple: true
+      - name: Publish the binaries
+        run: |
+          (cd dist && sha256sum -- *gz > SHA256SUMS)
+          gh release create "$GITHUB_REF_NAME" --generate-notes dist/*
+        env:
+          GH_TOKEN: ${{ github.token }}

@@ -1,0 +1,24 @@
+# For amd64 and arm64: docker buildx build --platform linux/amd64,linux/arm64 .
+FROM rust:1.95-bookworm AS build
+# The SBOM then lists the crates in Cargo.lock, which the binary alone does not show.
+ARG BUILDKIT_SBOM_SCAN_STAGE=true
+WORKDIR /src
+COPY Cargo.toml Cargo.lock ./
+COPY benches benches
+COPY examples examples
+COPY src src
+RUN cargo build --locked --release
+
+# The image holds the binary, the libraries that it links, and the public roots for an HTTPS trace collector.
+# The NVCA operator starts it as /usr/bin/webhook-server.
+RUN install -D target/release/nvca-webhook /image/usr/bin/nvca-webhook \
+    && ln -s nvca-webhook /image/usr/bin/webhook-server \
+    && cp --parents --dereference $(ldd target/release/nvca-webhook | grep -o '/[^ ]*') /etc/ssl/certs/ca-certificates.crt /image
+
+FROM scratch
+COPY --from=build /image /
+COPY LICENSE /usr/share/doc/nvca-webhook/LICENSE
+LABEL org.opencontainers.image.title="nvca-webhook" org.opencontainers.image.licenses="Apache-2.0"
+USER 65532:65532
+# No ENTRYPOINT: the operator passes the program's path as the first argument.
+CMD ["/usr/bin/nvca-webhook", "--help"]

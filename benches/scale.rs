@@ -1,0 +1,216 @@
+//! Large clusters, floods and a long run with faults. Name the parts to run: nodes, flood, proxy, soak.
+#![allow(clippy::panic, clippy::unwrap_used, dead_code, reason = "it shares the tests' helpers")]
+
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+mod measure;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use measure::{percentile, timed};
+use reqwest::blocking::{Body, Client};
+use serde_json::json;
+use support::cluster::{Cluster, scratch};
+use support::objects::*;
+use support::pki::Ca;
+use support::release::Release;
+use support::server::{Server, probe};
+use support::{Background, eventually};
+
+fn in_parallel(threads: usize, range: Range<usize>, work: impl Fn(usize) + Sync) {
+    let next = Mutex::new(range);
+    std::thread::scope(|scope| {
+        (0..threads)
+            .for_each(|_| _ = scope.spawn(|| std::iter::from_fn(|| next.lock().unwrap().next()).for_each(&work)))
+    });
+}
+
+fn insecure() -> Client {
+    Client::builder().no_proxy().tls_danger_accept_invalid_certs(true).timeout(Duration::from_secs(90)).build().unwrap()
+}
+
+fn nodes() {
+    let cluster = Cluster::start();
+    let mut labels: BTreeMap<_, _> =
+        (0..40).map(|i| (format!("feature.node.kubernetes.io/feature-{i}"), "true")).collect();
+    labels.extend(["nvidia.com/gpu.present", "nvca.nvcf.nvidia.io/schedule"].map(|key| (key.into(), "true")));
+    let variables: Vec<_> =
+        (0..12).map(|i| json!({"name": format!("NVCF_SETTING_{i}"), "value": "a-value-of-ordinary-length"})).collect();
+    let metadata = json!({"labels": {"FUNCTION_ID": "f", "nca-id": "a"}, "envVars": variables, "nodeAffinityKey": "k", "nodeAffinityValue": "v"});
+    for added in [0..0, 0..500, 500..5000] {
+        in_parallel(8, added.clone(), |i| {
+            cluster.create(&object("Node", &format!("gpu-{i}"), json!({"metadata": {"labels": labels}}))).unwrap();
+            cluster.create(&function_namespace(&format!("sr-{i}"), "miniservice")).unwrap();
+            cluster.create(&metadata_config_map(&format!("sr-{i}"), metadata.clone())).unwrap();
+        });
+        let mut command = Server::command(&json!({"agent": {"kubeconfigPath": cluster.kubeconfig}}), &cluster.path(""));
+        let (server, took) = timed(|| Server::spawn(&mut command, &cluster.path("")).ready());
+        println!("{} Nodes and namespaces: ready in {took:.2?}, peak {:.1} MiB", added.end, server.memory("VmHWM"));
+        if added.end == 5000 {
+            let before = server.cpu();
+            let heartbeat = json!({"conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": "2030-01-01T00:00:00Z"}]});
+            in_parallel(4, 0..2000, |i| {
+                _ = cluster.patch_status("Node", &format!("gpu-{i}"), heartbeat.clone()).unwrap()
+            });
+            println!("a Node's status update: {:.0?} of CPU", (server.cpu() - before) / 2000);
+        }
+    }
+}
+
+/// A body that stops coming after its first bytes.
+struct Stall(usize);
+
+impl std::io::Read for Stall {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        let count = buffer.len().min(std::mem::take(&mut self.0)).max(1);
+        std::thread::sleep(Duration::from_millis(500));
+        buffer[..count].fill(b' ');
+        Ok(count)
+    }
+}
+
+fn flood() {
+    let folder = scratch();
+    Ca::new("ca").issue(&["localhost"]).write(&folder.path().join("certs"));
+    let server =
+        Server::with_files(json!({"cluster": {"attributes": ["KataRuntimeIsolation"]}}), folder.path()).ready();
+    // As many containers as a pod may have, each to be patched, padded to the limit.
+    let container = json!({"name": "c", "args": ["a".repeat(370)], "resources": {"limits": {"cpu": "1"}}});
+    let huge = bytes::Bytes::from(
+        review(&merged(pod("sr-example/p"), json!({"spec": {"containers": vec![container; 16_000]}}))).to_string(),
+    );
+    let (url, small, outcomes) =
+        (server.url("/mutate-miniservice"), review(&pod("sr-example/p")).to_string(), Mutex::new(BTreeMap::new()));
+    let (probes, target, client) = (server.probes, url.clone(), insecure());
+    let bystander = Background::every(Duration::from_millis(50), move || {
+        probe(probes, "/readyz").unwrap();
+        assert_eq!(client.post(&target).body(small.clone()).send().unwrap().status(), 200);
+    });
+    let client = insecure();
+    in_parallel(400, 0..800, |i| {
+        let (kind, body) = if i < 400 && i % 2 == 1 {
+            ("slow", Body::sized(Stall(8000), 20_000))
+        } else {
+            ("huge", huge.clone().into())
+        };
+        let outcome =
+            client.post(&url).body(body).send().map_or("closed".into(), |response| response.status().to_string());
+        *outcomes.lock().unwrap().entry(format!("{kind}: {outcome}")).or_insert(0) += 1;
+    });
+    drop(bystander);
+    let (peak, size) = (server.memory("VmHWM"), huge.len() as f64 / f64::from(1 << 20));
+    println!("200 clients of {size:.1} MiB and 200 slow ones: {:?}, peak {peak:.0} MiB", outcomes.lock().unwrap());
+    println!("slow bodies refused: {}", server.metric(r#"refusals_total{reason="slow_body"}"#));
+    assert!(peak < 200.0);
+}
+
+fn proxy() {
+    let mut release = Release::prepare(Cluster::start());
+    in_parallel(8, 1..1000, |i| {
+        _ = release.cluster.create(&function_namespace(&format!("f-{i}"), "pod_spec")).unwrap()
+    });
+    let password = |cluster: &Cluster, text| {
+        cluster.put(&object(
+            "Secret",
+            "nvca-webhook/login",
+            json!({"data": {"username": encode("u"), "password": encode(text)}}),
+        ))
+    };
+    let trust = |cluster: &Cluster, name| {
+        cluster.put(&object("ConfigMap", "nvca-webhook/ca", json!({"data": {"ca-bundle.crt": Ca::new(name).pem()}})))
+    };
+    password(&release.cluster, "first");
+    trust(&release.cluster, "first");
+    let settings = json!({"source": "static", "httpProxy": "http://proxy.example:3128", "credentialsSecret": "login", "trustedCA": "ca"});
+    let ((), took) = timed(|| {
+        release
+            .upgrade(json!({"proxy": settings, "tls": {"replicaTimeout": "2m"}, "server": {"maxConnectionAge": "5m"}}));
+        release.wait_for_condition("ProxyApplied", "True", "");
+    });
+    println!("1,000 namespaces: installed in {took:.0?}");
+    let (leader, client, body) =
+        (&release.replicas[release.leader()].server, insecure(), review(&pod("functions/p")).to_string());
+    let admit = || {
+        timed(|| client.post(leader.url("/mutate-pod-proxy")).body(body.clone()).send().unwrap().text().unwrap())
+            .1
+            .as_secs_f64()
+            * 1e3
+    };
+    let at_rest: Vec<_> = (0..500).map(|_| admit()).collect();
+    println!(
+        "admissions on the leader at rest: median {:.1} ms, p99 {:.1} ms",
+        percentile(at_rest.clone(), 50),
+        percentile(at_rest, 99)
+    );
+    for (name, change) in [("password", &password as &dyn Fn(&Cluster, &'static str) -> _), ("CA", &trust)] {
+        let (old, mut latencies) = (release.status()["status"]["proxy"]["settings"].take(), Vec::new());
+        let ((), took) = timed(|| {
+            change(&release.cluster, "second");
+            eventually("the change", || {
+                latencies.push(admit());
+                let status = release.status();
+                status["status"]["proxy"]["settings"] != old && condition(&status, "ProxyApplied")["status"] == "True"
+            });
+        });
+        let (median, worst) = (percentile(latencies.clone(), 50), percentile(latencies, 99));
+        println!(
+            "a new {name}: {took:.0?}; admissions median {median:.1} ms, p99 {worst:.1} ms; peak {:.0} MiB",
+            leader.memory("VmHWM")
+        );
+    }
+}
+
+fn soak() {
+    let values = json!({"tls": {"settleTime": "5s", "managed": {"leafLifetime": "20s", "caLifetime": "150s"}}});
+    let mut release = Release::install(Cluster::start(), values);
+    let (load, began, mut samples, mut round) = (release.load(), Instant::now(), Vec::new(), 0);
+    // The first replica lives through it all, so that a leak would show; the second is replaced again and again.
+    while began.elapsed() < Duration::from_mins(10) {
+        round += 1;
+        if round % 4 == 0 {
+            // With every watch cache gone, old versions are too old to resume from.
+            release.cluster.restart_api_server(|| {});
+        } else {
+            let added = release.add();
+            release.wait_for(added);
+            release.stop(1);
+        }
+        (0..20).for_each(|_| load.go_on());
+        let server = &release.replicas[0].server;
+        samples.push((
+            server.memory("VmRSS"),
+            std::fs::read_dir(format!("/proc/{}/fd", server.process.id())).unwrap().count(),
+        ));
+    }
+    let admitted = load.assert_no_failure();
+    let count = |message: &str| release.logs().matches(message).count();
+    println!(
+        "{admitted} admissions, none failed; {} certificates, {} CAs, {round} restarts, a quarter of them the API server's",
+        count("serving a certificate"),
+        count("made a CA")
+    );
+    for (index, quarter) in samples.chunks(samples.len().div_ceil(4)).enumerate() {
+        let (memory, files) = (
+            quarter.iter().map(|sample| sample.0).fold(0.0, f64::max),
+            quarter.iter().map(|sample| sample.1).max().unwrap(),
+        );
+        println!("quarter {}: at most {memory:.1} MiB and {files} file descriptors", index + 1);
+    }
+}
+
+fn main() {
+    let named: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
+    let parts: [(&str, fn()); 4] = [("nodes", nodes), ("flood", flood), ("proxy", proxy), ("soak", soak)];
+    assert!(
+        named.iter().all(|name| parts.iter().any(|part| part.0 == name)),
+        "the parts are nodes, flood, proxy and soak"
+    );
+    parts
+        .iter()
+        .filter(|(name, _)| named.is_empty() || named.iter().any(|given| given == name))
+        .for_each(|(_, part)| part());
+}
