@@ -29,7 +29,7 @@ pub fn offspring(workload: &Value, group: &str, kind: &str) -> Vec<Value> {
         let mut pod = from(template, "Pod", "generateName", format!("{name}-"));
         if kind == "Job" {
             pod["metadata"]["ownerReferences"] =
-                json!([{"apiVersion": "batch/v1", "kind": kind, "name": name, "controller": true}]);
+                json!([{"apiVersion": "batch/v1", "kind": kind, "name": name, "uid": "not-yet-known"}]);
         }
         return vec![pod];
     }
