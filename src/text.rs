@@ -42,3 +42,12 @@ pub fn is_dns_label(text: &str) -> bool {
 pub fn is_dns_name(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_dns_label)
 }
+
+/// Why `kind` cannot be what its author meant, given the `known` kinds. Passing over it would hide the object.
+pub fn kind_fault<'a>(kind: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    match known.into_iter().find(|known| known.eq_ignore_ascii_case(kind)) {
+        Some(known) => (known != kind).then(|| format!("the kind {kind} is spelled {known}")),
+        None if kind.bytes().all(|byte| byte.is_ascii_alphanumeric()) => None,
+        None => Some(format!("the kind {:?} may have only ASCII letters and digits", clip(kind, 60))),
+    }
+}

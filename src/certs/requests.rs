@@ -13,7 +13,7 @@ use super::Situation;
 use crate::api::{CertificateRevocationRequest, Conditions};
 use crate::cluster::{FIELD_MANAGER, Mirror, Reconciler, Watch, keep};
 use crate::pki::managed::Revoking;
-use crate::pki::revocation::{Progress, advance, is_done};
+use crate::pki::revocation::{Progress, Serving, advance, is_done};
 use crate::replicas::{Member, Replica};
 
 pub struct Requests(Mirror<CertificateRevocationRequest>);
@@ -68,7 +68,7 @@ impl Writer {
     async fn advance(&mut self, mut request: CertificateRevocationRequest) -> anyhow::Result<()> {
         let situation = self.situation.borrow().clone();
         let Some(registrations) = &situation.registrations else { return Ok(()) };
-        fn served(replica: &Replica) -> (&str, Option<&std::collections::BTreeSet<String>>) {
+        fn served(replica: &Replica) -> Serving<'_> {
             (&replica.name, replica.live.then_some(&replica.report.claim.serving))
         }
         let progress = Progress {

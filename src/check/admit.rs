@@ -3,17 +3,11 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Manifest, Scene, defaults, workloads};
+use super::{CREATABLE, Manifest, Scene, defaults, workloads};
 use crate::admission::{Denial, MAX_BODY, Request, Verdict};
 use crate::json::Document;
 use crate::policy::registration::{is_helm, webhooks};
 
-const CREATABLE: [(&str, &[&str]); 4] = [
-    ("", &["ConfigMap", "Secret", "PersistentVolumeClaim", "Pod", "Service", "ServiceAccount"]),
-    ("apps", &["Deployment", "ReplicaSet", "StatefulSet"]),
-    ("batch", &["Job", "CronJob"]),
-    ("rbac.authorization.k8s.io", &["Role", "RoleBinding"]),
-];
 /// Whoever it is, it is not the function's account, which is all that a policy asks.
 const CONTROLLER: &str = "system:kube-controller-manager";
 
@@ -60,7 +54,7 @@ pub fn admit_all(scene: &Scene, Manifest { file, line, mut object }: Manifest) -
             object.pointer_mut(pointer).into_iter().for_each(|owner| add_labels(owner, scene));
         }
         if is_helm(&scene.namespace_labels)
-            && !CREATABLE.iter().any(|(known, kinds)| *known == group && kinds.contains(&&*kind))
+            && !CREATABLE.iter().any(|(known, kinds)| object["apiVersion"] == *known && kinds.contains(&&*kind))
         {
             warnings.push(format!(
                 "by default NVCA cannot create the kind {kind} of {}",

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde_json::Value;
 
+use super::CREATABLE;
+use crate::text::kind_fault;
 use crate::yaml::{self, Chunk, Repeats};
 
 const RENDER_FIRST: &str = "render it first: helm template CHART | nvca-webhook check -";
@@ -90,24 +92,31 @@ fn read_text(file: &str, text: Result<String, yaml::FileError>, found: &mut dyn 
         let lines = if lines.len() == objects.len() { lines } else { vec![chunk.line(); objects.len()] };
         for (object, line) in objects.into_iter().zip(lines) {
             found(match fault(&object) {
-                Some(fault) => Err(unreadable(line, fault.into())),
+                Some(fault) => Err(unreadable(line, fault)),
                 None => Ok(Manifest { file: file.into(), line, object }),
             });
         }
     }
 }
 
-fn fault(object: &Value) -> Option<&'static str> {
-    let is_text = |value: &Value| value.as_str().is_some_and(|text| !text.is_empty());
-    let name =
-        [&object["metadata"]["name"], &object["metadata"]["generateName"]].into_iter().find(|name| is_text(name));
-    match name {
-        _ if !is_text(&object["apiVersion"]) || !is_text(&object["kind"]) => {
-            Some("this is not a Kubernetes object: it needs apiVersion and kind")
-        }
-        None => Some("the object needs metadata.name, as a string"),
-        Some(name) if name.as_str().is_some_and(|name| name.contains("{{")) => Some("metadata.name is not a name"),
-        Some(_) => None,
+fn fault(object: &Value) -> Option<String> {
+    fn text(value: &Value) -> Option<&str> {
+        value.as_str().filter(|text| !text.is_empty())
+    }
+    let Some((version, kind)) = text(&object["apiVersion"]).zip(text(&object["kind"])) else {
+        return Some("this is not a Kubernetes object: it needs apiVersion and kind".into());
+    };
+    match text(&object["metadata"]["name"]).or(text(&object["metadata"]["generateName"])) {
+        None => return Some("the object needs metadata.name, as a string".into()),
+        Some(name) if name.contains("{{") => return Some("metadata.name is not a name".into()),
+        Some(_) => {}
+    }
+    // Only a custom resource, whose group has a dot, may share its kind with a built-in one.
+    let is_custom = version.contains('.');
+    let built_in = CREATABLE.iter().filter(|_| !is_custom);
+    match built_in.clone().find(|(_, kinds)| kinds.contains(&kind)) {
+        Some((right, _)) if *right != version => Some(format!("a {kind} has the apiVersion {right}")),
+        _ => kind_fault(kind, built_in.flat_map(|(_, kinds)| kinds.iter().copied())),
     }
 }
 

@@ -107,7 +107,10 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     read_all(&args.inputs, &mut |found| {
         let added = match found {
             Ok(manifest) => admit_all(&scene, manifest).iter().try_for_each(|admission| report.add(admission)),
-            Err(unreadable) => Ok(report.add_unreadable(unreadable)),
+            Err(unreadable) => {
+                report.add_unreadable(unreadable);
+                Ok(())
+            }
         };
         if let Err(error) = added.and_then(|()| flush(&mut report)) {
             outcome = Err(error);

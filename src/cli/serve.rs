@@ -64,7 +64,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let runtime = builder.enable_all().build()?;
     let outcome = runtime.block_on(serve(config, state, traces.clone(), args.dev));
     runtime.shutdown_background();
-    traces.map(Traces::finish);
+    if let Some(traces) = traces {
+        traces.finish();
+    }
     outcome.map(|()| ExitCode::SUCCESS)
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::ResourceExt;
@@ -15,6 +15,7 @@ use super::Cluster;
 use crate::config::Nvca;
 use crate::policy::registration::Labels;
 use crate::policy::{Facts, METADATA_CONFIG_MAP, Metadata, SCHEDULE};
+use crate::text::kind_fault;
 use crate::yaml::{self, Repeats};
 
 #[derive(Default)]
@@ -55,6 +56,9 @@ impl ClusterState {
 
     fn add(&mut self, object: &serde_json::Value, nvca: &Nvca) -> anyhow::Result<()> {
         let kind = object["kind"].as_str().context("this is not a Kubernetes object: it has no kind")?;
+        if let Some(fault) = kind_fault(kind, ["Node", "RuntimeClass", "Namespace", "ConfigMap"]) {
+            bail!(fault);
+        }
         let meta: ObjectMeta = serde_path_to_error::deserialize(&object["metadata"]).map_err(|error| {
             anyhow!("metadata is missing, or {} has the wrong type; labels need quotes", error.path())
         })?;

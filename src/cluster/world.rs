@@ -29,7 +29,7 @@ pub struct World {
 
 pub enum NvcaSource {
     Fixed(ClusterState),
-    Watched(Watches),
+    Watched(Box<Watches>),
 }
 
 pub struct Watches {
@@ -91,13 +91,13 @@ impl NvcaSource {
         let class = Watch::new("runtime-class", cluster.all::<PartialObjectMeta<RuntimeClass>>())
             .named(&nvca.kata_non_gpu_class);
         let metadata = Watch::new("metadata", cluster.all::<ConfigMap>()).named(METADATA_CONFIG_MAP).by_namespace();
-        Self::Watched(Watches {
+        Self::Watched(Box::new(Watches {
             cluster: cluster.clone(),
             shared_nodes: nodes.required(readiness).spawn(drop),
             non_gpu_class: class.required(readiness).optional().spawn(drop),
             metadata: metadata.required(readiness).spawn(parse),
             misses: Coalescer::new(),
-        })
+        }))
     }
 }
 

@@ -45,10 +45,12 @@ pub enum Backends {
     Ready(usize),
 }
 
+/// Who serves a chain, the chain, and why they get no traffic.
+type Served = (String, Vec<Cert>, Option<String>);
+
 pub struct Evidence {
     pub backends: Read<Backends>,
-    /// Each chain, with who serves it and why it gets no traffic.
-    pub chains: Read<Vec<(String, Vec<Cert>, Option<String>)>>,
+    pub chains: Read<Vec<Served>>,
     /// Only the chart's installations have the rest.
     pub status: Option<Read<Option<ServerStatus>>>,
     pub revocations: Vec<CertificateRevocationRequest>,
@@ -169,7 +171,7 @@ impl Site {
     }
 }
 
-fn served_chain(lease: &Lease, now: Timestamp) -> Option<(String, Vec<Cert>, Option<String>)> {
+fn served_chain(lease: &Lease, now: Timestamp) -> Option<Served> {
     let (Replica { name, report, .. }, spec) = (Replica::read(lease)?, lease.spec.as_ref()?);
     let is_live =
         elapsed(spec.renew_time.as_ref()?.0, now).as_secs() <= spec.lease_duration_seconds?.unsigned_abs().into();

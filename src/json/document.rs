@@ -30,6 +30,11 @@ impl<'a> Document<'a> {
         }
     }
 
+    /// The length of the text, in bytes.
+    pub fn size(&self) -> usize {
+        self.text.len()
+    }
+
     pub fn root(&self) -> Value<'_> {
         Span { document: self, at: 0 }.into()
     }

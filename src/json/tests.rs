@@ -36,7 +36,12 @@ fn edit<'a>(ours: &mut Value<'a>, theirs: &mut Json, steps: &[usize], new: &(Val
     match theirs {
         Json::Object(fields) => {
             match fields.get_mut(key).filter(|child| (child.is_object() || child.is_array()) && !rest.is_empty()) {
-                Some(child) => ours.edit(&[key], |ours| Ok::<_, Mismatch>(edit(ours, child, rest, new))).unwrap(),
+                Some(child) => ours
+                    .edit(&[key], |ours| {
+                        edit(ours, child, rest, new);
+                        Ok::<_, Mismatch>(())
+                    })
+                    .unwrap(),
                 None if what == 0 => _ = (ours.remove(key).unwrap(), fields.remove(key)),
                 None => _ = (ours.set(key, new.0.clone()).unwrap(), fields.insert(key.into(), new.1.clone())),
             }

@@ -108,7 +108,7 @@ pub fn same<'a>(a: &Value<'a>, b: &Value<'a>) -> bool {
         return a == b;
     }
     // Most pairs differ in what identifies them, which spares listing all their fields.
-    let identity = |object: &Value<'a>, field| object.text(field).ok();
+    let identity = |object: &Value<'a>, field| object.get(field).ok().filter(|value| !is_zero(value));
     if ["key", "name"].into_iter().any(|field| identity(a, field) != identity(b, field)) {
         return false;
     }

@@ -17,6 +17,9 @@ pub const STEPS: [&str; 4] = [
     "PreviousCertificatesRevoked",
 ];
 
+/// A replica's name, and the CAs that it serves unless it has fallen silent.
+pub type Serving<'a> = (&'a str, Option<&'a BTreeSet<KeyId>>);
+
 /// What the leader sees.
 pub struct Progress<'a> {
     pub registrations: &'a [Registration],
@@ -26,8 +29,8 @@ pub struct Progress<'a> {
     pub stored: &'a BTreeSet<KeyId>,
     /// The CAs of the best chain on offer, and whether they have settled.
     pub next: Option<&'a (BTreeSet<KeyId>, bool)>,
-    /// Each replica's name, and the CAs that it serves unless it has fallen silent. `None` if the Leases are stale.
-    pub replicas: Option<Vec<(&'a str, Option<&'a BTreeSet<KeyId>>)>>,
+    /// `None` if the Leases are stale.
+    pub replicas: Option<Vec<Serving<'a>>>,
     pub settle: Duration,
 }
 

@@ -171,6 +171,14 @@ fn a_broken_document_is_named_with_its_line_and_hides_no_other() {
             "unreadable: 6",
         ],
     );
+    let job = std::fs::read_to_string(example("no-limits.yaml")).unwrap();
+    for (right, slip, cause) in [
+        ("kind: Job", "kind: job", "is spelled Job"),
+        ("kind: Job", "kind: Job.", "only ASCII"),
+        ("batch/v1", "v1", "has the apiVersion batch/v1"),
+    ] {
+        assert_has(webhook(&["check", "-"], job.replace(right, slip)).failed(), &[cause]);
+    }
     assert_eq!(webhook(&["check", "-"], "# a failed helm template\n").code, 2);
 }
 

@@ -13,6 +13,8 @@ use crate::policy::Result;
 pub struct EnvSet {
     entries: Vec<Entry>,
     positions: BTreeMap<String, usize>,
+    /// As JSON, in bytes.
+    size: usize,
 }
 
 #[derive(Debug, PartialEq)]
@@ -23,13 +25,12 @@ struct Entry {
 }
 
 pub fn merge<'a>(spec: &mut PodSpec<'a>, metadata: &'a Metadata, byo_observability: bool) -> Result {
-    // Containers times variables is the one product that input controls. No entry is shorter than this.
-    let mut room = MAX_BODY / r#"{"name":"A"},"#.len() / 2;
+    // Input controls both the containers and the variables, so their product is bounded before it is built.
+    let mut room = MAX_BODY;
     spec.edit_containers(|role, container| {
         let is_collector = role == Role::Ordinary && container.name()? == "byoo-otel-collector";
         let collector_env = Some(&metadata.collector_env).filter(|_| is_collector);
-        let added = metadata.env.entries.len() + collector_env.map_or(0, |set| set.entries.len());
-        room = room.checked_sub(added).ok_or(TooLarge)?;
+        room = room.checked_sub(metadata.env.size + collector_env.map_or(0, |set| set.size)).ok_or(TooLarge)?;
         container.0.edit(&["env"], |env| {
             if byo_observability {
                 // A blank that we would add again stays where it is, so that a second pass changes nothing.
@@ -56,6 +57,7 @@ fn belongs_to_tenant(name: &str) -> bool {
 impl EnvSet {
     /// A repeated name is merged as it would be in a container.
     pub(super) fn add(&mut self, name: String, json: Document<'static>, blank: bool) {
+        self.size += json.size();
         let position = *self.positions.entry(name).or_insert(self.entries.len());
         match self.entries.get_mut(position) {
             Some(_) if blank => {}

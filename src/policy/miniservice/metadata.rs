@@ -10,8 +10,10 @@ use crate::json::Document;
 
 pub const METADATA_CONFIG_MAP: &str = "nvcf-miniservice-metadata";
 
-/// Each toleration is compared with each of the pod's, so their number bounds the work.
+// A tenant may be able to write this ConfigMap, and these bound the work that it can cause for each pod.
 const MAX_TOLERATIONS: usize = 64;
+const MAX_TOLERATION_BYTES: usize = 8 << 10;
+const MAX_MAP_ENTRIES: usize = 1024;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Metadata {
@@ -53,8 +55,13 @@ impl Metadata {
         // The agent's own, and of no use to a webhook.
         fields.remove("messageAction");
         let tolerations: Vec<Map<String, Json>> = take(fields, "tolerations")?;
-        if tolerations.len() > MAX_TOLERATIONS {
-            return Err(format!("it has more than {MAX_TOLERATIONS} tolerations"));
+        if tolerations.len() > MAX_TOLERATIONS || json!(tolerations).to_string().len() > MAX_TOLERATION_BYTES {
+            return Err(format!(
+                "its tolerations number over {MAX_TOLERATIONS}, or take more than {MAX_TOLERATION_BYTES} bytes"
+            ));
+        }
+        if fields.values().filter_map(Json::as_object).any(|map| map.len() > MAX_MAP_ENTRIES) {
+            return Err(format!("one of its maps has more than {MAX_MAP_ENTRIES} entries"));
         }
         Ok(Self {
             labels: take(fields, "labels")?,

@@ -205,5 +205,13 @@ fn input_that_would_multiply_into_a_huge_patch_is_refused() {
     let containers = |count| pod_of(json!(vec![json!({}); count]));
     let case = case().metadata(json!({"envVars": variables}));
     case.rejects("/mutate-miniservice", &containers(1000), 413, &["7 MiB"]);
+    let labels: serde_json::Map<_, _> = (0..1025).map(|i| (i.to_string(), json!(""))).collect();
+    for metadata in [
+        json!({"labels": labels}),
+        json!({"tolerations": vec![json!({}); 65]}),
+        json!({"tolerations": [{"key": "k".repeat(9000)}]}),
+    ] {
+        case.clone().metadata(metadata).rejects("/mutate-miniservice", &containers(1), 500, &["more than"]);
+    }
     case.metadata(json!({})).rejects("/mutate-miniservice", &containers(16_385), 400, &["at most 16384 items"]);
 }
