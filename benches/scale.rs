@@ -165,15 +165,22 @@ fn proxy() {
 }
 
 fn soak() {
-    let values = json!({"tls": {"settleTime": "5s", "managed": {"leafLifetime": "20s", "caLifetime": "150s"}}});
+    let values = json!({
+        "agent": {"logLevel": "debug"},
+        "tls": {"settleTime": "5s", "replicaTimeout": "2m", "managed": {"leafLifetime": "60s", "caLifetime": "240s"}},
+    });
     let mut release = Release::install(Cluster::start(), values);
     let (load, began, mut samples, mut round) = (release.load(), Instant::now(), Vec::new(), 0);
     // The first replica lives through it all, so that a leak would show; the second is replaced again and again.
     while began.elapsed() < Duration::from_mins(10) {
         round += 1;
         if round % 4 == 0 {
-            // With every watch cache gone, old versions are too old to resume from.
+            // A replica that sleeps through the restart wakes up with versions that are too old to resume from.
+            let sleeper = round / 4 % 2;
+            release.freeze(sleeper);
             release.cluster.restart_api_server(|| {});
+            release.thaw(sleeper);
+            release.readmit(sleeper);
         } else {
             let added = release.add();
             release.wait_for(added);
@@ -193,6 +200,7 @@ fn soak() {
         count("serving a certificate"),
         count("made a CA")
     );
+    println!("{} watches expired", count("a watch expired"));
     for (index, quarter) in samples.chunks(samples.len().div_ceil(4)).enumerate() {
         let (memory, files) = (
             quarter.iter().map(|sample| sample.0).fold(0.0, f64::max),

@@ -10,7 +10,7 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
-use tracing::warn;
+use tracing::{debug, warn};
 
 use super::{Signal, describe};
 use crate::telemetry::{METRICS, Readiness};
@@ -144,8 +144,9 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Wat
                 let longest = Duration::from_secs(if matches!(failure.1, Some(403 | 404)) { 8 } else { 4 });
                 pause = if started.elapsed() > POLL { Duration::ZERO } else { pause * 2 }
                     .clamp(Duration::from_millis(200), longest);
-                // An expired watch is routine.
-                if failure.1 != Some(410) && sender.borrow().failure.as_ref() != Some(&failure) {
+                if failure.1 == Some(410) {
+                    debug!(watch = self.name, "a watch expired; listing again");
+                } else if sender.borrow().failure.as_ref() != Some(&failure) {
                     warn!(watch = self.name, cause = failure.0, "cannot watch; keeping the last view");
                     self.update(&sender, |view| view.failure.replace(failure).is_none() || !view.synced);
                 }

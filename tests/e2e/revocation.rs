@@ -159,6 +159,18 @@ fn it_ends_when_the_leader_is_killed() {
 }
 
 #[test]
+fn it_ends_when_the_leader_freezes() {
+    let mut release = Release::install(Cluster::start(), json!({"tls": {"replicaTimeout": "5s"}}));
+    let load = release.load();
+    survives(&mut release, &[0, 1, 2, 3], |release| {
+        release.freeze(release.leader());
+        let added = release.add();
+        release.wait_for(added);
+    });
+    load.assert_no_failure();
+}
+
+#[test]
 fn it_ends_when_the_api_server_restarts() {
     let mut release = Release::install(Cluster::start(), json!({}));
     let load = release.load();
