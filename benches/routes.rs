@@ -173,7 +173,7 @@ fn through_the_api_server(cluster: Cluster) {
     let release = Release::install(cluster, values);
     release.wait_for_routes();
     let create = |pod: &Value| timed(|| release.cluster.dry_run(pod).unwrap()).1.as_secs_f64() * 1e3;
-    let pods = ["default", "sr-example"].map(|namespace| function_pod(namespace, 3, 36));
+    let pods = ["default", "sr-example"].map(|namespace| function_pod(namespace, 3, 45));
     let (without, with): (Vec<_>, Vec<_>) = (0..300).map(|_| (create(&pods[0]), create(&pods[1]))).unzip();
     let total = |series| release.replicas.iter().map(|replica| replica.server.metric(series)).sum::<f64>();
     let inside = total("latency_seconds_sum") * 1e3 / 300.0;
@@ -197,7 +197,7 @@ fn main() {
     let (folder, mut cluster) = (scratch(), Cluster::start());
     let folder = folder.path();
     // As an API server sends them, with its defaults and managedFields.
-    let pods = [(1, 0), (3, 36), (14, 36)]
+    let pods = [(1, 0), (3, 45), (14, 45)]
         .map(|(containers, variables)| cluster.dry_run(&function_pod("default", containers, variables)).unwrap());
     cluster.restart_api_server(|| {
         let server = serve("0", folder);
