@@ -51,6 +51,11 @@ pub fn read_file(path: &Path) -> Result<String, FileError> {
     read(std::fs::File::open(path)?)
 }
 
+/// As [`read_file`], with the path in the message.
+pub fn read_named(path: &Path) -> anyhow::Result<String> {
+    read_file(path).map_err(|error| anyhow::anyhow!("{} {error}", path.display()))
+}
+
 pub fn read(source: impl Read) -> Result<String, FileError> {
     let mut bytes = Vec::new();
     source.take(MAX_FILE as u64 + 1).read_to_end(&mut bytes)?;

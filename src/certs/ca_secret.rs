@@ -67,7 +67,7 @@ impl Reconciler for Writer {
     const NAME: &'static str = "ca-secret";
 
     async fn step(&mut self) -> anyhow::Result<()> {
-        let Some(found) = Some(self.mirror.view()).filter(|view| view.synced).map(|view| view.one().cloned()) else {
+        let Some(found) = self.mirror.current() else {
             return Ok(());
         };
         let (metadata, stored) = found.unzip();

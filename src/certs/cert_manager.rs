@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::api::rbac::v1::Role;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta, Patch, PatchParams};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta};
 use kube::core::PartialObjectMeta;
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 use tracing::info;
 
-use crate::cluster::{FIELD_MANAGER, Mirror, Reconciler, Trouble, Watch, apply, create, keep, owned_by, owner};
+use crate::cluster::{Mirror, Reconciler, Trouble, Watch, apply, create, keep, merge, owned_by, owner};
 use crate::config::{Issuer, parse_duration};
 use crate::replicas::Member;
 use crate::text::clip;
@@ -90,8 +90,7 @@ impl Reconciler for Writer {
 
     async fn step(&mut self) -> anyhow::Result<()> {
         let Self { member, name, .. } = &*self;
-        let Some(stored) = Some(self.certificate.view()).filter(|view| view.synced).map(|view| view.one().cloned())
-        else {
+        let Some(stored) = self.certificate.current() else {
             return Ok(());
         };
         let (roles, role) = (member.cluster.own::<Role>(), member.object_name("cert-manager"));
@@ -130,8 +129,7 @@ impl Reconciler for Writer {
         if let Some(version) = orphan {
             let owners = [owner(&roles, &role).await?, certificate];
             let patch = json!({"metadata": {"resourceVersion": version, "ownerReferences": owners}});
-            let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
-            member.cluster.own::<Secret>().patch_metadata(name, &params, &Patch::Strategic(patch)).await?;
+            merge(&member.cluster.own::<Secret>(), name, patch).await?;
         }
         Ok(())
     }

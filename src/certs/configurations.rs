@@ -7,13 +7,13 @@ use base64::engine::general_purpose::STANDARD;
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration, WebhookClientConfig,
 };
-use kube::api::{ObjectMeta, Patch, PatchParams};
+use kube::api::ObjectMeta;
 use kube::core::Selector;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tracing::info;
 
-use crate::cluster::{Cluster, FIELD_MANAGER, Mirror, Reconciler, Signal, Trouble, Watch, keep};
+use crate::cluster::{Cluster, Mirror, Reconciler, Signal, Trouble, Watch, keep, merge};
 use crate::pki::bundle::{Entry, Registration};
 use crate::pki::{Cert, to_pem};
 use crate::replicas::Member;
@@ -153,7 +153,6 @@ impl Reconciler for Publisher {
         let (writes, stored) =
             (self.writes.borrow().clone(), self.configurations.sight().registrations.unwrap_or_default());
         let (cluster, name) = (&self.member.cluster, &self.configurations.name);
-        let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
         let mut outcome = Ok(());
         for new in &writes {
             let Some(old) =
@@ -161,16 +160,9 @@ impl Reconciler for Publisher {
             else {
                 continue;
             };
-            let patch = Patch::Strategic(patch(new));
             let written = match new.title.contains(MUTATING) {
-                true => {
-                    cluster.all::<MutatingWebhookConfiguration>().patch_metadata(name, &params, &patch).await.map(drop)
-                }
-                false => cluster
-                    .all::<ValidatingWebhookConfiguration>()
-                    .patch_metadata(name, &params, &patch)
-                    .await
-                    .map(drop),
+                true => merge(&cluster.all::<MutatingWebhookConfiguration>(), name, patch(new)).await,
+                false => merge(&cluster.all::<ValidatingWebhookConfiguration>(), name, patch(new)).await,
             };
             match written {
                 Ok(()) => self.announce(old, new),

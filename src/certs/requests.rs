@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use kube::api::PostParams;
 use tokio::sync::watch;
 use tracing::info;
 
 use super::Situation;
 use crate::api::{CertificateRevocationRequest, Conditions};
-use crate::cluster::{FIELD_MANAGER, Mirror, Reconciler, Watch, keep};
+use crate::cluster::{Mirror, Reconciler, Watch, keep, replace_status};
 use crate::pki::managed::Revoking;
 use crate::pki::revocation::{Progress, Serving, advance, is_done};
 use crate::replicas::{Member, Replica};
@@ -86,8 +85,7 @@ impl Writer {
             return Ok(());
         }
         request.status = Some(next.clone());
-        let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
-        self.member.cluster.own().replace_status(&name, &params, &request).await?;
+        replace_status(&self.member.cluster.own(), &request).await?;
         for done in next
             .conditions
             .iter()

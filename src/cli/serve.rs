@@ -12,14 +12,14 @@ use tokio::task::JoinHandle;
 use tracing::{info, warn};
 
 use super::dev;
-use crate::certs::{Certificates, Configurations, OPERATOR_CONFIGURATION};
+use crate::certs::Certificates;
 use crate::cluster::{Cluster, ClusterState, NvcaSource, Signal, World};
 use crate::config::{Config, Source};
 use crate::proxy::Injector;
-use crate::replicas::{Events, Leadership, Leases, Member, keep_status};
+use crate::replicas::{Events, Leadership, Leases, Member, keep_status, warn_of_the_operator};
 use crate::server::{Acceptor, App, Listener, Phase, Presented};
-use crate::telemetry::logs::{self, Once};
-use crate::telemetry::{METRICS, Readiness, Traces};
+use crate::telemetry::logs;
+use crate::telemetry::{Readiness, Traces};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -177,22 +177,4 @@ fn join(cluster: &Cluster, config: &Config) -> Option<Member> {
         leadership: Leadership::default(),
         events,
     })
-}
-
-/// An NVCA operator always registers its own routes, and a second pass with other flags would undo the first.
-async fn warn_of_the_operator(member: Member) {
-    const TWICE: &str =
-        "the NVCA routes are registered twice, by this chart and by the NVCA operator; set nvcaRoutes.enabled=false";
-    let (signal, mut log) = (Signal::default(), Once::default());
-    let (mut changes, operators) =
-        (signal.listen(), Configurations::watch(&member.cluster, OPERATOR_CONFIGURATION, &signal));
-    loop {
-        let twice = operators.sight().registrations.is_some_and(|found| !found.is_empty());
-        METRICS.registered_twice.set(twice.into());
-        if log.changed(twice.then_some(TWICE)).is_some() {
-            tracing::error!(configuration = OPERATOR_CONFIGURATION, "{TWICE}");
-            member.events.warning("RegisteredTwice", TWICE);
-        }
-        changes.wait(Duration::from_secs(60)).await;
-    }
 }

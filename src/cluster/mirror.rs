@@ -67,6 +67,15 @@ impl<T> Mirror<T> {
         self.0.borrow()
     }
 
+    /// The object of a watch by name, or that there is none. `None` while that is not known.
+    pub fn current(&self) -> Option<Option<T>>
+    where
+        T: Clone,
+    {
+        let view = self.view();
+        view.synced.then(|| view.one().cloned())
+    }
+
     pub async fn until(&self, test: impl FnMut(&View<T>) -> bool) {
         _ = self.0.clone().wait_for(test).await;
     }

@@ -14,7 +14,7 @@ pub use coalesce::Coalescer;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Resource};
 pub use mirror::{Mirror, View, Watch};
-pub use objects::{FIELD_MANAGER, apply, create, delete, is_ours, owned_by, owner, replace};
+pub use objects::{FIELD_MANAGER, apply, create, delete, is_ours, merge, owned_by, owner, replace, replace_status};
 pub use reconcile::{Reconciler, Signal, Trouble, describe, keep};
 pub use state::ClusterState;
 pub use world::{NvcaSource, World};
@@ -37,11 +37,12 @@ impl Cluster {
         // A parser's own message may quote the file, and so a token.
         let mut config = match kubeconfig {
             Some(path) => {
-                let text = crate::yaml::read_file(path).map_err(|error| anyhow::anyhow!("{} {error}", path.display()));
-                let file = text.and_then(|_| {
-                    Kubeconfig::read_from(path).ok().with_context(|| format!("{} is not a kubeconfig", path.display()))
-                });
-                kube::Config::from_custom_kubeconfig(file?, &options).await?
+                // Read first for the plain message that a missing file gets.
+                crate::yaml::read_named(path)?;
+                let file = Kubeconfig::read_from(path)
+                    .ok()
+                    .with_context(|| format!("{} is not a kubeconfig", path.display()))?;
+                kube::Config::from_custom_kubeconfig(file, &options).await?
             }
             None if options.context.is_some() => {
                 let file = Kubeconfig::read().ok().context("there is no readable kubeconfig; set KUBECONFIG")?;

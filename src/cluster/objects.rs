@@ -50,8 +50,21 @@ pub async fn apply<K: Object>(api: &Api<K>, object: K) -> kube::Result<K> {
 
 /// Compare-and-swap on the object's `resourceVersion`.
 pub async fn replace<K: Object>(api: &Api<K>, object: &K) -> kube::Result<K> {
-    let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
-    api.replace(&object.name_any(), &params, object).await
+    api.replace(&object.name_any(), &as_us(), object).await
+}
+
+pub async fn replace_status<K: Object>(api: &Api<K>, object: &K) -> kube::Result<()> {
+    api.replace_status(&object.name_any(), &as_us(), object).await.map(drop)
+}
+
+fn as_us() -> PostParams {
+    PostParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() }
+}
+
+/// A strategic merge: list items merge by their keys, so what others have set stays.
+pub async fn merge<K: Object>(api: &Api<K>, name: &str, patch: serde_json::Value) -> kube::Result<()> {
+    let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
+    api.patch_metadata(name, &params, &Patch::Strategic(patch)).await.map(drop)
 }
 
 /// Deletes the object, unless it has changed since `version`. One that is already gone is no error.

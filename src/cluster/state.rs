@@ -39,7 +39,7 @@ pub(super) fn shared_node_selector(nvca: &Nvca) -> String {
 
 impl ClusterState {
     pub fn read_file(path: &Path, nvca: &Nvca) -> anyhow::Result<Self> {
-        let text = yaml::read_file(path).map_err(|error| anyhow!("{} {error}", path.display()))?;
+        let text = yaml::read_named(path)?;
         Self::parse(&text, nvca).with_context(|| path.display().to_string())
     }
 

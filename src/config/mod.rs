@@ -102,7 +102,7 @@ pub fn environment() -> Env {
 
 /// The one document of a config file; `null` if it is empty.
 pub fn read_file(path: &Path) -> anyhow::Result<Value> {
-    let text = yaml::read_file(path).map_err(|error| anyhow::anyhow!("{} {error}", path.display()))?;
+    let text = yaml::read_named(path)?;
     parse(&text).with_context(|| path.display().to_string())
 }
 

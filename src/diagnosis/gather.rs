@@ -18,7 +18,7 @@ use crate::certs::{OPERATOR_CONFIGURATION, read_registration};
 use crate::cluster::{Cluster, describe};
 use crate::pki::bundle::Registration;
 use crate::pki::{Cert, elapsed};
-use crate::proxy::{INJECTED, SETTINGS};
+use crate::proxy::{INJECTED, SETTINGS, UNFINISHED};
 use crate::replicas::{INSTALLATION, Replica};
 
 const OPERATOR_SECRET: &str = "nvca-webhook-tls-server-certs";
@@ -140,7 +140,7 @@ impl Site {
             .filter(|proxy| proxy.outdated_pods > 0);
         let mut outdated_pods = Vec::new();
         if let Some(proxy) = proxy {
-            let running = ListParams::default().labels(INJECTED).fields("status.phase!=Succeeded,status.phase!=Failed");
+            let running = ListParams::default().labels(INJECTED).fields(UNFINISHED);
             let pods = cluster.all::<Pod>().list_metadata(&running).await.map(|list| list.items).unwrap_or_default();
             let outdated = pods.iter().filter(|pod| pod.annotations().get(SETTINGS) != Some(&proxy.settings));
             outdated_pods

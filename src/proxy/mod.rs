@@ -25,6 +25,8 @@ pub const OPT_OUT: &str = "nvca-webhook.io/inject-proxy";
 pub const INJECTED: &str = "nvca-webhook.io/proxy-injected";
 /// The annotation that names the settings that a pod started under.
 pub const SETTINGS: &str = "nvca-webhook.io/proxy-settings";
+/// A field selector for the pods whose settings still matter.
+pub const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 pub const CA_FOLDER: &str = "/etc/nvca-proxy";
 
 /// What a pod in some namespace is to get.

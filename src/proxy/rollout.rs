@@ -13,7 +13,7 @@ use tracing::warn;
 
 use super::copies::{Copies, Seen};
 use super::settings::{Content, Part, Settings};
-use super::{INJECTED, Injector, ProxyUrl, SETTINGS};
+use super::{INJECTED, Injector, ProxyUrl, SETTINGS, UNFINISHED};
 use crate::api::ProxyStatus;
 use crate::cluster::{Mirror, Signal, Watch, describe};
 use crate::replicas::{Member, ProxyReport};
@@ -62,7 +62,7 @@ struct Rollout {
 
 pub fn start(injector: Arc<Injector>, member: Option<Member>, signal: &Signal) -> watch::Receiver<ProxyReport> {
     let pods = Watch::new("injected-pods", injector.copies.cluster.all::<PartialObjectMeta<Pod>>()).labels(INJECTED);
-    let pods = pods.fields("status.phase!=Succeeded,status.phase!=Failed").raising(signal);
+    let pods = pods.fields(UNFINISHED).raising(signal);
     let pods = pods.keyed(|meta| Some(format!("{}/{}", meta.namespace.as_ref()?, meta.name.as_ref()?)));
     let pods = pods.spawn(|pod| pod.annotations().get(SETTINGS).cloned());
     let pending = Some(("RollingOut", "the namespaces have not been read yet".into()));

@@ -2,6 +2,7 @@
 
 mod election;
 mod events;
+mod operator;
 mod roster;
 mod status;
 
@@ -10,6 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 pub use election::Leadership;
 pub use events::Events;
+pub use operator::warn_of_the_operator;
 pub use roster::{INSTALLATION, Leases, Replica, Report, Roster};
 pub use status::{ProxyReport, keep_status};
 

@@ -1,14 +1,12 @@
 //! Keeps the `AdmissionServer`: the one place that says whether the webhook is healthy.
 
 use jiff::Timestamp;
-use kube::ResourceExt;
-use kube::api::PostParams;
 use tokio::sync::watch;
 
 use super::{Member, Replica};
 use crate::api::{AdmissionServer, Conditions, ProxyStatus, ReplicaStatus, ServerStatus, whole_seconds};
 use crate::certs::Situation;
-use crate::cluster::{FIELD_MANAGER, Mirror, Reconciler, Watch, create, keep, owned_by};
+use crate::cluster::{Mirror, Reconciler, Watch, create, keep, owned_by, replace_status};
 use crate::pki::bundle::{self, Registration};
 use crate::pki::{Cert, distrust};
 
@@ -48,10 +46,9 @@ impl Reconciler for Writer {
         let stands_in = member.leadership.is_vacant()
             && live.iter().all(|replica| replica.report.unready.is_some())
             && live.first().is_some_and(|first| first.name == member.name);
-        if live.is_empty() || !(member.leadership.is_held() || stands_in) || !self.stored.view().synced {
-            return Ok(());
-        }
-        let (api, name, stored) = (member.cluster.own(), &member.installation.name, self.stored.view().one().cloned());
+        let reports = !live.is_empty() && (member.leadership.is_held() || stands_in);
+        let Some(stored) = self.stored.current().filter(|_| reports) else { return Ok(()) };
+        let (api, name) = (member.cluster.own(), &member.installation.name);
         let Some(mut server) = stored else {
             let metadata = owned_by(member.owner().await?, name);
             return Ok(create(&api, AdmissionServer { metadata, spec: Default::default(), status: None })
@@ -62,8 +59,7 @@ impl Reconciler for Writer {
         let status = Some(status(&server, self.source, &situation, &live, proxy, Timestamp::now()));
         if server.status != status {
             server.status = status;
-            let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
-            api.replace_status(&server.name_any(), &params, &server).await?;
+            replace_status(&api, &server).await?;
         }
         Ok(())
     }
