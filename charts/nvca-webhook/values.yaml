@@ -136,8 +136,8 @@ hostNetwork: false
 
 # Two keep admissions going while one restarts.
 replicas: 2
-# From docs/performance.md. The memory limit covers the worst case that the server's own limits allow.
-resources: {requests: {cpu: 20m, memory: 32Mi}, limits: {memory: 200Mi}}
+# From docs/performance.md: the request covers 5,000 namespaces, the limit a flood of the largest bodies.
+resources: {requests: {cpu: 50m, memory: 64Mi}, limits: {memory: 200Mi}}
 # A webhook that fails closed should not be the first to be evicted.
 priorityClassName: ""
 # As in a pod spec.
