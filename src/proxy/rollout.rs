@@ -15,14 +15,17 @@ use super::copies::{Copies, Seen};
 use super::settings::{Content, Part, Settings};
 use super::{INJECTED, Injector, ProxyUrl, SETTINGS, UNFINISHED};
 use crate::api::ProxyStatus;
-use crate::cluster::{Mirror, Signal, Watch, describe};
+use crate::cluster::{Mirror, Signal, View, Watch, describe};
 use crate::replicas::{Member, ProxyReport};
 use crate::telemetry::METRICS;
 use crate::text::clip;
 
-const AT_ONCE: usize = 8;
-/// Namespaces that failed before have slots of their own, so that they hold up no other.
-const RETRIES_AT_ONCE: usize = 4;
+/// Slots for first tries, and for retries. Namespaces that failed before have their own, so they hold up no other.
+const AT_ONCE: [usize; 2] = [8, 4];
+const RETRIES: usize = 1;
+/// A first try that hangs this long gives up its slot, while fewer than [`MOST_RUNNING`] run.
+const SLOT_TIME: Duration = Duration::from_secs(2);
+const MOST_RUNNING: usize = 40;
 /// A scan looks at every namespace, so changes are gathered this long.
 const SCAN_PAUSE: Duration = Duration::from_millis(200);
 /// Time for the watches to show our own writes.
@@ -43,7 +46,6 @@ type Checked = [Option<(Option<String>, String)>; 3];
 #[derive(Default)]
 struct Progress {
     checked: Checked,
-    running: bool,
     not_before: Option<Instant>,
     failure: Option<String>,
 }
@@ -56,7 +58,8 @@ struct Rollout {
     progress: BTreeMap<String, Progress>,
     /// First tries, then retries.
     queues: [VecDeque<Job>; 2],
-    running: [usize; 2],
+    /// By namespace: the queue that its job came from, and when it began.
+    running: BTreeMap<String, (usize, Instant)>,
     report: watch::Sender<ProxyReport>,
 }
 
@@ -73,7 +76,7 @@ pub fn start(injector: Arc<Injector>, member: Option<Member>, signal: &Signal) -
         pods,
         progress: BTreeMap::new(),
         queues: Default::default(),
-        running: [0; 2],
+        running: BTreeMap::new(),
         report,
     };
     let mut changes = signal.listen();
@@ -86,13 +89,13 @@ pub fn start(injector: Arc<Injector>, member: Option<Member>, signal: &Signal) -
                 changes.wait(REST).await;
             });
             loop {
-                while let Some((queue, job)) = rollout.next_job() {
+                while let Some(job) = rollout.next_job() {
                     let copies = rollout.injector.copies.clone();
-                    jobs.spawn(async move { (queue, run(&copies, &job).await, job.0) });
+                    jobs.spawn(async move { (run(&copies, &job).await, job.0) });
                 }
                 tokio::select! {
                     () = &mut next_scan => break,
-                    Some(Ok((queue, outcome, namespace))) = jobs.join_next() => rollout.finish(queue, namespace, outcome),
+                    Some(Ok((outcome, namespace))) = jobs.join_next() => rollout.finish(namespace, outcome),
                 }
             }
         }
@@ -112,9 +115,7 @@ impl Rollout {
         if !(namespaces.synced && injector.seen.iter().all(|mirror| mirror.view().synced)) {
             return;
         }
-        self.progress.retain(|name, progress| {
-            progress.running || namespaces.items.get(name).is_some_and(|tenant| !tenant.terminating)
-        });
+        self.progress.retain(|name, _| namespaces.items.get(name).is_some_and(|tenant| !tenant.terminating));
         let pods = self.pods.view();
         let (mut picked_count, mut behind, mut troubles) = (0, 0, Vec::new());
         for (name, tenant) in namespaces.items.iter().filter(|(_, tenant)| !tenant.terminating) {
@@ -141,19 +142,34 @@ impl Rollout {
                 .or(foreign.map(|part| format!("{part} was not made by nvca-webhook; delete it")));
             troubles.extend(trouble.map(|trouble| format!("{name}: {}", clip(&trouble, 300))));
             behind += usize::from(!actions.is_empty());
-            if leads && !actions.is_empty() && !progress.running && progress.not_before.is_none_or(|time| time <= now) {
+            if leads
+                && !actions.is_empty()
+                && !self.running.contains_key(name)
+                && progress.not_before.is_none_or(|time| time <= now)
+            {
                 self.queues[usize::from(progress.failure.is_some())].push_back((name.clone(), actions));
             }
         }
         // Those that have waited longest go first, or a few slow failures would starve the rest.
-        self.queues[1]
+        self.queues[RETRIES]
             .make_contiguous()
             .sort_by_key(|(name, _)| self.progress.get(name).and_then(|progress| progress.not_before));
+        self.publish(&settings, &pods, picked_count, behind, &troubles);
+    }
+
+    fn publish(
+        &self,
+        settings: &Settings,
+        pods: &View<Option<String>>,
+        picked_count: i64,
+        behind: usize,
+        troubles: &[String],
+    ) {
         let outdated =
             pods.items.values().filter(|started| started.as_ref() != Some(&settings.fingerprint)).count() as i64;
         METRICS.proxy_outdated_pods.set(outdated);
-        METRICS.proxy_failing_namespaces.set(if leads { troubles.len() as i64 } else { 0 });
-        let pending = match injector.current.borrow().trouble.clone() {
+        METRICS.proxy_failing_namespaces.set(if self.leads() { troubles.len() as i64 } else { 0 });
+        let pending = match self.injector.current.borrow().trouble.clone() {
             Some(trouble) => Some(("SourceUnusable", format!("keeping the last good settings: {trouble}"))),
             None if !troubles.is_empty() => Some((
                 "NamespacesFailing",
@@ -167,36 +183,35 @@ impl Rollout {
                 (behind > 0).then(|| ("RollingOut", "waiting for the settings to reach every picked namespace".into()))
             }
         };
-        self.publish(ProxyReport { status: status(&settings, picked_count, outdated), pending });
-    }
-
-    fn publish(&self, report: ProxyReport) {
+        let report = ProxyReport { status: status(settings, picked_count, outdated), pending };
         if *self.report.borrow() != report {
             self.report.send_replace(report);
             self.member.iter().for_each(|member| member.signal.raise());
         }
     }
 
-    fn next_job(&mut self) -> Option<(usize, Job)> {
-        let has_room = |queue: &usize| {
-            self.running[*queue] < [AT_ONCE, RETRIES_AT_ONCE][*queue] && !self.queues[*queue].is_empty()
+    fn next_job(&mut self) -> Option<Job> {
+        let taken = |queue| {
+            self.running
+                .values()
+                .filter(|(from, began)| *from == queue && (queue == RETRIES || began.elapsed() < SLOT_TIME))
+                .count()
         };
-        let queue = (0..2).find(has_room).filter(|_| self.leads())?;
+        let queue = (0..2).find(|queue| taken(*queue) < AT_ONCE[*queue] && !self.queues[*queue].is_empty());
+        let queue = queue.filter(|_| self.running.len() < MOST_RUNNING && self.leads())?;
         let job = self.queues[queue].pop_front()?;
-        self.progress.entry(job.0.clone()).or_default().running = true;
-        self.running[queue] += 1;
-        Some((queue, job))
+        self.running.insert(job.0.clone(), (queue, Instant::now()));
+        Some(job)
     }
 
-    fn finish(&mut self, queue: usize, namespace: String, (checked, failure): (Checked, Option<String>)) {
-        self.running[queue] -= 1;
+    fn finish(&mut self, namespace: String, (checked, failure): (Checked, Option<String>)) {
+        self.running.remove(&namespace);
         let progress = self.progress.entry(namespace.clone()).or_default();
         if let Some(cause) = failure.as_ref().filter(|cause| progress.failure.as_ref() != Some(cause)) {
             warn!(namespace, cause, "cannot keep the proxy's objects; will try again");
         }
         progress.checked.iter_mut().zip(checked).for_each(|(old, new)| *old = new.or(old.take()));
-        (progress.running, progress.not_before) =
-            (false, Some(Instant::now() + if failure.is_some() { RETRY } else { REST }));
+        progress.not_before = Some(Instant::now() + if failure.is_some() { RETRY } else { REST });
         progress.failure = failure;
     }
 }

@@ -296,17 +296,23 @@ fn a_tenant_cannot_change_what_is_injected_and_the_server_cannot_read_its_secret
     settles("a namespace that is no longer picked", json!({}), || variables(cluster, "functions"));
 }
 
+/// Someone else's webhook on the Secrets of some namespaces, at a loopback port where nothing answers.
+fn guard(port: u16, namespace_labels: Value) -> Value {
+    let entry = json!({
+        "name": "dead.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 30,
+        "clientConfig": {"url": format!("https://127.0.0.1:{port}")}, "namespaceSelector": {"matchLabels": namespace_labels},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["secrets"]}],
+    });
+    object(CONFIGURATIONS[1], "dead", json!({"webhooks": [entry]}))
+}
+
 #[test]
 fn a_full_quota_or_a_dead_webhook_holds_up_only_its_own_namespace() {
     let cluster = Cluster::with_controllers();
     ["full", "guarded"].iter().for_each(|name| _ = cluster.put(&function_namespace(name, "pod_spec")));
     cluster.put(&object("ResourceQuota", "full/quota", json!({"spec": {"hard": {"configmaps": "0"}}})));
     eventually("the quota", || cluster.get("ResourceQuota", "full/quota").unwrap()["status"]["used"].is_object());
-    let dead = json!({"name": "dead.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
-        "clientConfig": {"url": format!("https://127.0.0.1:{}", crate::support::process::free_port())},
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "guarded"}},
-        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["secrets"]}]});
-    cluster.put(&object(CONFIGURATIONS[1], "dead", json!({"webhooks": [dead]})));
+    cluster.put(&guard(crate::support::process::free_port(), json!({"kubernetes.io/metadata.name": "guarded"})));
     let release = Release::install(cluster, static_proxy());
     let cluster = &release.cluster;
 
@@ -321,4 +327,20 @@ fn a_full_quota_or_a_dead_webhook_holds_up_only_its_own_namespace() {
     cluster.delete("Namespace", "guarded").unwrap();
     release.wait_for_condition("ProxyApplied", "True", "");
     assert!(is_injected(&cluster.create(&pod("full/p")).unwrap()));
+}
+
+#[test]
+fn namespaces_whose_writes_hang_hold_up_no_other() {
+    let (cluster, silent) = (Cluster::start(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    // More of them than the rollout has slots, and ahead of `functions` in its order.
+    (0..10).for_each(|index| _ = cluster.put(&function_namespace(&format!("a-{index}"), "miniservice")));
+    cluster.put(&guard(silent.local_addr().unwrap().port(), json!({WORKLOAD_TYPE: "miniservice"})));
+    let mut release = Release::prepare(cluster);
+    release.helm_upgrade(static_proxy());
+    release.add();
+    settles("the healthy namespace", "http://proxy.example:3128", || {
+        variables(&release.cluster, "functions")["HTTP_PROXY"].take()
+    });
+    assert!(!release.logs().contains("cannot keep the proxy's objects"), "it waited for the others to fail");
+    release.wait_for_condition("ProxyApplied", "False", "10 of 11 namespaces fail");
 }
