@@ -1,4 +1,4 @@
-//! Large clusters, floods and a long run with faults. Name the parts to run: nodes, flood, proxy, soak.
+//! Large clusters, floods and a long run with faults. Name the parts to run: nodes, flood, proxy, revoke, soak.
 #![allow(clippy::panic, clippy::unwrap_used, dead_code, reason = "it shares the tests' helpers")]
 
 #[path = "../tests/support/mod.rs"]
@@ -164,6 +164,13 @@ fn proxy() {
     }
 }
 
+fn revoke() {
+    let release = Release::install(Cluster::start(), json!({"tls": {"settleTime": "30s", "replicaTimeout": "2m"}}));
+    let load = release.load();
+    let (_, took) = timed(|| release.cluster.run(&["nvca-webhook", "revoke", "--wait"], "").ok());
+    println!("a revocation with the default times: {took:.0?}, beside {} admissions", load.assert_no_failure());
+}
+
 fn soak() {
     let values = json!({
         "agent": {"logLevel": "debug"},
@@ -212,10 +219,11 @@ fn soak() {
 
 fn main() {
     let named: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    let parts: [(&str, fn()); 4] = [("nodes", nodes), ("flood", flood), ("proxy", proxy), ("soak", soak)];
+    let parts: [(&str, fn()); 5] =
+        [("nodes", nodes), ("flood", flood), ("proxy", proxy), ("revoke", revoke), ("soak", soak)];
     assert!(
         named.iter().all(|name| parts.iter().any(|part| part.0 == name)),
-        "the parts are nodes, flood, proxy and soak"
+        "the parts are nodes, flood, proxy, revoke and soak"
     );
     parts
         .iter()
