@@ -197,9 +197,15 @@ impl Publisher {
 
 /// Entries merge by name, so every other field stays as its owner left it.
 fn patch(registration: &Registration) -> Value {
-    let webhook = |Entry { name, bundle, .. }: &Entry| json!({"name": name, "clientConfig": {"caBundle": (!bundle.is_empty()).then(|| STANDARD.encode(to_pem(bundle)))}});
+    let webhook = |Entry { name, bundle, .. }: &Entry| {
+        let pem = (!bundle.is_empty()).then(|| STANDARD.encode(to_pem(bundle)));
+        json!({"name": name, "clientConfig": {"caBundle": pem}})
+    };
     let revoked = Vec::from_iter(registration.revoked.iter().map(String::as_str)).join(",");
-    let annotations = json!({PUBLISHED: json!(registration.published).to_string(), REVOKED: (!revoked.is_empty()).then_some(revoked)});
+    let annotations = json!({
+        PUBLISHED: json!(registration.published).to_string(),
+        REVOKED: (!revoked.is_empty()).then_some(revoked),
+    });
     json!({
         "metadata": {"resourceVersion": registration.resource_version, "annotations": annotations},
         "webhooks": registration.entries.iter().map(webhook).collect::<Vec<_>>(),

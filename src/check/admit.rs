@@ -80,7 +80,12 @@ fn admit(scene: &Scene, file: &str, line: usize, mut object: Value, user: &str) 
     if is_pod {
         defaults::fill_pod(&mut object);
     }
-    let envelope = json!({"kind": {"group": group, "kind": kind}, "operation": "CREATE", "namespace": scene.namespace, "userInfo": {"username": user}});
+    let envelope = json!({
+        "kind": {"group": group, "kind": kind},
+        "operation": "CREATE",
+        "namespace": scene.namespace,
+        "userInfo": {"username": user},
+    });
     let (mut denial, mut warnings, mut changes) = (None, Vec::new(), Vec::new());
     let review = |object: &Value| {
         let mut request = envelope.clone();

@@ -83,9 +83,10 @@ fn read_text(file: &str, text: Result<String, yaml::FileError>, found: &mut dyn 
             };
             Unreadable { file: file.into(), line: Some(line), message: message + &hint }
         };
-        let values = chunk
-            .parse(Repeats::LastWins)
-            .unwrap_or_else(|error| (found(Err(unreadable(error.line, error.message))), Vec::new()).1);
+        let values = chunk.parse(Repeats::LastWins).unwrap_or_else(|error| {
+            found(Err(unreadable(error.line, error.message)));
+            Vec::new()
+        });
         let lines =
             if matches!(&values[..], [list] if list["items"].is_array()) { chunk.item_lines() } else { Vec::new() };
         let objects: Vec<_> = values.into_iter().flat_map(yaml::flatten).collect();

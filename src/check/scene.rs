@@ -54,7 +54,8 @@ impl Choices {
             }
             Some(file) => file.clone(),
             None => {
-                json!({"agent": {"featureFlags": FLAGS.split(' ').filter(|flag| flag.starts_with("Enforce")).collect::<Vec<_>>()}})
+                let enforcing: Vec<_> = FLAGS.split(' ').filter(|flag| flag.starts_with("Enforce")).collect();
+                json!({"agent": {"featureFlags": enforcing}})
             }
         };
         // In the server a slip is only ignored; here it would be a false green.
@@ -107,7 +108,9 @@ impl Scene {
 
         let nvca = &config.policy.nvca;
         if choices.config.is_none() {
-            assumptions.push("resource limits are enforced, and other flags and attributes have their defaults unless given (--config)".into());
+            assumptions.push(
+                "resource limits are enforced; other flags and attributes are as given or default (--config)".into(),
+            );
         } else if is_helm(&namespace_labels) && !nvca.attributes.kata && !nvca.flags.helm_limits.functions {
             assumptions.push("this config does not enforce resource limits on Helm functions".into());
         }
@@ -154,6 +157,11 @@ fn typical_labels() -> Labels {
 }
 
 fn typical_metadata() -> Result<Metadata, String> {
-    let metadata = json!({"labels": typical_labels(), "serviceAccountName": ACCOUNT, "nodeAffinityKey": INSTANCE_TYPE, "nodeAffinityValue": "example-instance-type"});
+    let metadata = json!({
+        "labels": typical_labels(),
+        "serviceAccountName": ACCOUNT,
+        "nodeAffinityKey": INSTANCE_TYPE,
+        "nodeAffinityValue": "example-instance-type",
+    });
     Metadata::parse(Some(&BTreeMap::from([("metadata".into(), metadata.to_string())])))
 }

@@ -20,7 +20,9 @@ pub fn offspring(workload: &Value, group: &str, kind: &str) -> Vec<Value> {
         workload["metadata"]["name"].as_str().or(workload["metadata"]["generateName"].as_str()).unwrap_or_default();
     let from = |template: &Value, kind: &str, name_key: &str, name: String| {
         let (labels, annotations) = (&template["metadata"]["labels"], &template["metadata"]["annotations"]);
-        let mut metadata = json!({name_key: name, "namespace": workload["metadata"]["namespace"], "labels": labels, "annotations": annotations});
+        let namespace = &workload["metadata"]["namespace"];
+        let mut metadata =
+            json!({name_key: name, "namespace": namespace, "labels": labels, "annotations": annotations});
         metadata.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
         json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": template["spec"]})
     };

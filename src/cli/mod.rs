@@ -19,7 +19,8 @@ use crate::text::printable;
 ///
 /// Without a command it serves, as NVIDIA's webhook-server does.
 #[derive(Parser)]
-#[command(name = "nvca-webhook", version, args_conflicts_with_subcommands = true, arg_required_else_help = true, after_help = EXAMPLES)]
+#[command(name = "nvca-webhook", version, after_help = EXAMPLES)]
+#[command(args_conflicts_with_subcommands = true, arg_required_else_help = true)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,

@@ -28,8 +28,12 @@ pub struct Args {
     #[arg(long)]
     wait: bool,
     /// How long to wait; the revocation goes on regardless
-    #[arg(long, default_value = "10m", value_parser = |text: &str| parse_duration(text).ok_or("write a duration such as 90s or 10m"))]
+    #[arg(long, default_value = "10m", value_parser = duration)]
     timeout: Duration,
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    parse_duration(text).ok_or("write a duration such as 90s or 10m")
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {

@@ -78,7 +78,10 @@ async fn serve(config: Config, state: Option<ClusterState>, traces: Option<Trace
         // It answers until the process ends, so its phase never changes.
         let (probes, serving) = (Listener::bind(address)?, watch::Sender::new(Phase::Serving));
         let probes = probes.serve(App::probe_routers(&readiness), None, limits.clone(), serving.subscribe());
-        tokio::spawn(async move { (probes.await, drop(serving)) });
+        tokio::spawn(async move {
+            probes.await;
+            drop(serving);
+        });
     }
     let (server, leases) = tokio::select! {
         started = start(config, state, traces, dev, &readiness, &phase) => started?,

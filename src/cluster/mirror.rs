@@ -186,7 +186,10 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Wat
                 Some(Ok(Event::Apply(object))) => {
                     let (key, item) = (key(&object), project(object));
                     if sender.borrow().items.get(&key) != Some(&item) {
-                        self.update(sender, |view| (view.items.insert(key, item), true).1);
+                        self.update(sender, |view| {
+                            view.items.insert(key, item);
+                            true
+                        });
                     }
                 }
                 Some(Ok(Event::Delete(object))) => {

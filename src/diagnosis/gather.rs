@@ -105,7 +105,8 @@ pub async fn find(cluster: &Cluster, name: Option<&str>, namespace: Option<&str>
     let sites: Vec<_> = sites.collect();
     if sites.is_empty() {
         bail!(
-            "found no webhook configuration of the nvca-webhook chart or of an NVCA operator; check the context, --name and --namespace"
+            "found no webhook configuration of the nvca-webhook chart or of an NVCA operator; \
+             check the context, --name and --namespace"
         );
     }
     Ok(sites)

@@ -57,8 +57,8 @@ pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
 }
 
 fn lists(annotation: &str, name: &str) -> bool {
-    let entries = annotation.rsplit(',').map(|entry| entry.split_once('=').unwrap_or((entry, "")));
-    entries.into_iter().find(|(listed, _)| *listed == name).is_some_and(|(_, value)| matches!(value, "" | "true"))
+    let mut entries = annotation.rsplit(',').map(|entry| entry.split_once('=').unwrap_or((entry, "")));
+    entries.find(|(listed, _)| *listed == name).is_some_and(|(_, value)| matches!(value, "" | "true"))
 }
 
 /// Gives the container's GPUs one name. Says whether a name changed, or `None` if it has no GPU.

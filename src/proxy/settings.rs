@@ -142,7 +142,8 @@ impl Settings {
         let hosts: BTreeSet<_> = [&self.http, &self.https].into_iter().flatten().map(ProxyUrl::host).collect();
         let is_blocked = |ip: Ipv4Addr| ip.is_private() || matches!(ip.octets(), [100, 64..128, ..]);
         let blocked = hosts.into_iter().filter(|host| host.parse().is_ok_and(is_blocked)).map(|host| {
-            format!("NVCA's default NetworkPolicy blocks egress to {host}; allow it in the NVCA chart's networkPolicy.customPolicies")
+            let fix = "allow it in the NVCA chart's networkPolicy.customPolicies";
+            format!("NVCA's default NetworkPolicy blocks egress to {host}; {fix}")
         });
         let ranges = self.no_proxy.ipv6_ranges().filter(|_| self.is_active()).take(5);
         blocked

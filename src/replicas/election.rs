@@ -74,7 +74,8 @@ impl Reconciler for Election {
         });
 
         let renewal_due = self.renewed.is_none_or(|at| at.elapsed() > *term / 4);
-        if !if mine { renewal_due || !ready } else { vacant && ready } {
+        let must_write = if mine { renewal_due || !ready } else { vacant && ready };
+        if !must_write {
             return Ok(());
         }
         let spec = Some(LeaseSpec {

@@ -144,8 +144,9 @@ async fn connection(socket: TcpStream, shared: Arc<Shared>, over_limit: bool) {
         None => Box::pin(http(socket, usual, over_limit, &shared)).await,
         Some(tls) => {
             let (peer, mut phase) = (socket.peer_addr().ok(), shared.phase.clone());
+            let handshake = tokio::time::timeout(shared.limits.handshake_timeout, Box::pin(tls.accept(socket)));
             let handshake = tokio::select! {
-                handshake = tokio::time::timeout(shared.limits.handshake_timeout, Box::pin(tls.accept(socket))) => handshake,
+                handshake = handshake => handshake,
                 () = closing(&mut phase) => Ok(Err(io::ErrorKind::UnexpectedEof.into())),
             };
             match handshake.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {

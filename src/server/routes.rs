@@ -79,8 +79,12 @@ impl App {
             open = open
                 .route("/floor", post(async move |body| app.budget.read(body, app.body_timeout).await.map(|_| "{}")));
         }
-        let refusing =
-            |refusal: Refusal| probes(readiness).fallback(async move |body| (discard(body).await, refusal).1);
+        let refusing = |refusal: Refusal| {
+            probes(readiness).fallback(async move |body| {
+                discard(body).await;
+                refusal
+            })
+        };
         // `with_state` builds each handler's service now instead of on each request.
         Routers {
             open: open.with_state(()),
