@@ -17,6 +17,7 @@ use crate::telemetry::{METRICS, Readiness};
 
 /// How often a polled watch lists again, in case an event was lost.
 const POLL: Duration = Duration::from_secs(10);
+const NO_ANSWER_YET: &str = "the API server has not answered yet";
 
 pub struct View<T> {
     pub items: BTreeMap<String, T>,
@@ -56,8 +57,7 @@ impl<T> View<T> {
 
     /// Why there is no list yet.
     pub fn unread(&self) -> Option<String> {
-        (!self.synced)
-            .then(|| self.failure.as_ref().map_or("the API server has not answered yet", |(cause, _)| cause).to_owned())
+        (!self.synced).then(|| self.failure.as_ref().map_or(NO_ANSWER_YET, |(cause, _)| cause).to_owned())
     }
 }
 
@@ -128,7 +128,7 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Wat
 
     /// The replica is unready until the first list is in.
     pub fn required(self, readiness: &Readiness) -> Self {
-        readiness.expect(self.name, "the API server has not answered yet");
+        readiness.expect(self.name, NO_ANSWER_YET);
         Self { readiness: Some(readiness.clone()), ..self }
     }
 
