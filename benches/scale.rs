@@ -1,5 +1,10 @@
 //! Large clusters, floods and a long run with faults. Name the parts to run: nodes, flood, proxy, revoke, soak.
-#![allow(clippy::panic, clippy::unwrap_used, dead_code, reason = "it shares the tests' helpers")]
+#![allow(
+    clippy::panic,
+    clippy::unwrap_used,
+    dead_code,
+    reason = "it shares the tests' helpers"
+)]
 
 #[path = "../tests/support/mod.rs"]
 mod support;
@@ -24,39 +29,73 @@ use support::{Background, eventually};
 fn in_parallel(threads: usize, range: Range<usize>, work: impl Fn(usize) + Sync) {
     let next = Mutex::new(range);
     std::thread::scope(|scope| {
-        (0..threads)
-            .for_each(|_| _ = scope.spawn(|| std::iter::from_fn(|| next.lock().unwrap().next()).for_each(&work)))
+        (0..threads).for_each(|_| {
+            _ = scope.spawn(|| std::iter::from_fn(|| next.lock().unwrap().next()).for_each(&work))
+        })
     });
 }
 
 fn insecure() -> Client {
-    Client::builder().no_proxy().tls_danger_accept_invalid_certs(true).timeout(Duration::from_secs(90)).build().unwrap()
+    Client::builder()
+        .no_proxy()
+        .tls_danger_accept_invalid_certs(true)
+        .timeout(Duration::from_secs(90))
+        .build()
+        .unwrap()
 }
 
 fn nodes() {
     let cluster = Cluster::start();
-    let mut labels: BTreeMap<_, _> =
-        (0..40).map(|i| (format!("feature.node.kubernetes.io/feature-{i}"), "true")).collect();
-    labels.extend(["nvidia.com/gpu.present", "nvca.nvcf.nvidia.io/schedule"].map(|key| (key.into(), "true")));
-    let variables: Vec<_> =
-        (0..12).map(|i| json!({"name": format!("NVCF_SETTING_{i}"), "value": "a-value-of-ordinary-length"})).collect();
+    let mut labels: BTreeMap<_, _> = (0..40)
+        .map(|i| (format!("feature.node.kubernetes.io/feature-{i}"), "true"))
+        .collect();
+    labels.extend(
+        ["nvidia.com/gpu.present", "nvca.nvcf.nvidia.io/schedule"].map(|key| (key.into(), "true")),
+    );
+    let variables: Vec<_> = (0..12)
+        .map(
+            |i| json!({"name": format!("NVCF_SETTING_{i}"), "value": "a-value-of-ordinary-length"}),
+        )
+        .collect();
     let metadata = json!({"labels": {"FUNCTION_ID": "f", "nca-id": "a"}, "envVars": variables, "nodeAffinityKey": "k", "nodeAffinityValue": "v"});
     for added in [0..0, 0..500, 500..5000] {
         in_parallel(8, added.clone(), |i| {
-            cluster.create(&object("Node", &format!("gpu-{i}"), json!({"metadata": {"labels": labels}}))).unwrap();
-            cluster.create(&function_namespace(&format!("sr-{i}"), "miniservice")).unwrap();
-            cluster.create(&metadata_config_map(&format!("sr-{i}"), metadata.clone())).unwrap();
+            cluster
+                .create(&object(
+                    "Node",
+                    &format!("gpu-{i}"),
+                    json!({"metadata": {"labels": labels}}),
+                ))
+                .unwrap();
+            cluster
+                .create(&function_namespace(&format!("sr-{i}"), "miniservice"))
+                .unwrap();
+            cluster
+                .create(&metadata_config_map(&format!("sr-{i}"), metadata.clone()))
+                .unwrap();
         });
-        let mut command = Server::command(&json!({"agent": {"kubeconfigPath": cluster.kubeconfig}}), &cluster.path(""));
+        let mut command = Server::command(
+            &json!({"agent": {"kubeconfigPath": cluster.kubeconfig}}),
+            &cluster.path(""),
+        );
         let (server, took) = timed(|| Server::spawn(&mut command, &cluster.path("")).ready());
-        println!("{} Nodes and namespaces: ready in {took:.2?}, peak {:.1} MiB", added.end, server.memory("VmHWM"));
+        println!(
+            "{} Nodes and namespaces: ready in {took:.2?}, peak {:.1} MiB",
+            added.end,
+            server.memory("VmHWM")
+        );
         if added.end == 5000 {
             let before = server.cpu();
             let heartbeat = json!({"conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": "2030-01-01T00:00:00Z"}]});
             in_parallel(4, 0..2000, |i| {
-                _ = cluster.patch_status("Node", &format!("gpu-{i}"), heartbeat.clone()).unwrap()
+                _ = cluster
+                    .patch_status("Node", &format!("gpu-{i}"), heartbeat.clone())
+                    .unwrap()
             });
-            println!("a Node's status update: {:.0?} of CPU", (server.cpu() - before) / 2000);
+            println!(
+                "a Node's status update: {:.0?} of CPU",
+                (server.cpu() - before) / 2000
+            );
         }
     }
 }
@@ -75,20 +114,41 @@ impl std::io::Read for Stall {
 
 fn flood() {
     let folder = scratch();
-    Ca::new("ca").issue(&["localhost"]).write(&folder.path().join("certs"));
-    let server =
-        Server::with_files(json!({"cluster": {"attributes": ["KataRuntimeIsolation"]}}), folder.path()).ready();
+    Ca::new("ca")
+        .issue(&["localhost"])
+        .write(&folder.path().join("certs"));
+    let server = Server::with_files(
+        json!({"cluster": {"attributes": ["KataRuntimeIsolation"]}}),
+        folder.path(),
+    )
+    .ready();
     // As many containers as a pod may have, each to be patched, padded to the limit.
-    let container = json!({"name": "c", "args": ["a".repeat(370)], "resources": {"limits": {"cpu": "1"}}});
+    let container =
+        json!({"name": "c", "args": ["a".repeat(370)], "resources": {"limits": {"cpu": "1"}}});
     let huge = bytes::Bytes::from(
-        review(&merged(pod("sr-example/p"), json!({"spec": {"containers": vec![container; 16_000]}}))).to_string(),
+        review(&merged(
+            pod("sr-example/p"),
+            json!({"spec": {"containers": vec![container; 16_000]}}),
+        ))
+        .to_string(),
     );
-    let (url, small, outcomes) =
-        (server.url("/mutate-miniservice"), review(&pod("sr-example/p")).to_string(), Mutex::new(BTreeMap::new()));
+    let (url, small, outcomes) = (
+        server.url("/mutate-miniservice"),
+        review(&pod("sr-example/p")).to_string(),
+        Mutex::new(BTreeMap::new()),
+    );
     let (probes, target, client) = (server.probes, url.clone(), insecure());
     let bystander = Background::every(Duration::from_millis(50), move || {
         probe(probes, "/readyz").unwrap();
-        assert_eq!(client.post(&target).body(small.clone()).send().unwrap().status(), 200);
+        assert_eq!(
+            client
+                .post(&target)
+                .body(small.clone())
+                .send()
+                .unwrap()
+                .status(),
+            200
+        );
     });
     let client = insecure();
     in_parallel(400, 0..800, |i| {
@@ -97,21 +157,40 @@ fn flood() {
         } else {
             ("huge", huge.clone().into())
         };
-        let outcome =
-            client.post(&url).body(body).send().map_or("closed".into(), |response| response.status().to_string());
-        *outcomes.lock().unwrap().entry(format!("{kind}: {outcome}")).or_insert(0) += 1;
+        let outcome = client
+            .post(&url)
+            .body(body)
+            .send()
+            .map_or("closed".into(), |response| response.status().to_string());
+        *outcomes
+            .lock()
+            .unwrap()
+            .entry(format!("{kind}: {outcome}"))
+            .or_insert(0) += 1;
     });
     drop(bystander);
-    let (peak, size) = (server.memory("VmHWM"), huge.len() as f64 / f64::from(1 << 20));
-    println!("200 clients of {size:.1} MiB and 200 slow ones: {:?}, peak {peak:.0} MiB", outcomes.lock().unwrap());
-    println!("slow bodies refused: {}", server.metric(r#"refusals_total{reason="slow_body"}"#));
+    let (peak, size) = (
+        server.memory("VmHWM"),
+        huge.len() as f64 / f64::from(1 << 20),
+    );
+    println!(
+        "200 clients of {size:.1} MiB and 200 slow ones: {:?}, peak {peak:.0} MiB",
+        outcomes.lock().unwrap()
+    );
+    println!(
+        "slow bodies refused: {}",
+        server.metric(r#"refusals_total{reason="slow_body"}"#)
+    );
     assert!(peak < 200.0);
 }
 
 fn proxy() {
     let mut release = Release::prepare(Cluster::start());
     in_parallel(8, 1..1000, |i| {
-        _ = release.cluster.create(&function_namespace(&format!("f-{i}"), "pod_spec")).unwrap()
+        _ = release
+            .cluster
+            .create(&function_namespace(&format!("f-{i}"), "pod_spec"))
+            .unwrap()
     });
     let password = |cluster: &Cluster, text| {
         cluster.put(&object(
@@ -121,7 +200,11 @@ fn proxy() {
         ))
     };
     let trust = |cluster: &Cluster, name| {
-        cluster.put(&object("ConfigMap", "nvca-webhook/ca", json!({"data": {"ca-bundle.crt": Ca::new(name).pem()}})))
+        cluster.put(&object(
+            "ConfigMap",
+            "nvca-webhook/ca",
+            json!({"data": {"ca-bundle.crt": Ca::new(name).pem()}}),
+        ))
     };
     password(&release.cluster, "first");
     trust(&release.cluster, "first");
@@ -132,12 +215,23 @@ fn proxy() {
         release.wait_for_condition("ProxyApplied", "True", "");
     });
     println!("1,000 namespaces: installed in {took:.0?}");
-    let (leader, client, body) =
-        (&release.replicas[release.leader()].server, insecure(), review(&pod("functions/p")).to_string());
+    let (leader, client, body) = (
+        &release.replicas[release.leader()].server,
+        insecure(),
+        review(&pod("functions/p")).to_string(),
+    );
     let admit = || {
-        timed(|| client.post(leader.url("/mutate-pod-proxy")).body(body.clone()).send().unwrap().text().unwrap())
-            .1
-            .as_secs_f64()
+        timed(|| {
+            client
+                .post(leader.url("/mutate-pod-proxy"))
+                .body(body.clone())
+                .send()
+                .unwrap()
+                .text()
+                .unwrap()
+        })
+        .1
+        .as_secs_f64()
             * 1e3
     };
     let at_rest: Vec<_> = (0..500).map(|_| admit()).collect();
@@ -146,14 +240,24 @@ fn proxy() {
         percentile(at_rest.clone(), 50),
         percentile(at_rest, 99)
     );
-    for (name, change) in [("password", &password as &dyn Fn(&Cluster, &'static str) -> _), ("CA", &trust)] {
-        let (old, mut latencies) = (release.status()["status"]["proxy"]["settings"].take(), Vec::new());
+    for (name, change) in [
+        (
+            "password",
+            &password as &dyn Fn(&Cluster, &'static str) -> _,
+        ),
+        ("CA", &trust),
+    ] {
+        let (old, mut latencies) = (
+            release.status()["status"]["proxy"]["settings"].take(),
+            Vec::new(),
+        );
         let ((), took) = timed(|| {
             change(&release.cluster, "second");
             eventually("the change", || {
                 latencies.push(admit());
                 let status = release.status();
-                status["status"]["proxy"]["settings"] != old && condition(&status, "ProxyApplied")["status"] == "True"
+                status["status"]["proxy"]["settings"] != old
+                    && condition(&status, "ProxyApplied")["status"] == "True"
             });
         });
         let (median, worst) = (percentile(latencies.clone(), 50), percentile(latencies, 99));
@@ -165,10 +269,21 @@ fn proxy() {
 }
 
 fn revoke() {
-    let release = Release::install(Cluster::start(), json!({"tls": {"settleTime": "30s", "replicaTimeout": "2m"}}));
+    let release = Release::install(
+        Cluster::start(),
+        json!({"tls": {"settleTime": "30s", "replicaTimeout": "2m"}}),
+    );
     let load = release.load();
-    let (_, took) = timed(|| release.cluster.run(&["nvca-webhook", "revoke", "--wait"], "").ok());
-    println!("a revocation with the default times: {took:.0?}, beside {} admissions", load.assert_no_failure());
+    let (_, took) = timed(|| {
+        release
+            .cluster
+            .run(&["nvca-webhook", "revoke", "--wait"], "")
+            .ok()
+    });
+    println!(
+        "a revocation with the default times: {took:.0?}, beside {} admissions",
+        load.assert_no_failure()
+    );
 }
 
 fn soak() {
@@ -197,7 +312,9 @@ fn soak() {
         let server = &release.replicas[0].server;
         samples.push((
             server.memory("VmRSS"),
-            std::fs::read_dir(format!("/proc/{}/fd", server.process.id())).unwrap().count(),
+            std::fs::read_dir(format!("/proc/{}/fd", server.process.id()))
+                .unwrap()
+                .count(),
         ));
     }
     let admitted = load.assert_no_failure();
@@ -213,16 +330,29 @@ fn soak() {
             quarter.iter().map(|sample| sample.0).fold(0.0, f64::max),
             quarter.iter().map(|sample| sample.1).max().unwrap(),
         );
-        println!("quarter {}: at most {memory:.1} MiB and {files} file descriptors", index + 1);
+        println!(
+            "quarter {}: at most {memory:.1} MiB and {files} file descriptors",
+            index + 1
+        );
     }
 }
 
 fn main() {
-    let named: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    let parts: [(&str, fn()); 5] =
-        [("nodes", nodes), ("flood", flood), ("proxy", proxy), ("revoke", revoke), ("soak", soak)];
+    let named: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|arg| !arg.starts_with('-'))
+        .collect();
+    let parts: [(&str, fn()); 5] = [
+        ("nodes", nodes),
+        ("flood", flood),
+        ("proxy", proxy),
+        ("revoke", revoke),
+        ("soak", soak),
+    ];
     assert!(
-        named.iter().all(|name| parts.iter().any(|part| part.0 == name)),
+        named
+            .iter()
+            .all(|name| parts.iter().any(|part| part.0 == name)),
         "the parts are nodes, flood, proxy, revoke and soak"
     );
     parts

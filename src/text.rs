@@ -3,7 +3,9 @@
 /// The known name that `name` most likely is a typo of.
 pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = clip(name, 80).to_lowercase();
-    known.into_iter().min_by_key(|known| strsim::damerau_levenshtein(&name, &known.to_lowercase()))
+    known
+        .into_iter()
+        .min_by_key(|known| strsim::damerau_levenshtein(&name, &known.to_lowercase()))
 }
 
 /// At most `limit` characters, with an ellipsis if some are left out.
@@ -16,8 +18,17 @@ pub fn clip(text: &str, limit: usize) -> String {
 
 /// Text from outside, made safe for one line of a terminal.
 pub fn printable(text: &str) -> String {
-    let is_trick = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().map(|c| if is_trick(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    let is_trick =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars()
+        .map(|c| {
+            if is_trick(c) {
+                c.escape_default().to_string()
+            } else {
+                c.to_string()
+            }
+        })
+        .collect()
 }
 
 pub fn hex(bytes: &[u8]) -> String {
@@ -35,7 +46,10 @@ pub fn sha256(bytes: &[u8]) -> String {
 /// A lower-case RFC 1123 label, as namespaces are named.
 pub fn is_dns_label(text: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-    (1..=63).contains(&text.len()) && text.bytes().all(allowed) && !text.starts_with('-') && !text.ends_with('-')
+    (1..=63).contains(&text.len())
+        && text.bytes().all(allowed)
+        && !text.starts_with('-')
+        && !text.ends_with('-')
 }
 
 /// A lower-case RFC 1123 subdomain, as most objects are named.
@@ -45,9 +59,15 @@ pub fn is_dns_name(text: &str) -> bool {
 
 /// Why `kind` cannot be what its author meant, given the `known` kinds. Passing over it would hide the object.
 pub fn kind_fault<'a>(kind: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
-    match known.into_iter().find(|known| known.eq_ignore_ascii_case(kind)) {
+    match known
+        .into_iter()
+        .find(|known| known.eq_ignore_ascii_case(kind))
+    {
         Some(known) => (known != kind).then(|| format!("the kind {kind} is spelled {known}")),
         None if kind.bytes().all(|byte| byte.is_ascii_alphanumeric()) => None,
-        None => Some(format!("the kind {:?} may have only ASCII letters and digits", clip(kind, 60))),
+        None => Some(format!(
+            "the kind {:?} may have only ASCII letters and digits",
+            clip(kind, 60)
+        )),
     }
 }

@@ -76,21 +76,33 @@ pub fn decode(bytes: Vec<u8>) -> Result<String, FileError> {
         })?,
     };
     // Files that were joined with `cat` have a mark at the start of each part.
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n"))
+    Ok(text
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n")
+        .replace("\n\u{feff}", "\n"))
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, FileError> {
     let (pairs, odd_byte) = bytes.as_chunks();
     let mut text = String::new();
-    let whole = char::decode_utf16(pairs.iter().copied().map(unit)).try_for_each(|c| c.map(|c| text.push(c)));
-    if whole.is_ok() && odd_byte.is_empty() { Ok(text) } else { Err(FileError::Encoding(text.split('\n').count())) }
+    let whole = char::decode_utf16(pairs.iter().copied().map(unit))
+        .try_for_each(|c| c.map(|c| text.push(c)));
+    if whole.is_ok() && odd_byte.is_empty() {
+        Ok(text)
+    } else {
+        Err(FileError::Encoding(text.split('\n').count()))
+    }
 }
 
 /// Splits at `---` lines as kubectl does, so that a broken document does not hide the next. Skips empty ones.
 pub fn chunks(text: &str) -> Vec<Chunk<'_>> {
     let (mut chunks, mut open, mut offset) = (Vec::new(), None, 0);
     let mut close = |open: Option<(usize, usize)>, end: usize| {
-        chunks.extend(open.map(|(start, first_line)| Chunk { text: &text[start..end], first_line }));
+        chunks.extend(open.map(|(start, first_line)| Chunk {
+            text: &text[start..end],
+            first_line,
+        }));
     };
     for (index, line) in text.split_inclusive('\n').enumerate() {
         let marker = line.strip_prefix("---").or(line.strip_prefix("..."));
@@ -99,7 +111,10 @@ pub fn chunks(text: &str) -> Vec<Chunk<'_>> {
             close(open.take(), offset);
         }
         let content = marker.unwrap_or(line);
-        if open.is_none() && !content.trim().is_empty() && !content.trim_start().starts_with(['#', '%']) {
+        if open.is_none()
+            && !content.trim().is_empty()
+            && !content.trim_start().starts_with(['#', '%'])
+        {
             open = Some((offset + line.len() - content.len(), index + 1));
         }
         offset += line.len();
@@ -121,12 +136,20 @@ impl Chunk<'_> {
     /// The values in this chunk: one, or several JSON objects in a row.
     pub fn parse(&self, repeats: Repeats) -> Result<Vec<Value>, SyntaxError> {
         if self.text.len() > MAX_DOCUMENT {
-            let message = format!("the document is larger than {} MiB; split it", MAX_DOCUMENT >> 20);
-            return Err(SyntaxError { line: self.first_line, message });
+            let message = format!(
+                "the document is larger than {} MiB; split it",
+                MAX_DOCUMENT >> 20
+            );
+            return Err(SyntaxError {
+                line: self.first_line,
+                message,
+            });
         }
         if self.text.trim_start().starts_with('{')
             && matches!(repeats, Repeats::LastWins)
-            && let Ok(values) = serde_json::Deserializer::from_str(self.text).into_iter().collect()
+            && let Ok(values) = serde_json::Deserializer::from_str(self.text)
+                .into_iter()
+                .collect()
         {
             return Ok(values);
         }
@@ -153,9 +176,13 @@ impl Chunk<'_> {
         struct List {
             items: Vec<serde_saphyr::Spanned<serde::de::IgnoredAny>>,
         }
-        let list = serde_saphyr::from_str_with_options::<List>(self.text, options(Repeats::LastWins));
+        let list =
+            serde_saphyr::from_str_with_options::<List>(self.text, options(Repeats::LastWins));
         let items = list.map(|list| list.items).unwrap_or_default();
-        items.iter().map(|item| self.first_line + item.referenced.line().max(1) as usize - 1).collect()
+        items
+            .iter()
+            .map(|item| self.first_line + item.referenced.line().max(1) as usize - 1)
+            .collect()
     }
 }
 
@@ -182,19 +209,26 @@ fn options(repeats: Repeats) -> serde_saphyr::Options {
 
 /// The objects in a value: itself, or the items of a `kind: List`.
 pub fn flatten(value: Value) -> Vec<Value> {
-    let is_list = value["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
+    let is_list = value["kind"]
+        .as_str()
+        .is_some_and(|kind| kind.ends_with("List"));
     match value {
         Value::Null => Vec::new(),
-        Value::Object(mut list) if is_list && list.contains_key("items") => match list.remove("items") {
-            Some(Value::Array(items)) => items.into_iter().flat_map(flatten).collect(),
-            other => other.into_iter().flat_map(flatten).collect(),
-        },
+        Value::Object(mut list) if is_list && list.contains_key("items") => {
+            match list.remove("items") {
+                Some(Value::Array(items)) => items.into_iter().flat_map(flatten).collect(),
+                other => other.into_iter().flat_map(flatten).collect(),
+            }
+        }
         other => vec![other],
     }
 }
 
 /// Every object in a text, or the first error.
 pub fn objects(text: &str, repeats: Repeats) -> Result<Vec<Value>, SyntaxError> {
-    let values = chunks(text).iter().map(|chunk| chunk.parse(repeats)).collect::<Result<Vec<_>, _>>()?;
+    let values = chunks(text)
+        .iter()
+        .map(|chunk| chunk.parse(repeats))
+        .collect::<Result<Vec<_>, _>>()?;
     Ok(values.into_iter().flatten().flat_map(flatten).collect())
 }

@@ -43,17 +43,26 @@ impl<'a> Request<'a> {
             "CREATE" => Operation::Create,
             "UPDATE" => Operation::Update,
             "DELETE" | "CONNECT" => Operation::Other,
-            _ => return Err(BadReview("request.operation must be CREATE, UPDATE, DELETE or CONNECT".into())),
+            _ => {
+                return Err(BadReview(
+                    "request.operation must be CREATE, UPDATE, DELETE or CONNECT".into(),
+                ));
+            }
         };
         let (kind, object) = (request.get("kind")?, request.get("object")?);
         if operation != Operation::Other && !object.is_object() {
             return Err(BadReview("request.object must be an object".into()));
         }
         if operation != Operation::Other && kind.text("kind")?.is_empty() {
-            return Err(BadReview("request.kind.kind must name the object's kind".into()));
+            return Err(BadReview(
+                "request.kind.kind must name the object's kind".into(),
+            ));
         }
         Ok(Self {
-            api_version: review.get("apiVersion")?.string()?.unwrap_or("admission.k8s.io/v1".into()),
+            api_version: review
+                .get("apiVersion")?
+                .string()?
+                .unwrap_or("admission.k8s.io/v1".into()),
             uid: request.text("uid")?,
             group: kind.text("group")?,
             kind: kind.text("kind")?,

@@ -26,32 +26,50 @@ pub struct Denial {
 impl Denial {
     /// The object breaks a rule.
     pub fn forbidden(message: impl Into<String>) -> Self {
-        Self { code: 403, message: message.into() }
+        Self {
+            code: 403,
+            message: message.into(),
+        }
     }
 
     /// Something that the rule needs is broken; the object may be fine.
     pub fn internal(message: impl Into<String>) -> Self {
-        Self { code: 500, message: message.into() }
+        Self {
+            code: 500,
+            message: message.into(),
+        }
     }
 }
 
 impl From<Mismatch> for Denial {
     fn from(error: Mismatch) -> Self {
         let message = error.to_string();
-        Self { code: 400, message: message.strip_prefix("request.object.").unwrap_or(&message).to_owned() }
+        Self {
+            code: 400,
+            message: message
+                .strip_prefix("request.object.")
+                .unwrap_or(&message)
+                .to_owned(),
+        }
     }
 }
 
 impl From<Denial> for Verdict {
     fn from(denial: Denial) -> Self {
-        Self { outcome: Err(denial), warnings: Vec::new() }
+        Self {
+            outcome: Err(denial),
+            warnings: Vec::new(),
+        }
     }
 }
 
 impl Verdict {
     /// The AdmissionReview that answers `request`.
     pub fn encode(&self, request: &Request) -> String {
-        let patch_size = self.outcome.as_ref().map_or(0, |patch| patch.as_ref().map_or(0, String::len));
+        let patch_size = self
+            .outcome
+            .as_ref()
+            .map_or(0, |patch| patch.as_ref().map_or(0, String::len));
         let mut out = String::with_capacity(256 + patch_size / 3 * 4);
         out.push_str(r#"{"kind":"AdmissionReview","apiVersion":"#);
         quote(&mut out, &request.api_version);
@@ -65,13 +83,18 @@ impl Verdict {
                 out.push('"');
             }
             Err(Denial { code, message }) => {
-                out.push_str(&format!(r#","allowed":false,"status":{{"code":{code},"message":"#));
+                out.push_str(&format!(
+                    r#","allowed":false,"status":{{"code":{code},"message":"#
+                ));
                 quote(&mut out, message);
                 out.push('}');
             }
         }
         if !self.warnings.is_empty() {
-            out.push_str(&format!(r#","warnings":{}"#, serde_json::json!(self.warnings)));
+            out.push_str(&format!(
+                r#","warnings":{}"#,
+                serde_json::json!(self.warnings)
+            ));
         }
         out + "}}"
     }

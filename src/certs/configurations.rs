@@ -48,48 +48,86 @@ pub struct Sight {
 impl Configurations {
     pub fn watch(cluster: &Cluster, name: &str, signal: &Signal) -> Self {
         let labels = match name {
-            OPERATOR_CONFIGURATION => ["operator-mutating-configuration", "operator-validating-configuration"],
+            OPERATOR_CONFIGURATION => [
+                "operator-mutating-configuration",
+                "operator-validating-configuration",
+            ],
             _ => ["mutating-configuration", "validating-configuration"],
         };
         let mutating = Watch::new(labels[0], cluster.all::<MutatingWebhookConfiguration>());
         let validating = Watch::new(labels[1], cluster.all::<ValidatingWebhookConfiguration>());
         Self {
             name: name.into(),
-            mutating: mutating.named(name).raising(signal).polled().optional().spawn(|configuration| {
-                let webhooks = configuration.webhooks.unwrap_or_default();
-                let proxy = webhooks
-                    .iter()
-                    .find(|webhook| webhook.name.starts_with("proxy.") && webhook.rules.iter().flatten().count() > 0);
-                let picked =
-                    proxy.and_then(|webhook| webhook.namespace_selector.clone().unwrap_or_default().try_into().ok());
-                (
-                    read_registration(
-                        MUTATING,
-                        &configuration.metadata,
-                        webhooks.iter().map(|w| (&w.name, &w.client_config)),
-                    ),
-                    picked,
-                )
-            }),
-            validating: validating.named(name).raising(signal).polled().optional().spawn(|configuration| {
-                let webhooks =
-                    configuration.webhooks.iter().flatten().map(|webhook| (&webhook.name, &webhook.client_config));
-                read_registration(VALIDATING, &configuration.metadata, webhooks)
-            }),
+            mutating: mutating
+                .named(name)
+                .raising(signal)
+                .polled()
+                .optional()
+                .spawn(|configuration| {
+                    let webhooks = configuration.webhooks.unwrap_or_default();
+                    let proxy = webhooks.iter().find(|webhook| {
+                        webhook.name.starts_with("proxy.")
+                            && webhook.rules.iter().flatten().count() > 0
+                    });
+                    let picked = proxy.and_then(|webhook| {
+                        webhook
+                            .namespace_selector
+                            .clone()
+                            .unwrap_or_default()
+                            .try_into()
+                            .ok()
+                    });
+                    (
+                        read_registration(
+                            MUTATING,
+                            &configuration.metadata,
+                            webhooks.iter().map(|w| (&w.name, &w.client_config)),
+                        ),
+                        picked,
+                    )
+                }),
+            validating: validating
+                .named(name)
+                .raising(signal)
+                .polled()
+                .optional()
+                .spawn(|configuration| {
+                    let webhooks = configuration
+                        .webhooks
+                        .iter()
+                        .flatten()
+                        .map(|webhook| (&webhook.name, &webhook.client_config));
+                    read_registration(VALIDATING, &configuration.metadata, webhooks)
+                }),
         }
     }
 
     pub fn sight(&self) -> Sight {
         let (mutating, validating) = (self.mutating.view(), self.validating.view());
-        let found = [(MUTATING, mutating.one().map(|(registration, _)| registration)), (VALIDATING, validating.one())];
+        let found = [
+            (
+                MUTATING,
+                mutating.one().map(|(registration, _)| registration),
+            ),
+            (VALIDATING, validating.one()),
+        ];
         let synced = mutating.synced && validating.synced;
         Sight {
-            registrations: synced.then(|| found.iter().filter_map(|(_, registration)| registration.cloned()).collect()),
+            registrations: synced.then(|| {
+                found
+                    .iter()
+                    .filter_map(|(_, registration)| registration.cloned())
+                    .collect()
+            }),
             missing: found
                 .iter()
                 .find(|(_, found)| synced && found.is_none())
                 .map(|(kind, _)| format!("the {kind} {}", self.name)),
-            failure: mutating.failure.as_ref().or(validating.failure.as_ref()).map(|(cause, _)| cause.clone()),
+            failure: mutating
+                .failure
+                .as_ref()
+                .or(validating.failure.as_ref())
+                .map(|(cause, _)| cause.clone()),
             forbidden: mutating.is_forbidden() || validating.is_forbidden(),
         }
     }
@@ -100,8 +138,20 @@ impl Configurations {
     }
 
     /// Applies the latest `writes`, each guarded by the version that it was planned from.
-    pub fn publish(&self, member: &Member, wake: &Signal, writes: watch::Receiver<Vec<Registration>>) -> Trouble {
-        keep(wake, Publisher { member: member.clone(), configurations: self.clone(), writes })
+    pub fn publish(
+        &self,
+        member: &Member,
+        wake: &Signal,
+        writes: watch::Receiver<Vec<Registration>>,
+    ) -> Trouble {
+        keep(
+            wake,
+            Publisher {
+                member: member.clone(),
+                configurations: self.clone(),
+                writes,
+            },
+        )
     }
 }
 
@@ -110,21 +160,39 @@ pub fn read_registration<'a>(
     meta: &ObjectMeta,
     webhooks: impl Iterator<Item = (&'a String, &'a WebhookClientConfig)>,
 ) -> Registration {
-    let annotation =
-        |key| meta.annotations.as_ref().and_then(|annotations| annotations.get(key)).map_or("", String::as_str);
+    let annotation = |key| {
+        meta.annotations
+            .as_ref()
+            .and_then(|annotations| annotations.get(key))
+            .map_or("", String::as_str)
+    };
     // Entries nearly always share one bundle.
     let mut parsed = BTreeMap::new();
     let entry = |(name, client): (&String, &'a WebhookClientConfig)| {
-        let url_host =
-            || Some(url::Url::parse(client.url.as_ref()?).ok()?.host_str()?.trim_matches(['[', ']']).to_owned());
+        let url_host = || {
+            Some(
+                url::Url::parse(client.url.as_ref()?)
+                    .ok()?
+                    .host_str()?
+                    .trim_matches(['[', ']'])
+                    .to_owned(),
+            )
+        };
         let host = client
             .service
             .as_ref()
             .map(|service| format!("{}.{}.svc", service.name, service.namespace))
             .or_else(url_host);
-        let pem = client.ca_bundle.as_ref().map_or(&[][..], |bundle| &bundle.0);
+        let pem = client
+            .ca_bundle
+            .as_ref()
+            .map_or(&[][..], |bundle| &bundle.0);
         let bundle: &Vec<Cert> = parsed.entry(pem).or_insert_with(|| Cert::parse_bundle(pem));
-        Entry { name: name.clone(), host: host.unwrap_or_default(), bundle: bundle.clone() }
+        Entry {
+            name: name.clone(),
+            host: host.unwrap_or_default(),
+            bundle: bundle.clone(),
+        }
     };
     Registration {
         title: format!("the {kind} {}", meta.name.as_deref().unwrap_or_default()),
@@ -150,19 +218,39 @@ impl Reconciler for Publisher {
     const NAME: &'static str = "bundles";
 
     async fn step(&mut self) -> anyhow::Result<()> {
-        let (writes, stored) =
-            (self.writes.borrow().clone(), self.configurations.sight().registrations.unwrap_or_default());
+        let (writes, stored) = (
+            self.writes.borrow().clone(),
+            self.configurations
+                .sight()
+                .registrations
+                .unwrap_or_default(),
+        );
         let (cluster, name) = (&self.member.cluster, &self.configurations.name);
         let mut outcome = Ok(());
         for new in &writes {
-            let Some(old) =
-                stored.iter().find(|old| old.title == new.title && old.resource_version == new.resource_version)
+            let Some(old) = stored
+                .iter()
+                .find(|old| old.title == new.title && old.resource_version == new.resource_version)
             else {
                 continue;
             };
             let written = match new.title.contains(MUTATING) {
-                true => merge(&cluster.all::<MutatingWebhookConfiguration>(), name, patch(new)).await,
-                false => merge(&cluster.all::<ValidatingWebhookConfiguration>(), name, patch(new)).await,
+                true => {
+                    merge(
+                        &cluster.all::<MutatingWebhookConfiguration>(),
+                        name,
+                        patch(new),
+                    )
+                    .await
+                }
+                false => {
+                    merge(
+                        &cluster.all::<ValidatingWebhookConfiguration>(),
+                        name,
+                        patch(new),
+                    )
+                    .await
+                }
             };
             match written {
                 Ok(()) => self.announce(old, new),
@@ -180,17 +268,34 @@ impl Publisher {
         if old.entries == new.entries {
             return;
         }
-        let cas: Vec<_> =
-            new.entries.iter().take(1).flat_map(|entry| &entry.bundle).map(|cert| &*cert.subject).collect();
-        info!(configuration = new.title, cas = cas.join("; "), "wrote the caBundle");
+        let cas: Vec<_> = new
+            .entries
+            .iter()
+            .take(1)
+            .flat_map(|entry| &entry.bundle)
+            .map(|cert| &*cert.subject)
+            .collect();
+        info!(
+            configuration = new.title,
+            cas = cas.join("; "),
+            "wrote the caBundle"
+        );
         // A stamp with no certificate behind it shows that someone else took the certificate out.
         let is_everywhere = |fingerprint: &String| {
-            old.entries.iter().all(|e| e.bundle.iter().any(|cert| cert.fingerprint == *fingerprint))
+            old.entries
+                .iter()
+                .all(|e| e.bundle.iter().any(|cert| cert.fingerprint == *fingerprint))
         };
         if old.published.keys().all(is_everywhere) {
-            self.member.events.normal("BundlePublished", &format!("{} now trusts {}", new.title, cas.join("; ")));
+            self.member.events.normal(
+                "BundlePublished",
+                &format!("{} now trusts {}", new.title, cas.join("; ")),
+            );
         } else {
-            self.member.events.warning("BundleRepaired", &format!("a caBundle in {} had been overwritten", new.title));
+            self.member.events.warning(
+                "BundleRepaired",
+                &format!("a caBundle in {} had been overwritten", new.title),
+            );
         }
     }
 }

@@ -21,7 +21,14 @@ pub fn follow(paths: Vec<PathBuf>, mut look: impl FnMut() + Send + 'static) {
             let (sender, events) = mpsc::channel();
             let watcher = watch(&paths, sender.clone());
             look();
-            if events.recv_timeout(if watcher.is_ok() { POLL } else { Duration::from_secs(1) }).is_ok() {
+            if events
+                .recv_timeout(if watcher.is_ok() {
+                    POLL
+                } else {
+                    Duration::from_secs(1)
+                })
+                .is_ok()
+            {
                 // A certificate and its key are usually written in one go.
                 std::thread::sleep(Duration::from_millis(50));
             }
@@ -29,12 +36,24 @@ pub fn follow(paths: Vec<PathBuf>, mut look: impl FnMut() + Send + 'static) {
     });
 }
 
-fn watch(paths: &[PathBuf], sender: mpsc::Sender<notify::Result<notify::Event>>) -> notify::Result<RecommendedWatcher> {
+fn watch(
+    paths: &[PathBuf],
+    sender: mpsc::Sender<notify::Result<notify::Event>>,
+) -> notify::Result<RecommendedWatcher> {
     // The mask leaves out opens, so our own reads wake nobody.
-    let mut watcher = RecommendedWatcher::new(sender, notify::Config::default().with_event_kinds(EventKindMask::CORE))?;
+    let mut watcher = RecommendedWatcher::new(
+        sender,
+        notify::Config::default().with_event_kinds(EventKindMask::CORE),
+    )?;
     // The kubelet swaps a link in the folder; other writers go through the link to where it points.
-    let places = paths.iter().flat_map(|path| [std::path::absolute(path), path.canonicalize()]).flatten();
-    for folder in places.filter_map(|path| path.parent().map(PathBuf::from)).collect::<BTreeSet<_>>() {
+    let places = paths
+        .iter()
+        .flat_map(|path| [std::path::absolute(path), path.canonicalize()])
+        .flatten();
+    for folder in places
+        .filter_map(|path| path.parent().map(PathBuf::from))
+        .collect::<BTreeSet<_>>()
+    {
         watcher.watch(&folder, RecursiveMode::NonRecursive)?;
     }
     Ok(watcher)
@@ -42,6 +61,12 @@ fn watch(paths: &[PathBuf], sender: mpsc::Sender<notify::Result<notify::Event>>)
 
 pub fn read(path: &Path) -> std::io::Result<Zeroizing<Vec<u8>>> {
     let mut bytes = Zeroizing::new(Vec::with_capacity(8192));
-    std::fs::File::open(path)?.take(MAX_SIZE + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_SIZE { Err(std::io::Error::other("it is larger than 1 MiB")) } else { Ok(bytes) }
+    std::fs::File::open(path)?
+        .take(MAX_SIZE + 1)
+        .read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_SIZE {
+        Err(std::io::Error::other("it is larger than 1 MiB"))
+    } else {
+        Ok(bytes)
+    }
 }

@@ -83,7 +83,9 @@ impl Certificates {
         readiness: &Readiness,
     ) -> anyhow::Result<Self> {
         readiness.expect("certificate", "starting");
-        let signal = member.map(|member| member.signal.clone()).unwrap_or_default();
+        let signal = member
+            .map(|member| member.signal.clone())
+            .unwrap_or_default();
         let (sender, situation) = watch::channel(Situation::default());
         let (watched, mode) = match (member, source) {
             (Some(member), Source::CertManager(issuer)) if issuer.cainjector => {
@@ -93,19 +95,36 @@ impl Certificates {
             (None, Source::Secret(_)) => (Some(OPERATOR_CONFIGURATION), Mode::Follow),
             (None, _) => (None, Mode::Follow),
         };
-        let configurations = cluster.zip(watched).map(|(cluster, name)| Configurations::watch(cluster, name, &signal));
+        let configurations = cluster
+            .zip(watched)
+            .map(|(cluster, name)| Configurations::watch(cluster, name, &signal));
         let (shared, leases) = member
             .zip(configurations.as_ref())
             .map(|(member, configurations)| {
-                let report = watch::Sender::new(Report { source: source.name().into(), ..Default::default() });
-                let (leases, roster) = Leases::start(member, tls.replica_timeout, report.subscribe(), readiness);
+                let report = watch::Sender::new(Report {
+                    source: source.name().into(),
+                    ..Default::default()
+                });
+                let (leases, roster) =
+                    Leases::start(member, tls.replica_timeout, report.subscribe(), readiness);
                 let (writes, writes_changed) = (watch::Sender::default(), Signal::default());
                 let publisher = configurations.publish(member, &writes_changed, writes.subscribe());
                 let requests = Requests::start(member, tls.settle_time, situation.clone());
                 if !matches!(source, Source::Managed(_)) {
                     ca_secret::clear_away(member, situation.clone());
                 }
-                (Shared { member: member.clone(), roster, requests, report, writes, writes_changed, publisher }, leases)
+                (
+                    Shared {
+                        member: member.clone(),
+                        roster,
+                        requests,
+                        report,
+                        writes,
+                        writes_changed,
+                        publisher,
+                    },
+                    leases,
+                )
             })
             .unzip();
 
@@ -129,39 +148,71 @@ impl Certificates {
                 changes.wait(TICK).await;
             }
         });
-        Ok(Self { situation, configurations, leases })
+        Ok(Self {
+            situation,
+            configurations,
+            leases,
+        })
     }
 }
 
 impl Keeper {
     fn round(&mut self, now: Timestamp) {
-        let mut sight = self.configurations.as_ref().map(Configurations::sight).unwrap_or_default();
-        let revoking = self.shared.as_ref().map_or(Some(Revoking::default()), |shared| shared.requests.revoking());
+        let mut sight = self
+            .configurations
+            .as_ref()
+            .map(Configurations::sight)
+            .unwrap_or_default();
+        let revoking = self
+            .shared
+            .as_ref()
+            .map_or(Some(Revoking::default()), |shared| {
+                shared.requests.revoking()
+            });
         if self.shared.is_none() && (sight.forbidden || self.configurations.is_none()) {
             sight.registrations = Some(Vec::new());
         }
         // A chain is not taken up before it is known whether its CA is being revoked.
         let registrations = sight.registrations.filter(|_| revoking.is_some());
         let mut revoking = revoking.unwrap_or_default();
-        let listed = registrations.iter().flatten().flat_map(|registration| &registration.revoked);
-        for keys in [&mut revoking.condemned, &mut revoking.retired, &mut revoking.revoked] {
+        let listed = registrations
+            .iter()
+            .flatten()
+            .flat_map(|registration| &registration.revoked);
+        for keys in [
+            &mut revoking.condemned,
+            &mut revoking.retired,
+            &mut revoking.revoked,
+        ] {
             keys.extend(listed.clone().chain(self.rotation.revoked()).cloned());
         }
         let replicas = self.shared.as_mut().and_then(|shared| shared.roster.call());
-        let peers: Option<Vec<_>> =
-            replicas.as_ref().map(|all| all.iter().filter(|r| r.live).map(|r| r.report.claim.clone()).collect());
+        let peers: Option<Vec<_>> = replicas.as_ref().map(|all| {
+            all.iter()
+                .filter(|r| r.live)
+                .map(|r| r.report.claim.clone())
+                .collect()
+        });
 
         let Supplied { offer, trouble } = self.supply.look(&revoking, self.rotation.serving(), now);
         let (missing, peers) = (sight.missing.as_deref(), peers.as_deref());
         let mut step = self.rotation.plan(
-            &Observed { offer: &offer, registrations: registrations.as_deref(), missing, peers, revoking: &revoking },
+            &Observed {
+                offer: &offer,
+                registrations: registrations.as_deref(),
+                missing,
+                peers,
+                revoking: &revoking,
+            },
             now,
         );
 
         self.presented.set(step.serving.as_ref());
         let cause = trouble.as_ref().or(sight.failure.as_ref());
-        let explain = |reason: &String| cause.map_or(reason.clone(), |cause| format!("{reason}: {cause}"));
-        self.readiness.set("certificate", step.unready.as_ref().map(explain));
+        let explain =
+            |reason: &String| cause.map_or(reason.clone(), |cause| format!("{reason}: {cause}"));
+        self.readiness
+            .set("certificate", step.unready.as_ref().map(explain));
         self.announce(&step, trouble.as_deref());
         let writes = std::mem::take(&mut step.writes);
         if let Some(shared) = &self.shared {
@@ -171,12 +222,20 @@ impl Keeper {
         let situation = Situation {
             step,
             source_trouble: trouble,
-            publish_trouble: self.shared.as_ref().and_then(|shared| shared.publisher.get()),
+            publish_trouble: self
+                .shared
+                .as_ref()
+                .and_then(|shared| shared.publisher.get()),
             registrations,
             missing: sight.missing,
             replicas,
             revoking,
-            stored: offer.cas.iter().filter(|_| is_managed).map(|ca| ca.key_id.clone()).collect(),
+            stored: offer
+                .cas
+                .iter()
+                .filter(|_| is_managed)
+                .map(|ca| ca.key_id.clone())
+                .collect(),
         };
         if *self.situation.borrow() != situation {
             self.situation.send_replace(situation);
@@ -188,25 +247,49 @@ impl Keeper {
     fn announce(&mut self, step: &Step, trouble: Option<&str>) {
         let events = self.shared.as_ref().map(|shared| &shared.member.events);
         if let Some(cause) = self.trouble_log.changed(trouble) {
-            warn!(cause, "the certificate source is unusable; the last good certificate, if any, stays");
-            METRICS.certificate_reloads.get_or_create(&[("result", "rejected")]).inc();
+            warn!(
+                cause,
+                "the certificate source is unusable; the last good certificate, if any, stays"
+            );
+            METRICS
+                .certificate_reloads
+                .get_or_create(&[("result", "rejected")])
+                .inc();
             events.inspect(|events| events.warning("CertificateRejected", cause));
         }
-        if let Some(reason) = self.waiting_log.changed(step.waiting.as_deref().filter(|_| step.unready.is_none())) {
+        if let Some(reason) = self
+            .waiting_log
+            .changed(step.waiting.as_deref().filter(|_| step.unready.is_none()))
+        {
             info!(reason, "a new certificate waits");
         }
-        let can_publish = self.shared.as_ref().is_none_or(|shared| shared.publisher.get().is_none());
-        METRICS.trust_published.set((step.waiting.is_none() && can_publish).into());
-        if let Some(identity) = self.rotation.serving().filter(|serving| self.in_use.as_ref() != Some(serving)) {
+        let can_publish = self
+            .shared
+            .as_ref()
+            .is_none_or(|shared| shared.publisher.get().is_none());
+        METRICS
+            .trust_published
+            .set((step.waiting.is_none() && can_publish).into());
+        if let Some(identity) = self
+            .rotation
+            .serving()
+            .filter(|serving| self.in_use.as_ref() != Some(serving))
+        {
             let leaf = &identity.leaf;
             info!(issuer = leaf.issuer, not_after = %leaf.not_after, "serving a certificate");
-            METRICS.certificate_reloads.get_or_create(&[("result", "loaded")]).inc();
+            METRICS
+                .certificate_reloads
+                .get_or_create(&[("result", "loaded")])
+                .inc();
             METRICS.certificate_start.set(leaf.not_before.as_second());
             METRICS.certificate_expiry.set(leaf.not_after.as_second());
             if let (Some(events), Some(_)) = (events, self.in_use.replace(identity.clone())) {
                 events.normal(
                     "CertificateRenewed",
-                    &format!("serving a certificate from {}, valid until {}", leaf.issuer, leaf.not_after),
+                    &format!(
+                        "serving a certificate from {}, valid until {}",
+                        leaf.issuer, leaf.not_after
+                    ),
                 );
             }
         }
@@ -216,7 +299,11 @@ impl Keeper {
 impl Shared {
     fn share(&self, step: &Step, writes: Vec<Registration>) {
         self.report.send_modify(|report| {
-            report.chain = step.serving.as_ref().map(|identity| to_pem(&identity.chain())).unwrap_or_default();
+            report.chain = step
+                .serving
+                .as_ref()
+                .map(|identity| to_pem(&identity.chain()))
+                .unwrap_or_default();
             report.waiting.clone_from(&step.waiting);
             report.claim.clone_from(&step.claim);
         });

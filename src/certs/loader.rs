@@ -29,7 +29,12 @@ pub type Reading = Result<Material, String>;
 impl Material {
     pub fn from_files(cert: &Path, key: &Path) -> Reading {
         let read = |path: &Path| {
-            files::read(path).map_err(|error| (error.kind(), format!("cannot read {}: {error}", path.display())))
+            files::read(path).map_err(|error| {
+                (
+                    error.kind(),
+                    format!("cannot read {}: {error}", path.display()),
+                )
+            })
         };
         let ca = match read(&cert.with_file_name(CA_FILE)) {
             Err((ErrorKind::NotFound, _)) => Vec::new(),
@@ -45,9 +50,15 @@ impl Material {
     }
 
     pub fn from_secret(secret: Secret, keys: &SecretKeys) -> Reading {
-        let (origin, data) = (format!("the Secret {}", keys.name), secret.data.unwrap_or_default());
-        let field =
-            |key: &str| data.get(key).map(|bytes| bytes.0.clone()).ok_or_else(|| format!("{origin} has no key {key}"));
+        let (origin, data) = (
+            format!("the Secret {}", keys.name),
+            secret.data.unwrap_or_default(),
+        );
+        let field = |key: &str| {
+            data.get(key)
+                .map(|bytes| bytes.0.clone())
+                .ok_or_else(|| format!("{origin} has no key {key}"))
+        };
         Ok(Self {
             chain: field(&keys.cert)?,
             key: field(&keys.key)?.into(),
@@ -58,11 +69,16 @@ impl Material {
 
     fn check(&self, now: Timestamp) -> Result<Offer, String> {
         let origin = &self.origin;
-        let identity = Identity::from_pem(&self.chain, &self.key).map_err(|error| format!("{origin}: {error}"))?;
+        let identity = Identity::from_pem(&self.chain, &self.key)
+            .map_err(|error| format!("{origin}: {error}"))?;
         if now > identity.leaf.not_after {
-            return Err(format!("{origin}: the certificate expired at {}", identity.leaf.not_after));
+            return Err(format!(
+                "{origin}: the certificate expired at {}",
+                identity.leaf.not_after
+            ));
         }
-        let cas = Cert::parse_all(&self.ca).filter(|cas| !cas.is_empty() || self.ca.trim_ascii().is_empty());
+        let cas = Cert::parse_all(&self.ca)
+            .filter(|cas| !cas.is_empty() || self.ca.trim_ascii().is_empty());
         Ok(Offer {
             chains: vec![identity],
             cas: cas.ok_or_else(|| format!("{origin}: {CA_FILE} is damaged or not PEM"))?,
@@ -81,7 +97,10 @@ pub struct Loader {
 impl Loader {
     pub fn load(&mut self, reading: &Reading, now: Timestamp) {
         if self.last.as_ref() != Some(reading) {
-            let checked = reading.as_ref().map_err(String::clone).and_then(|material| material.check(now));
+            let checked = reading
+                .as_ref()
+                .map_err(String::clone)
+                .and_then(|material| material.check(now));
             self.trouble = checked.map(|offer| self.offer = offer).err();
             self.last = Some(reading.clone());
         }

@@ -19,11 +19,19 @@ pub struct Requests(Mirror<CertificateRevocationRequest>);
 
 impl Requests {
     pub fn start(member: &Member, settle: Duration, situation: watch::Receiver<Situation>) -> Self {
-        let mirror =
-            Watch::new("revocations", member.cluster.own()).raising(&member.signal).polled().spawn(|request| request);
+        let mirror = Watch::new("revocations", member.cluster.own())
+            .raising(&member.signal)
+            .polled()
+            .spawn(|request| request);
         keep(
             &member.signal,
-            Writer { member: member.clone(), mirror: mirror.clone(), situation, settle, clear_since: BTreeMap::new() },
+            Writer {
+                member: member.clone(),
+                mirror: mirror.clone(),
+                situation,
+                settle,
+                clear_since: BTreeMap::new(),
+            },
         );
         Self(mirror)
     }
@@ -32,7 +40,10 @@ impl Requests {
     pub fn revoking(&self) -> Option<Revoking> {
         let view = Some(self.0.view()).filter(|view| view.is_answered())?;
         let mut revoking = Revoking::default();
-        view.items.values().filter_map(|request| request.status.as_ref()).for_each(|status| revoking.add(status));
+        view.items
+            .values()
+            .filter_map(|request| request.status.as_ref())
+            .for_each(|status| revoking.add(status));
         Some(revoking)
     }
 }
@@ -53,8 +64,16 @@ impl Reconciler for Writer {
         let is_open = |request: &&CertificateRevocationRequest| {
             self.member.leadership.is_held() && !request.status.as_ref().is_some_and(is_done)
         };
-        let open: Vec<_> = self.mirror.view().items.values().filter(is_open).cloned().collect();
-        self.clear_since.retain(|uid, _| open.iter().any(|request| request.uid() == *uid));
+        let open: Vec<_> = self
+            .mirror
+            .view()
+            .items
+            .values()
+            .filter(is_open)
+            .cloned()
+            .collect();
+        self.clear_since
+            .retain(|uid, _| open.iter().any(|request| request.uid() == *uid));
         let mut outcome = Ok(());
         for request in open {
             outcome = self.advance(request).await.and(outcome);
@@ -66,33 +85,55 @@ impl Reconciler for Writer {
 impl Writer {
     async fn advance(&mut self, mut request: CertificateRevocationRequest) -> anyhow::Result<()> {
         let situation = self.situation.borrow().clone();
-        let Some(registrations) = &situation.registrations else { return Ok(()) };
+        let Some(registrations) = &situation.registrations else {
+            return Ok(());
+        };
         fn served(replica: &Replica) -> Serving<'_> {
-            (&replica.name, replica.live.then_some(&replica.report.claim.serving))
+            (
+                &replica.name,
+                replica.live.then_some(&replica.report.claim.serving),
+            )
         }
         let progress = Progress {
             registrations,
             missing: situation.missing.as_deref(),
             stored: &situation.stored,
             next: situation.step.next.as_ref(),
-            replicas: situation.replicas.as_ref().map(|replicas| replicas.iter().map(served).collect()),
+            replicas: situation
+                .replicas
+                .as_ref()
+                .map(|replicas| replicas.iter().map(served).collect()),
             settle: self.settle,
         };
-        let (name, stored) = (request.name_any(), request.status.take().unwrap_or_default());
+        let (name, stored) = (
+            request.name_any(),
+            request.status.take().unwrap_or_default(),
+        );
         let clear_since = self.clear_since.entry(request.uid()).or_default();
-        let next = advance(&stored, request.metadata.generation, &progress, clear_since, Timestamp::now());
+        let next = advance(
+            &stored,
+            request.metadata.generation,
+            &progress,
+            clear_since,
+            Timestamp::now(),
+        );
         if next == stored {
             return Ok(());
         }
         request.status = Some(next.clone());
         replace_status(&self.member.cluster.own(), &request).await?;
-        for done in next
-            .conditions
-            .iter()
-            .filter(|c| c.status == "True" && Conditions::holding(&stored.conditions, &c.type_).is_none())
-        {
-            info!(request = name, step = done.type_, detail = done.message, "a revocation moved on");
-            self.member.events.normal(&done.type_, &format!("revocation {name}: {}", done.message));
+        for done in next.conditions.iter().filter(|c| {
+            c.status == "True" && Conditions::holding(&stored.conditions, &c.type_).is_none()
+        }) {
+            info!(
+                request = name,
+                step = done.type_,
+                detail = done.message,
+                "a revocation moved on"
+            );
+            self.member
+                .events
+                .normal(&done.type_, &format!("revocation {name}: {}", done.message));
         }
         Ok(())
     }

@@ -45,43 +45,73 @@ impl Supply {
         situation: &watch::Receiver<Situation>,
     ) -> anyhow::Result<Self> {
         let watch_secret = |keys: SecretKeys| -> anyhow::Result<_> {
-            let watch = Watch::new("certificate-secret", cluster.context("a Secret needs a cluster")?.own::<Secret>());
+            let watch = Watch::new(
+                "certificate-secret",
+                cluster.context("a Secret needs a cluster")?.own::<Secret>(),
+            );
             let name = keys.name.clone();
-            let mirror =
-                watch.named(&name).raising(signal).polled().spawn(move |secret| Material::from_secret(secret, &keys));
-            Ok(WatchedSecret { name, mirror, loader: Loader::default() })
+            let mirror = watch
+                .named(&name)
+                .raising(signal)
+                .polled()
+                .spawn(move |secret| Material::from_secret(secret, &keys));
+            Ok(WatchedSecret {
+                name,
+                mirror,
+                loader: Loader::default(),
+            })
         };
         let member = || member.context("this tls.source needs installation.name");
         Ok(match source {
             Source::Files { cert, key } => {
                 let (sender, readings) = watch::channel(None);
                 let (cert, key, signal) = (cert.clone(), key.clone(), signal.clone());
-                files::follow(vec![cert.clone(), key.clone(), cert.with_file_name(CA_FILE)], move || {
-                    sender.send_replace(Some(Material::from_files(&cert, &key)));
-                    signal.raise();
-                });
+                files::follow(
+                    vec![cert.clone(), key.clone(), cert.with_file_name(CA_FILE)],
+                    move || {
+                        sender.send_replace(Some(Material::from_files(&cert, &key)));
+                        signal.raise();
+                    },
+                );
                 Self::Files(readings, Loader::default())
             }
             Source::Secret(keys) => Self::Secret(watch_secret(keys.clone())?),
-            Source::Managed(lifetimes) => Self::Managed(CaSecret::start(member()?, *lifetimes, situation.clone())),
+            Source::Managed(lifetimes) => {
+                Self::Managed(CaSecret::start(member()?, *lifetimes, situation.clone()))
+            }
             Source::CertManager(issuer) => {
                 let certificate = Certificate::start(member()?, issuer);
-                let keys = SecretKeys { name: certificate.name.clone(), cert: "tls.crt".into(), key: "tls.key".into() };
+                let keys = SecretKeys {
+                    name: certificate.name.clone(),
+                    cert: "tls.crt".into(),
+                    key: "tls.key".into(),
+                };
                 Self::CertManager(watch_secret(keys)?, certificate)
             }
         })
     }
 
-    pub fn look(&mut self, revoking: &Revoking, serving: Option<&Identity>, now: Timestamp) -> Supplied {
+    pub fn look(
+        &mut self,
+        revoking: &Revoking,
+        serving: Option<&Identity>,
+        now: Timestamp,
+    ) -> Supplied {
         match self {
             Self::Files(readings, loader) => {
-                readings.borrow().iter().for_each(|reading| loader.load(reading, now));
+                readings
+                    .borrow()
+                    .iter()
+                    .for_each(|reading| loader.load(reading, now));
                 loader.supplied()
             }
             Self::Secret(secret) => secret.look(now),
             Self::CertManager(secret, certificate) => {
                 let Supplied { offer, trouble } = secret.look(now);
-                Supplied { offer, trouble: certificate.trouble().or(trouble) }
+                Supplied {
+                    offer,
+                    trouble: certificate.trouble().or(trouble),
+                }
             }
             Self::Managed(secret) => secret.look(revoking, serving, now),
         }
@@ -93,8 +123,12 @@ impl WatchedSecret {
         let (view, name) = (self.mirror.view(), &self.name);
         match (view.one(), &view.failure) {
             (Some(reading), _) => self.loader.load(reading, now),
-            _ if view.synced => self.loader.load(&Err(format!("the Secret {name} does not exist")), now),
-            (None, Some((cause, _))) => self.loader.load(&Err(format!("cannot read the Secret {name}: {cause}")), now),
+            _ if view.synced => self
+                .loader
+                .load(&Err(format!("the Secret {name} does not exist")), now),
+            (None, Some((cause, _))) => self
+                .loader
+                .load(&Err(format!("cannot read the Secret {name}: {cause}")), now),
             (None, None) => {}
         }
         self.loader.supplied()
@@ -103,6 +137,9 @@ impl WatchedSecret {
 
 impl Loader {
     fn supplied(&self) -> Supplied {
-        Supplied { offer: self.offer.clone(), trouble: self.trouble.clone() }
+        Supplied {
+            offer: self.offer.clone(),
+            trouble: self.trouble.clone(),
+        }
     }
 }

@@ -44,17 +44,35 @@ pub struct Change {
 }
 
 /// The object itself and then, if it is admitted, what it would make.
-pub fn admit_all(scene: &Scene, Manifest { file, line, mut object }: Manifest) -> Vec<Admission> {
+pub fn admit_all(
+    scene: &Scene,
+    Manifest {
+        file,
+        line,
+        mut object,
+    }: Manifest,
+) -> Vec<Admission> {
     let (group, kind) = group_and_kind(&object);
     let mut warnings = Vec::new();
     // These two are an administrator's, and no part of a function.
-    if !matches!((&*group, &*kind), ("nvcf.nvidia.io", "NVCFBackend") | ("config.openshift.io", "Proxy")) {
+    if !matches!(
+        (&*group, &*kind),
+        ("nvcf.nvidia.io", "NVCFBackend") | ("config.openshift.io", "Proxy")
+    ) {
         object["metadata"]["namespace"] = scene.namespace.clone().into();
-        for pointer in ["", workloads::template_pointer(&group, &kind).unwrap_or_default()] {
-            object.pointer_mut(pointer).into_iter().for_each(|owner| add_labels(owner, scene));
+        for pointer in [
+            "",
+            workloads::template_pointer(&group, &kind).unwrap_or_default(),
+        ] {
+            object
+                .pointer_mut(pointer)
+                .into_iter()
+                .for_each(|owner| add_labels(owner, scene));
         }
         if is_helm(&scene.namespace_labels)
-            && !CREATABLE.iter().any(|(known, kinds)| object["apiVersion"] == *known && kinds.contains(&&*kind))
+            && !CREATABLE
+                .iter()
+                .any(|(known, kinds)| object["apiVersion"] == *known && kinds.contains(&&*kind))
         {
             warnings.push(format!(
                 "by default NVCA cannot create the kind {kind} of {}",
@@ -64,11 +82,16 @@ pub fn admit_all(scene: &Scene, Manifest { file, line, mut object }: Manifest) -
     }
     let mut first = admit(scene, &file, line, object, &scene.user);
     first.warnings.splice(..0, warnings);
-    let made = if first.allowed { workloads::offspring(&first.object, &group, &kind) } else { Vec::new() };
+    let made = if first.allowed {
+        workloads::offspring(&first.object, &group, &kind)
+    } else {
+        Vec::new()
+    };
     let made_by = Some(format!("{kind} {}", first.name));
-    let made = made
-        .into_iter()
-        .map(|object| Admission { made_by: made_by.clone(), ..admit(scene, &file, line, object, CONTROLLER) });
+    let made = made.into_iter().map(|object| Admission {
+        made_by: made_by.clone(),
+        ..admit(scene, &file, line, object, CONTROLLER)
+    });
     [first].into_iter().chain(made).collect()
 }
 
@@ -76,7 +99,14 @@ fn admit(scene: &Scene, file: &str, line: usize, mut object: Value, user: &str) 
     let (group, kind) = group_and_kind(&object);
     let is_pod = group.is_empty() && kind == "Pod";
     let name = object["metadata"]["name"].as_str().map(String::from);
-    let name = name.unwrap_or_else(|| format!("{}*", object["metadata"]["generateName"].as_str().unwrap_or_default()));
+    let name = name.unwrap_or_else(|| {
+        format!(
+            "{}*",
+            object["metadata"]["generateName"]
+                .as_str()
+                .unwrap_or_default()
+        )
+    });
     if is_pod {
         defaults::fill_pod(&mut object);
     }
@@ -97,24 +127,45 @@ fn admit(scene: &Scene, file: &str, line: usize, mut object: Value, user: &str) 
         let decide = || -> Result<Option<Verdict>, Denial> {
             let bad = |message: String| Denial { code: 400, message };
             if body.len() > MAX_BODY {
-                return Err(Denial { code: 413, message: "the object is larger than 7 MiB".into() });
+                return Err(Denial {
+                    code: 413,
+                    message: "the object is larger than 7 MiB".into(),
+                });
             }
             let document = Document::parse(&*body).map_err(|error| bad(error.to_string()))?;
-            let request = Request::read(&document.root()).map_err(|error| bad(error.to_string()))?;
+            let request =
+                Request::read(&document.root()).map_err(|error| bad(error.to_string()))?;
             Ok(selects(&scene.namespace_labels, &request)?
                 .then(|| route.decide(&request, &scene.settings, &scene.facts)))
         };
-        let Some(verdict) = decide().unwrap_or_else(|denial| Some(denial.into())) else { continue };
+        let Some(verdict) = decide().unwrap_or_else(|denial| Some(denial.into())) else {
+            continue;
+        };
         warnings.extend(verdict.warnings);
-        let before = verdict.outcome.as_ref().is_ok_and(Option::is_some).then(|| object.clone());
-        match verdict.outcome.and_then(|patch| patch.map(|patch| apply(&mut object, &patch)).transpose()) {
+        let before = verdict
+            .outcome
+            .as_ref()
+            .is_ok_and(Option::is_some)
+            .then(|| object.clone());
+        match verdict
+            .outcome
+            .and_then(|patch| patch.map(|patch| apply(&mut object, &patch)).transpose())
+        {
             Ok(None) => {}
             Ok(Some(patch)) => {
-                changes.push(Change { route: route.path, patch, before: before.unwrap_or_default() });
+                changes.push(Change {
+                    route: route.path,
+                    patch,
+                    before: before.unwrap_or_default(),
+                });
                 body = review(&object);
             }
             Err(Denial { code, message }) => {
-                denial = Some(Refused { route: route.path, code, message });
+                denial = Some(Refused {
+                    route: route.path,
+                    code,
+                    message,
+                });
                 break;
             }
         }
@@ -134,15 +185,21 @@ fn admit(scene: &Scene, file: &str, line: usize, mut object: Value, user: &str) 
 }
 
 fn apply(object: &mut Value, patch: &str) -> Result<json_patch::Patch, Denial> {
-    let patch: json_patch::Patch = serde_json::from_str(patch).map_err(|error| Denial::internal(error.to_string()))?;
+    let patch: json_patch::Patch =
+        serde_json::from_str(patch).map_err(|error| Denial::internal(error.to_string()))?;
     json_patch::patch(object, &patch).map_err(|error| Denial::internal(error.to_string()))?;
     Ok(patch)
 }
 
 fn group_and_kind(object: &Value) -> (String, String) {
-    let group =
-        object["apiVersion"].as_str().and_then(|version| version.split_once('/')).map_or("", |(group, _)| group);
-    (group.into(), object["kind"].as_str().unwrap_or_default().into())
+    let group = object["apiVersion"]
+        .as_str()
+        .and_then(|version| version.split_once('/'))
+        .map_or("", |(group, _)| group);
+    (
+        group.into(),
+        object["kind"].as_str().unwrap_or_default().into(),
+    )
 }
 
 fn add_labels(owner: &mut Value, scene: &Scene) {
@@ -154,7 +211,8 @@ fn add_labels(owner: &mut Value, scene: &Scene) {
         Some(value)
     }
     for (key, value) in &scene.added_labels {
-        let labels = section(owner, "metadata").and_then(|metadata| section(metadata, "labels")?.as_object_mut());
+        let labels = section(owner, "metadata")
+            .and_then(|metadata| section(metadata, "labels")?.as_object_mut());
         labels.and_then(|labels| labels.insert(key.clone(), value.clone().into()));
     }
 }

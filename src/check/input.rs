@@ -40,19 +40,33 @@ pub fn read_all(paths: &[PathBuf], found: &mut dyn FnMut(Found)) {
 }
 
 fn read_folder(folder: &Path, found: &mut dyn FnMut(Found)) {
-    let unreadable = |message| Err(Unreadable { file: folder.display().to_string(), line: None, message });
+    let unreadable = |message| {
+        Err(Unreadable {
+            file: folder.display().to_string(),
+            line: None,
+            message,
+        })
+    };
     if folder.join("Chart.yaml").is_file() {
         return found(unreadable(format!("is a Helm chart; {RENDER_FIRST}")));
     }
-    let mut entries = match folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+    let mut entries = match folder
+        .read_dir()
+        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+    {
         Ok(entries) => entries,
         Err(error) => return found(unreadable(format!("cannot be read: {error}"))),
     };
     entries.sort_by_key(std::fs::DirEntry::file_name);
-    for entry in entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
+    for entry in entries
+        .iter()
+        .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
+    {
         let path = entry.path();
         let is_manifest = |extension: &std::ffi::OsStr| {
-            ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+            ["yaml", "yml", "json"]
+                .iter()
+                .any(|known| extension.eq_ignore_ascii_case(known))
         };
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             read_folder(&path, found);
@@ -72,7 +86,13 @@ fn read_folder(folder: &Path, found: &mut dyn FnMut(Found)) {
 fn read_text(file: &str, text: Result<String, yaml::FileError>, found: &mut dyn FnMut(Found)) {
     let text = match text {
         Ok(text) => text,
-        Err(error) => return found(Err(Unreadable { file: file.into(), line: None, message: error.to_string() })),
+        Err(error) => {
+            return found(Err(Unreadable {
+                file: file.into(),
+                line: None,
+                message: error.to_string(),
+            }));
+        }
     };
     for chunk in yaml::chunks(&text) {
         let unreadable = |line, message: String| {
@@ -81,20 +101,35 @@ fn read_text(file: &str, text: Result<String, yaml::FileError>, found: &mut dyn 
             } else {
                 String::new()
             };
-            Unreadable { file: file.into(), line: Some(line), message: message + &hint }
+            Unreadable {
+                file: file.into(),
+                line: Some(line),
+                message: message + &hint,
+            }
         };
         let values = chunk.parse(Repeats::LastWins).unwrap_or_else(|error| {
             found(Err(unreadable(error.line, error.message)));
             Vec::new()
         });
-        let lines =
-            if matches!(&values[..], [list] if list["items"].is_array()) { chunk.item_lines() } else { Vec::new() };
+        let lines = if matches!(&values[..], [list] if list["items"].is_array()) {
+            chunk.item_lines()
+        } else {
+            Vec::new()
+        };
         let objects: Vec<_> = values.into_iter().flat_map(yaml::flatten).collect();
-        let lines = if lines.len() == objects.len() { lines } else { vec![chunk.line(); objects.len()] };
+        let lines = if lines.len() == objects.len() {
+            lines
+        } else {
+            vec![chunk.line(); objects.len()]
+        };
         for (object, line) in objects.into_iter().zip(lines) {
             found(match fault(&object) {
                 Some(fault) => Err(unreadable(line, fault)),
-                None => Ok(Manifest { file: file.into(), line, object }),
+                None => Ok(Manifest {
+                    file: file.into(),
+                    line,
+                    object,
+                }),
             });
         }
     }
@@ -116,11 +151,16 @@ fn fault(object: &Value) -> Option<String> {
     let is_custom = version.contains('.');
     let built_in = CREATABLE.iter().filter(|_| !is_custom);
     match built_in.clone().find(|(_, kinds)| kinds.contains(&kind)) {
-        Some((right, _)) if *right != version => Some(format!("a {kind} has the apiVersion {right}")),
+        Some((right, _)) if *right != version => {
+            Some(format!("a {kind} has the apiVersion {right}"))
+        }
         _ => kind_fault(kind, built_in.flat_map(|(_, kinds)| kinds.iter().copied())),
     }
 }
 
 fn is_template(chunk: &Chunk) -> bool {
-    chunk.text().lines().any(|line| line.contains("{{") && !line.trim_start().starts_with('#'))
+    chunk
+        .text()
+        .lines()
+        .any(|line| line.contains("{{") && !line.trim_start().starts_with('#'))
 }

@@ -14,7 +14,17 @@ pub use scene::{Choices, Scene};
 
 /// The kinds that NVCA may create for a function by default, by apiVersion.
 const CREATABLE: [(&str, &[&str]); 4] = [
-    ("v1", &["ConfigMap", "Secret", "PersistentVolumeClaim", "Pod", "Service", "ServiceAccount"]),
+    (
+        "v1",
+        &[
+            "ConfigMap",
+            "Secret",
+            "PersistentVolumeClaim",
+            "Pod",
+            "Service",
+            "ServiceAccount",
+        ],
+    ),
     ("apps/v1", &["Deployment", "ReplicaSet", "StatefulSet"]),
     ("batch/v1", &["Job", "CronJob"]),
     ("rbac.authorization.k8s.io/v1", &["Role", "RoleBinding"]),

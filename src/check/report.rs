@@ -10,7 +10,8 @@ use similar::{ChangeTag, TextDiff};
 use super::{Admission, Unreadable};
 use crate::text::printable;
 
-const NOT_CHECKED: &str = "quotas, NVIDIA's own chart validation and the API server's schema checks";
+const NOT_CHECKED: &str =
+    "quotas, NVIDIA's own chart validation and the API server's schema checks";
 const RED: &str = "31";
 const GREEN: &str = "32";
 const YELLOW: &str = "33";
@@ -58,17 +59,37 @@ impl Report {
             err: String::new(),
         };
         if format == Format::Json {
-            report.out =
-                format!(r#"{{"assumptions":{},"notChecked":{},"results":["#, json!(assumptions), json!(NOT_CHECKED));
+            report.out = format!(
+                r#"{{"assumptions":{},"notChecked":{},"results":["#,
+                json!(assumptions),
+                json!(NOT_CHECKED)
+            );
         }
-        assumptions.iter().for_each(|assumption| report.say(DIM, &format!("Assumed: {assumption}")));
+        assumptions
+            .iter()
+            .for_each(|assumption| report.say(DIM, &format!("Assumed: {assumption}")));
         report
     }
 
     pub fn add(&mut self, admission: &Admission) -> anyhow::Result<()> {
-        let Admission { file, line, kind, name, made_by, denial, warnings, changes, object, .. } = admission;
+        let Admission {
+            file,
+            line,
+            kind,
+            name,
+            made_by,
+            denial,
+            warnings,
+            changes,
+            object,
+            ..
+        } = admission;
         if self.format == Format::Json {
-            self.out.push_str(if self.summary.objects == 0 { "\n" } else { ",\n" });
+            self.out.push_str(if self.summary.objects == 0 {
+                "\n"
+            } else {
+                ",\n"
+            });
             self.out.push_str(&serde_json::to_string(admission)?);
         }
         self.summary.objects += 1;
@@ -78,7 +99,10 @@ impl Report {
 
         let title = format!(
             "{file}:{line}: {kind} {name}{}",
-            made_by.as_ref().map(|maker| format!(" of {maker}")).unwrap_or_default()
+            made_by
+                .as_ref()
+                .map(|maker| format!(" of {maker}"))
+                .unwrap_or_default()
         );
         match (denial, self.format) {
             (Some(denial), _) => {
@@ -87,29 +111,54 @@ impl Report {
                     .message
                     .split("; container")
                     .enumerate()
-                    .for_each(|(i, part)| self.say("", &format!("  {}{part}", if i > 0 { "container" } else { "" })));
+                    .for_each(|(i, part)| {
+                        self.say(
+                            "",
+                            &format!("  {}{part}", if i > 0 { "container" } else { "" }),
+                        )
+                    });
             }
             (None, Format::Text) => {
                 self.say(
                     BOLD,
-                    &format!("{title}: admitted {}", if changes.is_empty() { "unchanged" } else { "with changes" }),
+                    &format!(
+                        "{title}: admitted {}",
+                        if changes.is_empty() {
+                            "unchanged"
+                        } else {
+                            "with changes"
+                        }
+                    ),
                 );
                 let states = changes.iter().map(|change| &change.before).chain([object]);
-                let states = states.filter(|_| !changes.is_empty()).map(to_yaml).collect::<anyhow::Result<Vec<_>>>()?;
+                let states = states
+                    .filter(|_| !changes.is_empty())
+                    .map(to_yaml)
+                    .collect::<anyhow::Result<Vec<_>>>()?;
                 changes
                     .iter()
                     .zip(states.iter().zip(states.iter().skip(1)))
                     .for_each(|(change, (old, new))| self.diff(change.route, old, new));
             }
-            (None, Format::Yaml) => write!(self.out, "---\n# {}\n{}", printable(&title), to_yaml(object)?)?,
+            (None, Format::Yaml) => write!(
+                self.out,
+                "---\n# {}\n{}",
+                printable(&title),
+                to_yaml(object)?
+            )?,
             (None, Format::Json) => {}
         }
-        warnings.iter().for_each(|warning| self.say(YELLOW, &format!("{title}: warning: {warning}")));
+        warnings
+            .iter()
+            .for_each(|warning| self.say(YELLOW, &format!("{title}: warning: {warning}")));
         Ok(())
     }
 
     pub fn add_unreadable(&mut self, error: Unreadable) {
-        let line = error.line.map(|line| format!(":{line}")).unwrap_or_default();
+        let line = error
+            .line
+            .map(|line| format!(":{line}"))
+            .unwrap_or_default();
         self.say(RED, &format!("{}{line}: {}", error.file, error.message));
         self.summary.unreadable += 1;
         self.errors.push(error);
@@ -126,10 +175,25 @@ impl Report {
             });
         }
         if self.format == Format::Json {
-            _ = writeln!(self.out, "\n],\"errors\":{},\"summary\":{}}}", json!(self.errors), json!(self.summary));
+            _ = writeln!(
+                self.out,
+                "\n],\"errors\":{},\"summary\":{}}}",
+                json!(self.errors),
+                json!(self.summary)
+            );
         }
-        let Summary { objects, changed, refused, warnings, unreadable } = self.summary;
-        let code = if unreadable > 0 { 2 } else { u8::from(refused > 0) };
+        let Summary {
+            objects,
+            changed,
+            refused,
+            warnings,
+            unreadable,
+        } = self.summary;
+        let code = if unreadable > 0 {
+            2
+        } else {
+            u8::from(refused > 0)
+        };
         let counts = format!(
             "Objects: {objects}, changed: {changed}, refused: {refused}, warnings: {warnings}, unreadable: {unreadable}"
         );
@@ -140,18 +204,26 @@ impl Report {
 
     fn diff(&mut self, route: &str, old: &str, new: &str) {
         self.say(BOLD, &format!("  {route}"));
-        let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(old, new);
+        let diff = TextDiff::configure()
+            .timeout(Duration::from_secs(1))
+            .diff_lines(old, new);
         for (index, group) in diff.grouped_ops(2).iter().enumerate() {
             if index > 0 {
                 self.say(DIM, "    ...");
             }
-            for change in group.iter().flat_map(|operation| diff.iter_changes(operation)) {
+            for change in group
+                .iter()
+                .flat_map(|operation| diff.iter_changes(operation))
+            {
                 let (style, sign) = match change.tag() {
                     ChangeTag::Delete => (RED, '-'),
                     ChangeTag::Insert => (GREEN, '+'),
                     ChangeTag::Equal => (DIM, ' '),
                 };
-                self.say(style, &format!("  {sign} {}", change.value().trim_end_matches('\n')));
+                self.say(
+                    style,
+                    &format!("  {sign} {}", change.value().trim_end_matches('\n')),
+                );
             }
         }
     }

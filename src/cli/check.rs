@@ -29,7 +29,12 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Feature flags on top of the config; -Name turns one off
-    #[arg(long, value_name = "NAME,...", value_delimiter = ',', allow_hyphen_values = true)]
+    #[arg(
+        long,
+        value_name = "NAME,...",
+        value_delimiter = ',',
+        allow_hyphen_values = true
+    )]
     feature_flags: Vec<String>,
     /// Cluster attributes on top of the config
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
@@ -69,13 +74,19 @@ pub(super) fn namespace(name: &str) -> Result<String, &'static str> {
 pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     if args.inputs.is_empty() {
         if std::io::stdin().is_terminal() {
-            bail!("name a file or a folder, or pipe manifests in: helm template CHART | nvca-webhook check -");
+            bail!(
+                "name a file or a folder, or pipe manifests in: helm template CHART | nvca-webhook check -"
+            );
         }
         args.inputs.push("-".into());
     }
     let mut choices = Choices {
         config: args.config.as_deref().map(config::read_file).transpose()?,
-        flags: args.feature_flags.iter().map(|flag| flag.trim().to_owned()).collect(),
+        flags: args
+            .feature_flags
+            .iter()
+            .map(|flag| flag.trim().to_owned())
+            .collect(),
         attributes: args.attributes,
         namespace: args.namespace,
         user: args.user,
@@ -99,14 +110,17 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
 
     let colour = match args.color {
         clap::ColorChoice::Auto => {
-            std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+            std::io::stdout().is_terminal()
+                && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
         }
         choice => choice == clap::ColorChoice::Always,
     };
     let (mut report, mut outcome) = (Report::new(args.output, colour, &scene.assumptions), Ok(()));
     read_all(&args.inputs, &mut |found| {
         let added = match found {
-            Ok(manifest) => admit_all(&scene, manifest).iter().try_for_each(|admission| report.add(admission)),
+            Ok(manifest) => admit_all(&scene, manifest)
+                .iter()
+                .try_for_each(|admission| report.add(admission)),
             Err(unreadable) => {
                 report.add_unreadable(unreadable);
                 Ok(())

@@ -44,8 +44,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         match tokio::time::timeout(args.timeout, follow(&api, &name)).await {
             Ok(outcome) => outcome.map(|()| ExitCode::SUCCESS),
-            Err(_) => print("Not done yet. It goes on; `nvca-webhook status` says what it waits for.\n")
-                .map(|()| ExitCode::FAILURE),
+            Err(_) => {
+                print("Not done yet. It goes on; `nvca-webhook status` says what it waits for.\n")
+                    .map(|()| ExitCode::FAILURE)
+            }
         }
     })
 }
@@ -55,15 +57,25 @@ async fn request(target: &Target) -> anyhow::Result<(Api<CertificateRevocationRe
     sites.retain(|site| !site.is_operators());
     let site = match &sites[..] {
         [site] => site,
-        [] => bail!("this certificate is the NVCA operator's, which makes a new CA at each rollout of the agent"),
+        [] => bail!(
+            "this certificate is the NVCA operator's, which makes a new CA at each rollout of the agent"
+        ),
         _ => bail!("there are several installations; pick one with --name"),
     };
     // With an owner the request goes when the release does.
-    let owner_references =
-        owner(&cluster.within::<Role>(&site.namespace), &site.name).await.ok().map(|owner| vec![owner]);
+    let owner_references = owner(&cluster.within::<Role>(&site.namespace), &site.name)
+        .await
+        .ok()
+        .map(|owner| vec![owner]);
     let request = CertificateRevocationRequest {
-        metadata: ObjectMeta { generate_name: Some("revoke-".into()), owner_references, ..Default::default() },
-        spec: RevocationSpec { signer_class: SignerClass::ServingCa },
+        metadata: ObjectMeta {
+            generate_name: Some("revoke-".into()),
+            owner_references,
+            ..Default::default()
+        },
+        spec: RevocationSpec {
+            signer_class: SignerClass::ServingCa,
+        },
         status: None,
     };
     let api = cluster.within(&site.namespace);
@@ -72,7 +84,10 @@ async fn request(target: &Target) -> anyhow::Result<(Api<CertificateRevocationRe
         .await
         .context("cannot create the CertificateRevocationRequest")?
         .name_any();
-    print(&format!("Created the CertificateRevocationRequest {name} in {}.\n", site.namespace))?;
+    print(&format!(
+        "Created the CertificateRevocationRequest {name} in {}.\n",
+        site.namespace
+    ))?;
     Ok((api, name))
 }
 
@@ -81,10 +96,21 @@ async fn follow(api: &Api<CertificateRevocationRequest>, name: &str) -> anyhow::
     loop {
         // The API server may be away for a while, as the revocation itself allows.
         if let Ok(found) = in_time(async { Ok(api.get_opt(name).await?) }).await {
-            let status = found.context("the request was deleted")?.status.unwrap_or_default();
-            let reached = status.conditions.iter().take_while(|condition| condition.status == "True").count() + 1;
+            let status = found
+                .context("the request was deleted")?
+                .status
+                .unwrap_or_default();
+            let reached = status
+                .conditions
+                .iter()
+                .take_while(|condition| condition.status == "True")
+                .count()
+                + 1;
             for condition in status.conditions.iter().take(reached) {
-                let line = format!("{}={}: {}", condition.type_, condition.status, condition.message);
+                let line = format!(
+                    "{}={}: {}",
+                    condition.type_, condition.status, condition.message
+                );
                 if shown.insert(line.clone()) {
                     print(&(printable(&line) + "\n"))?;
                 }

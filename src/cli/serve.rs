@@ -38,7 +38,11 @@ pub struct Args {
 const FINISH_WITHIN: Duration = Duration::from_secs(15);
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let config = if args.dev { dev::config(args.config.as_deref())? } else { Config::load(args.config.as_deref())? };
+    let config = if args.dev {
+        dev::config(args.config.as_deref())?
+    } else {
+        Config::load(args.config.as_deref())?
+    };
     let nvca = &config.policy.nvca;
     let state = match &args.cluster_state {
         Some(path) => Some(ClusterState::read_file(path, nvca)?),
@@ -47,11 +51,19 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     logs::start(&config.telemetry);
     info!(version = env!("CARGO_PKG_VERSION"), "starting");
-    config.warnings.iter().for_each(|warning| warn!(warning, "check the configuration"));
+    config
+        .warnings
+        .iter()
+        .for_each(|warning| warn!(warning, "check the configuration"));
     _ = rlimit::increase_nofile_limit(config.server.max_connections as u64 + 1024);
 
-    let traces =
-        config.telemetry.otlp_endpoint.as_deref().map(Traces::start).transpose().context("telemetry.otlpEndpoint")?;
+    let traces = config
+        .telemetry
+        .otlp_endpoint
+        .as_deref()
+        .map(Traces::start)
+        .transpose()
+        .context("telemetry.otlpEndpoint")?;
     // The count follows the container's CPU limit. One thread spares the hand-overs between workers.
     let mut builder = match std::thread::available_parallelism().map_or(1, usize::from) {
         1 => tokio::runtime::Builder::new_current_thread(),
@@ -70,14 +82,31 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     outcome.map(|()| ExitCode::SUCCESS)
 }
 
-async fn serve(config: Config, state: Option<ClusterState>, traces: Option<Traces>, dev: bool) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (readiness, phase, limits) = (Readiness::default(), watch::Sender::new(Phase::Serving), config.server.clone());
+async fn serve(
+    config: Config,
+    state: Option<ClusterState>,
+    traces: Option<Traces>,
+    dev: bool,
+) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
+    let (readiness, phase, limits) = (
+        Readiness::default(),
+        watch::Sender::new(Phase::Serving),
+        config.server.clone(),
+    );
     readiness.expect("server", "starting");
     if let Some(address) = &limits.probe_address {
         // It answers until the process ends, so its phase never changes.
         let (probes, serving) = (Listener::bind(address)?, watch::Sender::new(Phase::Serving));
-        let probes = probes.serve(App::probe_routers(&readiness), None, limits.clone(), serving.subscribe());
+        let probes = probes.serve(
+            App::probe_routers(&readiness),
+            None,
+            limits.clone(),
+            serving.subscribe(),
+        );
         tokio::spawn(async move {
             probes.await;
             drop(serving);
@@ -121,16 +150,28 @@ async fn start(
         || config.proxy.is_some()
         || matches!(config.tls.source, Some(Source::Secret(_)));
     let cluster = match needs_cluster {
-        true => Some(Cluster::connect(config.kubeconfig.as_deref(), None, config.namespace.clone()).await?),
+        true => Some(
+            Cluster::connect(config.kubeconfig.as_deref(), None, config.namespace.clone()).await?,
+        ),
         false => None,
     };
-    let member = cluster.as_ref().filter(|_| config.tls.source.is_some()).and_then(|cluster| join(cluster, &config));
+    let member = cluster
+        .as_ref()
+        .filter(|_| config.tls.source.is_some())
+        .and_then(|cluster| join(cluster, &config));
 
     let presented = Arc::new(Presented::default());
     let (acceptor, certificates) = match &config.tls.source {
         Some(source) => (
             Some(Acceptor::new(&config.tls, presented.clone())?),
-            Some(Certificates::start(&config.tls, source, cluster.as_ref(), member.as_ref(), presented, readiness)?),
+            Some(Certificates::start(
+                &config.tls,
+                source,
+                cluster.as_ref(),
+                member.as_ref(),
+                presented,
+                readiness,
+            )?),
         ),
         None => {
             warn!(
@@ -143,7 +184,9 @@ async fn start(
         (None, Some(cluster)) => NvcaSource::watch(cluster, &config.policy.nvca, readiness),
         (state, _) => NvcaSource::Fixed(state.unwrap_or_default()),
     };
-    let configurations = certificates.as_ref().and_then(|certificates| certificates.configurations.clone());
+    let configurations = certificates
+        .as_ref()
+        .and_then(|certificates| certificates.configurations.clone());
     let (proxy, proxy_report) = match config.proxy.as_ref().zip(cluster.as_ref()) {
         Some((proxy, cluster)) => {
             Some(Injector::start(cluster, proxy, member.as_ref(), configurations, readiness).await?)
@@ -151,8 +194,15 @@ async fn start(
         None => None,
     }
     .unzip();
-    if let (Some(member), Some(certificates), Some(source)) = (&member, &certificates, &config.tls.source) {
-        keep_status(member, source.name(), certificates.situation.clone(), proxy_report);
+    if let (Some(member), Some(certificates), Some(source)) =
+        (&member, &certificates, &config.tls.source)
+    {
+        keep_status(
+            member,
+            source.name(),
+            certificates.situation.clone(),
+            proxy_report,
+        );
         if config.policy.nvca.enabled {
             tokio::spawn(warn_of_the_operator(member.clone()));
         }
@@ -163,14 +213,22 @@ async fn start(
     if dev {
         super::print(&dev::welcome(address))?;
     }
-    let routers = App::new(config.policy, World { nvca, proxy }, &config.server, traces).routers(readiness, dev);
+    let routers = App::new(config.policy, World { nvca, proxy }, &config.server, traces)
+        .routers(readiness, dev);
     let server = tokio::spawn(listener.serve(routers, acceptor, config.server, phase.subscribe()));
-    Ok((server, certificates.and_then(|certificates| certificates.leases)))
+    Ok((
+        server,
+        certificates.and_then(|certificates| certificates.leases),
+    ))
 }
 
 fn join(cluster: &Cluster, config: &Config) -> Option<Member> {
     let installation = config.installation.clone()?;
-    let name = config.pod_name.clone().unwrap_or_else(|| format!("process-{}", std::process::id())).to_lowercase();
+    let name = config
+        .pod_name
+        .clone()
+        .unwrap_or_else(|| format!("process-{}", std::process::id()))
+        .to_lowercase();
     let events = Events::start(cluster, &installation.name, &name);
     Some(Member {
         cluster: cluster.clone(),

@@ -31,7 +31,8 @@ pub struct Target {
 impl Target {
     pub async fn find(&self) -> anyhow::Result<(Cluster, Vec<Site>)> {
         let cluster = self.connection.open().await?;
-        let sites = diagnosis::find(&cluster, self.name.as_deref(), self.namespace.as_deref()).await?;
+        let sites =
+            diagnosis::find(&cluster, self.name.as_deref(), self.namespace.as_deref()).await?;
         Ok((cluster, sites))
     }
 }
@@ -43,9 +44,18 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }))?;
     let healthy = diagnoses.iter().all(|diagnosis| diagnosis.healthy);
     if args.output == "json" {
-        print(&format!("{:#}\n", serde_json::json!({"healthy": healthy, "installations": diagnoses})))?;
+        print(&format!(
+            "{:#}\n",
+            serde_json::json!({"healthy": healthy, "installations": diagnoses})
+        ))?;
     } else {
-        print(&diagnoses.iter().map(Diagnosis::to_string).collect::<Vec<_>>().join("\n"))?;
+        print(
+            &diagnoses
+                .iter()
+                .map(Diagnosis::to_string)
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )?;
     }
     Ok(u8::from(!healthy).into())
 }

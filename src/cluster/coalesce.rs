@@ -21,7 +21,10 @@ pub struct Coalescer<T> {
 
 impl<T: Clone> Coalescer<T> {
     pub fn new() -> Self {
-        Self { keys: Mutex::default(), slots: Semaphore::new(AT_ONCE) }
+        Self {
+            keys: Mutex::default(),
+            slots: Semaphore::new(AT_ONCE),
+        }
     }
 
     /// The result of a call for `key` that began after this one was asked for; an earlier one might miss what the
@@ -68,6 +71,9 @@ mod tests {
         };
         let results = futures::future::join_all((0..20).map(|_| coalescer.run("a", call()))).await;
         assert_eq!(results[0], Some(0));
-        assert!(results[1..].iter().all(|result| *result == Some(1)), "{results:?}");
+        assert!(
+            results[1..].iter().all(|result| *result == Some(1)),
+            "{results:?}"
+        );
     }
 }

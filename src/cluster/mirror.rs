@@ -57,7 +57,12 @@ impl<T> View<T> {
 
     /// Why there is no list yet.
     pub fn unread(&self) -> Option<String> {
-        (!self.synced).then(|| self.failure.as_ref().map_or(NO_ANSWER_YET, |(cause, _)| cause).to_owned())
+        (!self.synced).then(|| {
+            self.failure
+                .as_ref()
+                .map_or(NO_ANSWER_YET, |(cause, _)| cause)
+                .to_owned()
+        })
     }
 }
 
@@ -91,7 +96,16 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Wat
     pub fn new(name: &'static str, api: Api<K>) -> Self {
         let config = watcher::Config::default().page_size(200);
         let (poll, signal) = (Duration::MAX, Signal::default());
-        Self { name, api, config, key: |meta| meta.name.clone(), poll, signal, readiness: None, optional: false }
+        Self {
+            name,
+            api,
+            config,
+            key: |meta| meta.name.clone(),
+            poll,
+            signal,
+            readiness: None,
+            optional: false,
+        }
     }
 
     /// Only objects of this name, which is what lets RBAC limit a list to it.
@@ -100,11 +114,17 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Wat
     }
 
     pub fn fields(self, selector: &str) -> Self {
-        Self { config: self.config.fields(selector), ..self }
+        Self {
+            config: self.config.fields(selector),
+            ..self
+        }
     }
 
     pub fn labels(self, selector: &str) -> Self {
-        Self { config: self.config.labels(selector), ..self }
+        Self {
+            config: self.config.labels(selector),
+            ..self
+        }
     }
 
     /// Items go by name unless this says otherwise.
@@ -118,7 +138,10 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Wat
 
     /// Raises `signal` on each change.
     pub fn raising(self, signal: &Signal) -> Self {
-        Self { signal: signal.clone(), ..self }
+        Self {
+            signal: signal.clone(),
+            ..self
+        }
     }
 
     /// Lists again every few seconds. For the few objects that a reconciler must not be wrong about.
@@ -129,35 +152,60 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Wat
     /// The replica is unready until the first list is in.
     pub fn required(self, readiness: &Readiness) -> Self {
         readiness.expect(self.name, NO_ANSWER_YET);
-        Self { readiness: Some(readiness.clone()), ..self }
+        Self {
+            readiness: Some(readiness.clone()),
+            ..self
+        }
     }
 
     /// A refusal is an answer too, and no sign of ill health.
     pub fn optional(self) -> Self {
-        Self { optional: true, ..self }
+        Self {
+            optional: true,
+            ..self
+        }
     }
 
     pub fn spawn<T: PartialEq + Send + Sync + 'static>(
         self,
         project: impl Fn(K) -> T + Send + Sync + 'static,
     ) -> Mirror<T> {
-        let (sender, receiver) = watch::channel(View { items: BTreeMap::new(), synced: false, failure: None });
+        let (sender, receiver) = watch::channel(View {
+            items: BTreeMap::new(),
+            synced: false,
+            failure: None,
+        });
         tokio::spawn(async move {
             let mut pause = Duration::ZERO;
             loop {
                 let started = Instant::now();
-                let failure = match tokio::time::timeout(self.poll, self.follow(&sender, &project)).await {
-                    Ok(failure) => failure,
-                    Err(_) => continue,
-                };
-                let longest = Duration::from_secs(if matches!(failure.1, Some(403 | 404)) { 8 } else { 4 });
-                pause = if started.elapsed() > POLL { Duration::ZERO } else { pause * 2 }
-                    .clamp(Duration::from_millis(200), longest);
+                let failure =
+                    match tokio::time::timeout(self.poll, self.follow(&sender, &project)).await {
+                        Ok(failure) => failure,
+                        Err(_) => continue,
+                    };
+                let longest = Duration::from_secs(if matches!(failure.1, Some(403 | 404)) {
+                    8
+                } else {
+                    4
+                });
+                pause = if started.elapsed() > POLL {
+                    Duration::ZERO
+                } else {
+                    pause * 2
+                }
+                .clamp(Duration::from_millis(200), longest);
                 if failure.1 == Some(410) {
                     debug!(watch = self.name, "a watch expired; listing again");
                 } else if sender.borrow().failure.as_ref() != Some(&failure) {
-                    warn!(watch = self.name, cause = failure.0, "cannot watch; keeping the last view");
-                    self.update(&sender, |view| view.failure.replace(failure).is_none() || !view.synced);
+                    warn!(
+                        watch = self.name,
+                        cause = failure.0,
+                        "cannot watch; keeping the last view"
+                    );
+                    self.update(&sender, |view| {
+                        view.failure.replace(failure).is_none() || !view.synced
+                    });
                 }
                 tokio::time::sleep(pause).await;
             }
@@ -177,10 +225,16 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Wat
         loop {
             match events.next().await {
                 Some(Ok(Event::Init)) => listed.clear(),
-                Some(Ok(Event::InitApply(object))) => _ = listed.insert(key(&object), project(object)),
+                Some(Ok(Event::InitApply(object))) => {
+                    _ = listed.insert(key(&object), project(object))
+                }
                 Some(Ok(Event::InitDone)) => self.update(sender, |view| {
                     let changed = !view.synced || view.failure.is_some() || view.items != listed;
-                    *view = View { items: std::mem::take(&mut listed), synced: true, failure: None };
+                    *view = View {
+                        items: std::mem::take(&mut listed),
+                        synced: true,
+                        failure: None,
+                    };
                     changed
                 }),
                 Some(Ok(Event::Apply(object))) => {
@@ -201,13 +255,20 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Wat
         }
     }
 
-    fn update<T>(&self, sender: &watch::Sender<View<T>>, change: impl FnOnce(&mut View<T>) -> bool) {
+    fn update<T>(
+        &self,
+        sender: &watch::Sender<View<T>>,
+        change: impl FnOnce(&mut View<T>) -> bool,
+    ) {
         if sender.send_if_modified(change) {
             self.signal.raise();
         }
         let view = sender.borrow();
         let excused = self.optional && view.is_answered() && !view.synced;
-        METRICS.watch_healthy.get_or_create(&[("watch", self.name)]).set((excused || view.failure.is_none()).into());
+        METRICS
+            .watch_healthy
+            .get_or_create(&[("watch", self.name)])
+            .set((excused || view.failure.is_none()).into());
         if let Some(readiness) = &self.readiness {
             readiness.set(self.name, view.unread().filter(|_| !excused));
         }
@@ -215,16 +276,19 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Wat
 }
 
 fn explain(error: watcher::Error) -> (String, Option<u16>) {
-    use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
+    use watcher::Error::{
+        InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed,
+    };
     let error = match error {
         InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error,
         WatchError(status) => kube::Error::Api(status),
         NoResourceVersion => return (error.to_string(), None),
     };
     match &error {
-        kube::Error::Api(status) if status.code == 404 => {
-            ("the API server has no such resource; is its CRD installed?".into(), Some(404))
-        }
+        kube::Error::Api(status) if status.code == 404 => (
+            "the API server has no such resource; is its CRD installed?".into(),
+            Some(404),
+        ),
         kube::Error::Api(status) => (status.message.clone(), Some(status.code)),
         _ => (describe(&error.into()), None),
     }

@@ -14,7 +14,9 @@ pub use coalesce::Coalescer;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Resource};
 pub use mirror::{Mirror, View, Watch};
-pub use objects::{FIELD_MANAGER, apply, create, delete, is_ours, merge, owned_by, owner, replace, replace_status};
+pub use objects::{
+    FIELD_MANAGER, apply, create, delete, is_ours, merge, owned_by, owner, replace, replace_status,
+};
 pub use reconcile::{Reconciler, Signal, Trouble, describe, keep};
 pub use state::ClusterState;
 pub use world::{NvcaSource, World};
@@ -33,7 +35,10 @@ impl Cluster {
         context: Option<String>,
         namespace: Option<String>,
     ) -> anyhow::Result<Self> {
-        let options = KubeConfigOptions { context, ..Default::default() };
+        let options = KubeConfigOptions {
+            context,
+            ..Default::default()
+        };
         // A parser's own message may quote the file, and so a token.
         let mut config = match kubeconfig {
             Some(path) => {
@@ -45,23 +50,29 @@ impl Cluster {
                 kube::Config::from_custom_kubeconfig(file, &options).await?
             }
             None if options.context.is_some() => {
-                let file = Kubeconfig::read().ok().context("there is no readable kubeconfig; set KUBECONFIG")?;
+                let file = Kubeconfig::read()
+                    .ok()
+                    .context("there is no readable kubeconfig; set KUBECONFIG")?;
                 kube::Config::from_custom_kubeconfig(file, &options).await?
             }
-            None => kube::Config::infer()
-                .await
-                .ok()
-                .context("no cluster to connect to: there is no usable kubeconfig, and this is not a pod")?,
+            None => kube::Config::infer().await.ok().context(
+                "no cluster to connect to: there is no usable kubeconfig, and this is not a pod",
+            )?,
         };
         // Each caller has its own deadline and retries.
         config.default_retry = false;
         config.connect_timeout = Some(std::time::Duration::from_secs(5));
         let namespace = namespace.unwrap_or_else(|| config.default_namespace.clone());
-        Ok(Self { client: Client::try_from(config)?, namespace })
+        Ok(Self {
+            client: Client::try_from(config)?,
+            namespace,
+        })
     }
 
     /// Objects of one kind in the server's namespace.
-    pub fn own<K: Resource<Scope = kube::core::NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
+    pub fn own<K: Resource<Scope = kube::core::NamespaceResourceScope, DynamicType = ()>>(
+        &self,
+    ) -> Api<K> {
         self.within(&self.namespace)
     }
 

@@ -16,11 +16,23 @@ pub trait Object: Resource + Clone + Debug + DeserializeOwned + Serialize {}
 impl<K: Resource + Clone + Debug + DeserializeOwned + Serialize> Object for K {}
 
 /// A reference to one of the chart's objects. Read it before each create: a rollback gives it a new UID.
-pub async fn owner<K: Object<DynamicType = ()>>(api: &Api<K>, name: &str) -> anyhow::Result<OwnerReference> {
+pub async fn owner<K: Object<DynamicType = ()>>(
+    api: &Api<K>,
+    name: &str,
+) -> anyhow::Result<OwnerReference> {
     let kind = K::kind(&());
-    let owner = api.get_metadata(name).await.with_context(|| format!("cannot read the {kind} {name}"))?;
+    let owner = api
+        .get_metadata(name)
+        .await
+        .with_context(|| format!("cannot read the {kind} {name}"))?;
     let (api_version, uid) = (K::api_version(&()).into(), owner.uid().unwrap_or_default());
-    Ok(OwnerReference { api_version, kind: kind.into(), name: name.into(), uid, ..Default::default() })
+    Ok(OwnerReference {
+        api_version,
+        kind: kind.into(),
+        name: name.into(),
+        uid,
+        ..Default::default()
+    })
 }
 
 /// Metadata for a new object, which the garbage collector removes with its owner.
@@ -34,7 +46,10 @@ pub fn owned_by(owner: impl Into<Option<OwnerReference>>, name: &str) -> ObjectM
 }
 
 pub fn is_ours(meta: &ObjectMeta) -> bool {
-    meta.labels.as_ref().and_then(|labels| labels.get(MANAGED_BY)).is_some_and(|manager| manager == FIELD_MANAGER)
+    meta.labels
+        .as_ref()
+        .and_then(|labels| labels.get(MANAGED_BY))
+        .is_some_and(|manager| manager == FIELD_MANAGER)
 }
 
 /// Fails with a conflict if the object exists. It is an apply because RBAC cannot limit a POST to a name.
@@ -45,7 +60,12 @@ pub async fn create<K: Object>(api: &Api<K>, mut object: K) -> kube::Result<K> {
 
 /// Server-side apply; guarded if the object has a `resourceVersion`.
 pub async fn apply<K: Object>(api: &Api<K>, object: K) -> kube::Result<K> {
-    api.patch(&object.name_any(), &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(&object)).await
+    api.patch(
+        &object.name_any(),
+        &PatchParams::apply(FIELD_MANAGER).force(),
+        &Patch::Apply(&object),
+    )
+    .await
 }
 
 /// Compare-and-swap on the object's `resourceVersion`.
@@ -54,22 +74,43 @@ pub async fn replace<K: Object>(api: &Api<K>, object: &K) -> kube::Result<K> {
 }
 
 pub async fn replace_status<K: Object>(api: &Api<K>, object: &K) -> kube::Result<()> {
-    api.replace_status(&object.name_any(), &as_us(), object).await.map(drop)
+    api.replace_status(&object.name_any(), &as_us(), object)
+        .await
+        .map(drop)
 }
 
 fn as_us() -> PostParams {
-    PostParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() }
+    PostParams {
+        field_manager: Some(FIELD_MANAGER.into()),
+        ..Default::default()
+    }
 }
 
 /// A strategic merge: list items merge by their keys, so what others have set stays.
-pub async fn merge<K: Object>(api: &Api<K>, name: &str, patch: serde_json::Value) -> kube::Result<()> {
-    let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
-    api.patch_metadata(name, &params, &Patch::Strategic(patch)).await.map(drop)
+pub async fn merge<K: Object>(
+    api: &Api<K>,
+    name: &str,
+    patch: serde_json::Value,
+) -> kube::Result<()> {
+    let params = PatchParams {
+        field_manager: Some(FIELD_MANAGER.into()),
+        ..Default::default()
+    };
+    api.patch_metadata(name, &params, &Patch::Strategic(patch))
+        .await
+        .map(drop)
 }
 
 /// Deletes the object, unless it has changed since `version`. One that is already gone is no error.
-pub async fn delete<K: Object>(api: &Api<K>, name: &str, version: Option<String>) -> kube::Result<()> {
-    let params = DeleteParams::default().preconditions(Preconditions { resource_version: version, uid: None });
+pub async fn delete<K: Object>(
+    api: &Api<K>,
+    name: &str,
+    version: Option<String>,
+) -> kube::Result<()> {
+    let params = DeleteParams::default().preconditions(Preconditions {
+        resource_version: version,
+        uid: None,
+    });
     match api.delete(name, &params).await {
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
         other => other.map(drop),

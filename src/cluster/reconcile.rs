@@ -66,7 +66,8 @@ pub fn keep<R: Reconciler>(signal: &Signal, mut reconciler: R) -> Trouble {
         let (mut pause, mut log) = (Duration::ZERO, Once::default());
         loop {
             let result = timeout(Duration::from_secs(8), reconciler.step()).await;
-            let Err(error) = result.unwrap_or_else(|_| Err(anyhow::anyhow!("the API server did not answer in time")))
+            let Err(error) = result
+                .unwrap_or_else(|_| Err(anyhow::anyhow!("the API server did not answer in time")))
             else {
                 trouble.send_replace(None);
                 log.changed(None);
@@ -77,19 +78,26 @@ pub fn keep<R: Reconciler>(signal: &Signal, mut reconciler: R) -> Trouble {
                 continue;
             };
             // Losing a race is how replicas agree; it is no failure.
-            if !matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409) {
+            if !matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409)
+            {
                 let cause = describe(&error);
                 if let Some(cause) = log.changed(Some(&cause)) {
                     warn!(reconciler = R::NAME, cause, "cannot write; will try again");
                 }
-                METRICS.reconcile_errors.get_or_create(&[("reconciler", R::NAME)]).inc();
+                METRICS
+                    .reconcile_errors
+                    .get_or_create(&[("reconciler", R::NAME)])
+                    .inc();
                 trouble.send_replace(Some(cause));
             }
             pause = (pause * 2).clamp(Duration::from_millis(50), Duration::from_secs(2));
             sleep(pause).await;
         }
     });
-    Trouble { cause, task: task.abort_handle() }
+    Trouble {
+        cause,
+        task: task.abort_handle(),
+    }
 }
 
 /// An error and its causes on one line, with the API server's own words.

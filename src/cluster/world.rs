@@ -47,11 +47,15 @@ impl World {
         match (need, &self.nvca) {
             (Need::Nothing, _) => {}
             (Need::Proxy, _) => {
-                facts.proxy = self.proxy.as_ref().map_or(Some(Default::default()), |proxy| proxy.known(namespace))?
+                facts.proxy = self
+                    .proxy
+                    .as_ref()
+                    .map_or(Some(Default::default()), |proxy| proxy.known(namespace))?
             }
             (_, NvcaSource::Fixed(state)) => facts = state.facts(namespace),
             (Need::Nodes, NvcaSource::Watched(watches)) => {
-                facts.shared_cluster = exists(&*Some(watches.shared_nodes.view()).filter(|view| view.synced)?);
+                facts.shared_cluster =
+                    exists(&*Some(watches.shared_nodes.view()).filter(|view| view.synced)?);
             }
             (Need::RuntimeClass, NvcaSource::Watched(watches)) => {
                 facts.has_non_gpu_class =
@@ -67,9 +71,14 @@ impl World {
     /// For when [`Self::known`] had nothing. `None` if the cluster has still not been read.
     pub async fn fetch(&self, need: Need, namespace: &str, dry_run: bool) -> Option<Facts> {
         if let (Need::Proxy, Some(proxy)) = (need, &self.proxy) {
-            return Some(Facts { proxy: proxy.prepare(namespace, dry_run).await, ..Facts::default() });
+            return Some(Facts {
+                proxy: proxy.prepare(namespace, dry_run).await,
+                ..Facts::default()
+            });
         }
-        let NvcaSource::Watched(watches) = &self.nvca else { return self.known(need, namespace) };
+        let NvcaSource::Watched(watches) = &self.nvca else {
+            return self.known(need, namespace);
+        };
         let synced = async {
             match need {
                 Need::Nodes => watches.shared_nodes.until(|view| view.synced).await,
@@ -79,7 +88,10 @@ impl World {
         };
         tokio::time::timeout(PATIENCE, synced).await.ok()?;
         match self.known(need, namespace) {
-            None => Some(Facts { metadata: watches.read_metadata(namespace).await, ..Facts::default() }),
+            None => Some(Facts {
+                metadata: watches.read_metadata(namespace).await,
+                ..Facts::default()
+            }),
             known => known,
         }
     }
@@ -87,10 +99,16 @@ impl World {
 
 impl NvcaSource {
     pub fn watch(cluster: &Cluster, nvca: &Nvca, readiness: &Readiness) -> Self {
-        let nodes = Watch::new("nodes", cluster.all::<PartialObjectMeta<Node>>()).labels(&shared_node_selector(nvca));
-        let class = Watch::new("runtime-class", cluster.all::<PartialObjectMeta<RuntimeClass>>())
-            .named(&nvca.kata_non_gpu_class);
-        let metadata = Watch::new("metadata", cluster.all::<ConfigMap>()).named(METADATA_CONFIG_MAP).by_namespace();
+        let nodes = Watch::new("nodes", cluster.all::<PartialObjectMeta<Node>>())
+            .labels(&shared_node_selector(nvca));
+        let class = Watch::new(
+            "runtime-class",
+            cluster.all::<PartialObjectMeta<RuntimeClass>>(),
+        )
+        .named(&nvca.kata_non_gpu_class);
+        let metadata = Watch::new("metadata", cluster.all::<ConfigMap>())
+            .named(METADATA_CONFIG_MAP)
+            .by_namespace();
         Self::Watched(Box::new(Watches {
             cluster: cluster.clone(),
             shared_nodes: nodes.required(readiness).spawn(drop),
@@ -108,7 +126,14 @@ impl Watches {
         if !is_dns_label(namespace) {
             return None;
         }
-        let read = async { self.cluster.within(namespace).get(METADATA_CONFIG_MAP).await.ok().map(parse) };
+        let read = async {
+            self.cluster
+                .within(namespace)
+                .get(METADATA_CONFIG_MAP)
+                .await
+                .ok()
+                .map(parse)
+        };
         self.misses.run(namespace, read).await.flatten()
     }
 }
@@ -116,11 +141,22 @@ impl Watches {
 fn parse(config_map: ConfigMap) -> Parsed {
     static LOG: Throttle = Throttle::new();
     let parsed = Metadata::parse(config_map.data.as_ref());
-    if let Some(keys) = parsed.as_ref().ok().map(|metadata| &metadata.unknown_keys).filter(|keys| !keys.is_empty()) {
-        METRICS.unknown.get_or_create(&[("kind", "metadata_key")]).inc_by(keys.len() as u64);
+    if let Some(keys) = parsed
+        .as_ref()
+        .ok()
+        .map(|metadata| &metadata.unknown_keys)
+        .filter(|keys| !keys.is_empty())
+    {
+        METRICS
+            .unknown
+            .get_or_create(&[("kind", "metadata_key")])
+            .inc_by(keys.len() as u64);
         if LOG.allows() {
             let (namespace, keys) = (config_map.metadata.namespace, clip(&keys.join(","), 200));
-            warn!(namespace, keys, "unknown metadata keys; the agent may be newer than this webhook");
+            warn!(
+                namespace,
+                keys, "unknown metadata keys; the agent may be newer than this webhook"
+            );
         }
     }
     Arc::new(parsed)

@@ -20,7 +20,15 @@ pub use tls::{Issuer, Lifetimes, SecretKeys, Source, Tls};
 use crate::yaml::{self, Repeats};
 
 /// The file is the whole agent's, so only in these sections is an unknown key a mistake.
-const OUR_SECTIONS: [&str; 7] = ["installation", "nvcaRoutes", "proxy", "server", "telemetry", "tls", "validation"];
+const OUR_SECTIONS: [&str; 7] = [
+    "installation",
+    "nvcaRoutes",
+    "proxy",
+    "server",
+    "telemetry",
+    "tls",
+    "validation",
+];
 
 #[derive(Debug)]
 pub struct Config {
@@ -67,22 +75,36 @@ impl Config {
 
     /// The feature flags and the attributes that a file lists.
     pub fn lists(file: &Value) -> Result<(Vec<String>, Vec<String>), Error> {
-        let list = |key| Ok(Reader::new(file, &Env::new()).list(key)?.unwrap_or_default());
+        let list = |key| {
+            Ok(Reader::new(file, &Env::new())
+                .list(key)?
+                .unwrap_or_default())
+        };
         Ok((list("agent.featureFlags")?, list("cluster.attributes")?))
     }
 
     pub fn new(file: &Value, env: &Env) -> Result<Self, Error> {
         let reader = Reader::new(file, env);
-        let cluster_domain = reader.name("installation.clusterDomain")?.unwrap_or("cluster.local".into());
+        let cluster_domain = reader
+            .name("installation.clusterDomain")?
+            .unwrap_or("cluster.local".into());
         let proxy = Proxy::read(&reader, &cluster_domain)?;
-        let installation = reader.name("installation.name")?.map(|name| Installation { name, cluster_domain });
+        let installation = reader.name("installation.name")?.map(|name| Installation {
+            name,
+            cluster_domain,
+        });
         let operator = "system:serviceaccount:nvca-operator:nvca-operator";
         let validation = Validation {
             strict: reader.switch("validation.strict")?.unwrap_or(false),
-            operator_users: reader.list("validation.operatorUsers")?.unwrap_or(vec![operator.into()]),
+            operator_users: reader
+                .list("validation.operatorUsers")?
+                .unwrap_or(vec![operator.into()]),
         };
         Ok(Self {
-            policy: Policy { nvca: Nvca::read(&reader)?, validation },
+            policy: Policy {
+                nvca: Nvca::read(&reader)?,
+                validation,
+            },
             server: Server::read(&reader)?,
             telemetry: Telemetry::read(&reader)?,
             tls: Tls::read(&reader, installation.as_ref())?,
@@ -90,14 +112,19 @@ impl Config {
             installation,
             kubeconfig: reader.string("agent.kubeconfigPath")?.map(PathBuf::from),
             namespace: reader.variable("POD_NAMESPACE").map(String::from),
-            pod_name: reader.variable("POD_NAME").or(reader.variable("HOSTNAME")).map(String::from),
+            pod_name: reader
+                .variable("POD_NAME")
+                .or(reader.variable("HOSTNAME"))
+                .map(String::from),
             warnings: reader.finish(&OUR_SECTIONS)?,
         })
     }
 }
 
 pub fn environment() -> Env {
-    std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())).collect()
+    std::env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+        .collect()
 }
 
 /// The one document of a config file; `null` if it is empty.
@@ -109,8 +136,12 @@ pub fn read_file(path: &Path) -> anyhow::Result<Value> {
 pub fn parse(text: &str) -> anyhow::Result<Value> {
     let mut documents = yaml::objects(text, Repeats::Refuse)?;
     match documents.pop() {
-        Some(_) if !documents.is_empty() => bail!("a config file has one YAML document; remove the --- between them"),
-        Some(document) if !document.is_object() => bail!("a config file is made of sections, such as `webhook:`"),
+        Some(_) if !documents.is_empty() => {
+            bail!("a config file has one YAML document; remove the --- between them")
+        }
+        Some(document) if !document.is_object() => {
+            bail!("a config file is made of sections, such as `webhook:`")
+        }
         document => Ok(document.unwrap_or_default()),
     }
 }

@@ -56,11 +56,18 @@ pub struct Attributes {
 impl Nvca {
     pub(super) fn read(reader: &Reader) -> Result<Self> {
         let mut dcgm_annotations = reader.map("webhook.dcgmAnnotations")?;
-        let port = dcgm_annotations.entry(DCGM_PORT.into()).or_insert("9400".into());
+        let port = dcgm_annotations
+            .entry(DCGM_PORT.into())
+            .or_insert("9400".into());
         let dcgm_port = port.parse().ok().filter(|port| *port != 0).ok_or_else(|| {
-            reader.error("webhook.dcgmAnnotations", format!("{DCGM_PORT} must be a port from 1 to 65535, not {port:?}"))
+            reader.error(
+                "webhook.dcgmAnnotations",
+                format!("{DCGM_PORT} must be a port from 1 to 65535, not {port:?}"),
+            )
         })?;
-        let gpu_class = reader.variable("NVCA_KATA_RUNTIME_CLASS").or(reader.variable("NVCA_KATA_RUNTIME_CLASS_GPU"));
+        let gpu_class = reader
+            .variable("NVCA_KATA_RUNTIME_CLASS")
+            .or(reader.variable("NVCA_KATA_RUNTIME_CLASS_GPU"));
         Ok(Self {
             enabled: reader.switch("nvcaRoutes.enabled")?.unwrap_or(true),
             flags: Flags::read(reader)?,
@@ -70,29 +77,47 @@ impl Nvca {
             utils_resources: utils_resources(reader)?,
             storage_class: storage_class(reader),
             kata_gpu_class: gpu_class.unwrap_or("kata-qemu-nvidia-gpu").into(),
-            kata_non_gpu_class: reader.variable("NVCA_KATA_RUNTIME_CLASS_NON_GPU").unwrap_or("kata-qemu").into(),
+            kata_non_gpu_class: reader
+                .variable("NVCA_KATA_RUNTIME_CLASS_NON_GPU")
+                .unwrap_or("kata-qemu")
+                .into(),
         })
     }
 }
 
 /// A feature flag's name and whether the entry turns it on.
 pub fn parse_flag(entry: &str) -> (&str, bool) {
-    (entry.strip_prefix(['+', '-']).unwrap_or(entry), !entry.starts_with('-'))
+    (
+        entry.strip_prefix(['+', '-']).unwrap_or(entry),
+        !entry.starts_with('-'),
+    )
 }
 
 /// An attribute's name and whether the entry turns it on.
 pub fn parse_attribute(entry: &str) -> (&str, bool) {
     let (name, value) = entry.split_once('=').unwrap_or((entry, ""));
-    (name.trim(), !matches!(value.trim(), "0" | "f" | "F" | "false" | "False" | "FALSE"))
+    (
+        name.trim(),
+        !matches!(value.trim(), "0" | "f" | "F" | "false" | "False" | "FALSE"),
+    )
 }
 
 /// What the last entry about `name` says. Names are exact, as in the agent, so a slip in case gets a warning.
-fn last_word(reader: &Reader, entries: &[String], parse: fn(&str) -> (&str, bool), name: &str) -> Option<bool> {
+fn last_word(
+    reader: &Reader,
+    entries: &[String],
+    parse: fn(&str) -> (&str, bool),
+    name: &str,
+) -> Option<bool> {
     let entries = || entries.iter().map(|entry| parse(entry));
-    if let Some((slip, _)) = entries().find(|(given, _)| *given != name && given.eq_ignore_ascii_case(name)) {
+    if let Some((slip, _)) =
+        entries().find(|(given, _)| *given != name && given.eq_ignore_ascii_case(name))
+    {
         reader.warn(format!("{slip} has no effect; it is spelled {name}"));
     }
-    entries().rfind(|(given, _)| *given == name).map(|(_, on)| on)
+    entries()
+        .rfind(|(given, _)| *given == name)
+        .map(|(_, on)| on)
 }
 
 impl Flags {
@@ -144,11 +169,18 @@ impl Attributes {
 fn utils_resources(reader: &Reader) -> Result<BTreeMap<String, String>> {
     let checked = |key: String, amount: &str| match amount.parse::<Quantity>() {
         Ok(_) => Ok(amount.trim().to_owned()),
-        Err(error) => Err(Error { key, problem: format!("{amount:?} is {error}") }),
+        Err(error) => Err(Error {
+            key,
+            problem: format!("{amount:?} is {error}"),
+        }),
     };
-    let mut resources = BTreeMap::from([("cpu".into(), "4".into()), ("memory".into(), "4Gi".into())]);
+    let mut resources =
+        BTreeMap::from([("cpu".into(), "4".into()), ("memory".into(), "4Gi".into())]);
     for (name, amount) in reader.map("agent.utilsResources")? {
-        let amount = checked(format!("agent.utilsResources.{}", name.escape_debug()), &amount)?;
+        let amount = checked(
+            format!("agent.utilsResources.{}", name.escape_debug()),
+            &amount,
+        )?;
         resources.insert(name, amount);
     }
     for (name, variable) in [
@@ -173,13 +205,25 @@ fn storage_class(reader: &Reader) -> Option<String> {
         storage_class_name: String,
     }
 
-    let json = STANDARD.decode(reader.variable(STORAGE_VARIABLE)?.split_whitespace().collect::<String>());
-    let problem = match json.ok().and_then(|json| serde_json::from_slice::<Storage>(&json).ok()) {
+    let json = STANDARD.decode(
+        reader
+            .variable(STORAGE_VARIABLE)?
+            .split_whitespace()
+            .collect::<String>(),
+    );
+    let problem = match json
+        .ok()
+        .and_then(|json| serde_json::from_slice::<Storage>(&json).ok())
+    {
         Some(Storage { enabled: false, .. }) => return None,
-        Some(Storage { storage_class_name, .. }) if !storage_class_name.is_empty() => return Some(storage_class_name),
+        Some(Storage {
+            storage_class_name, ..
+        }) if !storage_class_name.is_empty() => return Some(storage_class_name),
         Some(_) => "has no storageClassName",
         None => r#"is not the base64 of {"enabled": true, "storageClassName": "NAME"}"#,
     };
-    reader.warn(format!("internal persistent storage is off: {STORAGE_VARIABLE} {problem}"));
+    reader.warn(format!(
+        "internal persistent storage is off: {STORAGE_VARIABLE} {problem}"
+    ));
     None
 }

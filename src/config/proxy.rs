@@ -41,8 +41,9 @@ pub struct StaticProxy {
 impl Proxy {
     pub(super) fn read(reader: &Reader, cluster_domain: &str) -> Result<Option<Self>> {
         let url = |key, traffic| {
-            let parse =
-                |text: String| ProxyUrl::parse(text.trim(), traffic).map_err(|problem| reader.error(key, problem));
+            let parse = |text: String| {
+                ProxyUrl::parse(text.trim(), traffic).map_err(|problem| reader.error(key, problem))
+            };
             reader.string(key)?.map(parse).transpose()
         };
         let fixed = StaticProxy {
@@ -56,7 +57,10 @@ impl Proxy {
         let networks = networks(reader)?;
         let namespaces = namespaces(reader)?;
         let has_url = fixed.http.is_some() || fixed.https.is_some();
-        let source = match reader.choice("proxy.source", &["none", "static", "openshift"].map(|name| (name, name)))? {
+        let source = match reader.choice(
+            "proxy.source",
+            &["none", "static", "openshift"].map(|name| (name, name)),
+        )? {
             Some("static") => {
                 if has_url && networks.is_empty() {
                     reader.warn("proxy.clusterNetworks is empty, so traffic between pods will go to the proxy".into());
@@ -75,28 +79,56 @@ impl Proxy {
                 ProxySource::OpenShift
             }
         };
-        let api_server = reader.variable("KUBERNETES_SERVICE_HOST").unwrap_or_default();
-        let always_direct =
-            format!("localhost,127.0.0.1,.svc,.{cluster_domain},{api_server},{CLOUD_METADATA},{networks}");
-        Ok(Some(Self { source, always_direct: NoProxy::default().with(&always_direct), namespaces }))
+        let api_server = reader
+            .variable("KUBERNETES_SERVICE_HOST")
+            .unwrap_or_default();
+        let always_direct = format!(
+            "localhost,127.0.0.1,.svc,.{cluster_domain},{api_server},{CLOUD_METADATA},{networks}"
+        );
+        Ok(Some(Self {
+            source,
+            always_direct: NoProxy::default().with(&always_direct),
+            namespaces,
+        }))
     }
 }
 
 fn networks(reader: &Reader) -> Result<String> {
     let key = "proxy.clusterNetworks";
     let networks = reader.list(key)?.unwrap_or_default();
-    match networks.iter().find(|network| network.parse::<ipnet::IpNet>().is_err()) {
-        Some(bad) => Err(reader.error(key, format!("must list CIDRs such as 10.96.0.0/12, not {bad:?}"))),
+    match networks
+        .iter()
+        .find(|network| network.parse::<ipnet::IpNet>().is_err())
+    {
+        Some(bad) => Err(reader.error(
+            key,
+            format!("must list CIDRs such as 10.96.0.0/12, not {bad:?}"),
+        )),
         None => Ok(networks.join(",")),
     }
 }
 
 fn namespaces(reader: &Reader) -> Result<Selector> {
     let key = "proxy.namespaceSelector";
-    let Some(value) = reader.structure(key)? else { return Ok(Expression::Exists(WORKLOAD_TYPE.into()).into()) };
+    let Some(value) = reader.structure(key)? else {
+        return Ok(Expression::Exists(WORKLOAD_TYPE.into()).into());
+    };
     // A mistyped key would be dropped, and the empty selector that is left picks every namespace.
-    let known = |map: &serde_json::Map<_, _>| map.keys().all(|key| key == "matchLabels" || key == "matchExpressions");
+    let known = |map: &serde_json::Map<_, _>| {
+        map.keys()
+            .all(|key| key == "matchLabels" || key == "matchExpressions")
+    };
     let selector = Some(value).filter(|value| value.as_object().is_some_and(known));
-    let selector = selector.and_then(|value| serde_json::from_value::<LabelSelector>(value).ok()?.try_into().ok());
-    selector.ok_or_else(|| reader.error(key, "must be a label selector, made of matchLabels and matchExpressions"))
+    let selector = selector.and_then(|value| {
+        serde_json::from_value::<LabelSelector>(value)
+            .ok()?
+            .try_into()
+            .ok()
+    });
+    selector.ok_or_else(|| {
+        reader.error(
+            key,
+            "must be a label selector, made of matchLabels and matchExpressions",
+        )
+    })
 }

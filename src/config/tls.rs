@@ -64,28 +64,39 @@ impl Source {
 
 impl Tls {
     pub(super) fn read(reader: &Reader, installation: Option<&Installation>) -> Result<Self> {
-        let settle_time = reader.duration("tls.settleTime", Duration::ZERO)?.unwrap_or(Duration::from_secs(30));
+        let settle_time = reader
+            .duration("tls.settleTime", Duration::ZERO)?
+            .unwrap_or(Duration::from_secs(30));
         let replica_timeout = reader.duration("tls.replicaTimeout", Duration::from_secs(2))?;
         let tls = Self {
             source: source(reader)?,
-            only_tls13: reader.choice("tls.minVersion", &[("1.2", false), ("1.3", true)])?.unwrap_or(false),
+            only_tls13: reader
+                .choice("tls.minVersion", &[("1.2", false), ("1.3", true)])?
+                .unwrap_or(false),
             settle_time,
             replica_timeout: replica_timeout.unwrap_or(Duration::from_secs(120)),
             client_ca_file: reader.string("tls.clientCaFile")?.map(PathBuf::from),
             client_names: reader.list("tls.clientNames")?.unwrap_or_default(),
         };
         match &tls.source {
-            Some(source @ (Source::Managed(_) | Source::CertManager(_))) if installation.is_none() => {
-                let problem = format!("must name the server's Service when tls.source is {}", source.name());
+            Some(source @ (Source::Managed(_) | Source::CertManager(_)))
+                if installation.is_none() =>
+            {
+                let problem = format!(
+                    "must name the server's Service when tls.source is {}",
+                    source.name()
+                );
                 Err(reader.error("installation.name", problem))
             }
             Some(Source::Managed(lifetimes)) if lifetimes.ca / 6 <= settle_time => {
-                let problem = format!("must be more than six times tls.settleTime ({settle_time:?})");
+                let problem =
+                    format!("must be more than six times tls.settleTime ({settle_time:?})");
                 Err(reader.error("tls.managed.caLifetime", problem))
             }
-            None if tls.client_ca_file.is_some() => {
-                Err(reader.error("tls.clientCaFile", "needs TLS; set tls.source or webhook.tlsCertFile"))
-            }
+            None if tls.client_ca_file.is_some() => Err(reader.error(
+                "tls.clientCaFile",
+                "needs TLS; set tls.source or webhook.tlsCertFile",
+            )),
             _ if tls.client_ca_file.is_none() && !tls.client_names.is_empty() => {
                 Err(reader.error("tls.clientNames", "needs tls.clientCaFile"))
             }
@@ -95,39 +106,70 @@ impl Tls {
 }
 
 fn source(reader: &Reader) -> Result<Option<Source>> {
-    let (cert, key) = (reader.string("webhook.tlsCertFile")?, reader.string("webhook.tlsKeyFile")?);
+    let (cert, key) = (
+        reader.string("webhook.tlsCertFile")?,
+        reader.string("webhook.tlsKeyFile")?,
+    );
     let secret = reader.name("webhook.tlsSecretName")?;
-    let lifetime =
-        |key, days: u64| Ok(reader.duration(key, Duration::from_secs(3))?.unwrap_or(Duration::from_hours(days * 24)));
-    let lifetimes =
-        Lifetimes { leaf: lifetime("tls.managed.leafLifetime", 7)?, ca: lifetime("tls.managed.caLifetime", 365)? };
-    let injector = reader.choice("tls.certManager.injector", &[("server", false), ("cainjector", true)])?;
+    let lifetime = |key, days: u64| {
+        Ok(reader
+            .duration(key, Duration::from_secs(3))?
+            .unwrap_or(Duration::from_hours(days * 24)))
+    };
+    let lifetimes = Lifetimes {
+        leaf: lifetime("tls.managed.leafLifetime", 7)?,
+        ca: lifetime("tls.managed.caLifetime", 365)?,
+    };
+    let injector = reader.choice(
+        "tls.certManager.injector",
+        &[("server", false), ("cainjector", true)],
+    )?;
     let issuer = Issuer {
-        name: reader.name("tls.certManager.issuerName")?.unwrap_or("compute-plane-ca-issuer".into()),
-        kind: reader.string("tls.certManager.issuerKind")?.unwrap_or("ClusterIssuer".into()),
-        group: reader.name("tls.certManager.issuerGroup")?.unwrap_or("cert-manager.io".into()),
+        name: reader
+            .name("tls.certManager.issuerName")?
+            .unwrap_or("compute-plane-ca-issuer".into()),
+        kind: reader
+            .string("tls.certManager.issuerKind")?
+            .unwrap_or("ClusterIssuer".into()),
+        group: reader
+            .name("tls.certManager.issuerGroup")?
+            .unwrap_or("cert-manager.io".into()),
         cainjector: injector.unwrap_or(false),
     };
 
-    let named =
-        reader.choice("tls.source", &["files", "secret", "managed", "cert-manager"].map(|name| (name, name)))?;
+    let named = reader.choice(
+        "tls.source",
+        &["files", "secret", "managed", "cert-manager"].map(|name| (name, name)),
+    )?;
     let missing = |key, what: &str| reader.error(key, format!("must be set: {what}"));
     Ok(Some(match named.or(secret.as_ref().map(|_| "secret")) {
         None if cert.is_none() && key.is_none() => return Ok(None),
         Some("managed") => Source::Managed(lifetimes),
         Some("cert-manager") => Source::CertManager(issuer),
         Some("secret") => Source::Secret(SecretKeys {
-            name: secret.ok_or_else(|| missing("webhook.tlsSecretName", "the Secret that holds the certificate"))?,
+            name: secret.ok_or_else(|| {
+                missing(
+                    "webhook.tlsSecretName",
+                    "the Secret that holds the certificate",
+                )
+            })?,
             cert: base_name(cert, "tls.crt"),
             key: base_name(key, "tls.key"),
         }),
         _ => Source::Files {
-            cert: cert.ok_or_else(|| missing("webhook.tlsCertFile", "the PEM file of the certificate"))?.into(),
-            key: key.ok_or_else(|| missing("webhook.tlsKeyFile", "the PEM file of the private key"))?.into(),
+            cert: cert
+                .ok_or_else(|| missing("webhook.tlsCertFile", "the PEM file of the certificate"))?
+                .into(),
+            key: key
+                .ok_or_else(|| missing("webhook.tlsKeyFile", "the PEM file of the private key"))?
+                .into(),
         },
     }))
 }
 
 fn base_name(path: Option<String>, default: &str) -> String {
-    path.as_deref().and_then(|path| Path::new(path).file_name()?.to_str()).unwrap_or(default).into()
+    path.as_deref()
+        .and_then(|path| Path::new(path).file_name()?.to_str())
+        .unwrap_or(default)
+        .into()
 }

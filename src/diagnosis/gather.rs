@@ -58,50 +58,90 @@ pub struct Evidence {
 }
 
 /// The chart's installations and the operator's, narrowed by what is given. There is at least one.
-pub async fn find(cluster: &Cluster, name: Option<&str>, namespace: Option<&str>) -> anyhow::Result<Vec<Site>> {
+pub async fn find(
+    cluster: &Cluster,
+    name: Option<&str>,
+    namespace: Option<&str>,
+) -> anyhow::Result<Vec<Site>> {
     let mut sites = BTreeMap::<String, Site>::new();
-    let mut add = |kind: &str, meta: &ObjectMeta, webhooks: Vec<(&String, &WebhookClientConfig, bool)>| {
-        let name = meta.name.clone().unwrap_or_default();
-        let label = meta.labels.as_ref().and_then(|labels| labels.get("app.kubernetes.io/name"));
-        let service = webhooks.iter().find_map(|(_, client, _)| client.service.as_ref());
-        let Some(service) =
-            service.filter(|_| name == OPERATOR_CONFIGURATION || label.is_some_and(|label| label == "nvca-webhook"))
-        else {
-            return;
+    let mut add =
+        |kind: &str, meta: &ObjectMeta, webhooks: Vec<(&String, &WebhookClientConfig, bool)>| {
+            let name = meta.name.clone().unwrap_or_default();
+            let label = meta
+                .labels
+                .as_ref()
+                .and_then(|labels| labels.get("app.kubernetes.io/name"));
+            let service = webhooks
+                .iter()
+                .find_map(|(_, client, _)| client.service.as_ref());
+            let Some(service) = service.filter(|_| {
+                name == OPERATOR_CONFIGURATION || label.is_some_and(|label| label == "nvca-webhook")
+            }) else {
+                return;
+            };
+            let site = sites.entry(name.clone()).or_default();
+            (site.name, site.namespace, site.service) =
+                (name, service.namespace.clone(), service.name.clone());
+            site.registrations.push(read_registration(
+                kind,
+                meta,
+                webhooks.iter().map(|(name, client, _)| (*name, *client)),
+            ));
+            let is_nvca = |client: &WebhookClientConfig| {
+                client.service.as_ref().and_then(|to| to.path.as_deref())
+                    == Some("/nvca-mutating-webhook")
+            };
+            site.serves_nvca_routes |= site.name == OPERATOR_CONFIGURATION
+                || webhooks
+                    .iter()
+                    .any(|(_, client, on)| *on && is_nvca(client));
         };
-        let site = sites.entry(name.clone()).or_default();
-        (site.name, site.namespace, site.service) = (name, service.namespace.clone(), service.name.clone());
-        site.registrations.push(read_registration(
-            kind,
-            meta,
-            webhooks.iter().map(|(name, client, _)| (*name, *client)),
-        ));
-        let is_nvca = |client: &WebhookClientConfig| {
-            client.service.as_ref().and_then(|to| to.path.as_deref()) == Some("/nvca-mutating-webhook")
-        };
-        site.serves_nvca_routes |=
-            site.name == OPERATOR_CONFIGURATION || webhooks.iter().any(|(_, client, on)| *on && is_nvca(client));
-    };
-    for found in cluster.all::<MutatingWebhookConfiguration>().list(&ListParams::default()).await? {
-        let webhooks =
-            found.webhooks.iter().flatten().map(|w| (&w.name, &w.client_config, w.rules.iter().flatten().count() > 0));
-        add("MutatingWebhookConfiguration", &found.metadata, webhooks.collect());
+    for found in cluster
+        .all::<MutatingWebhookConfiguration>()
+        .list(&ListParams::default())
+        .await?
+    {
+        let webhooks = found.webhooks.iter().flatten().map(|w| {
+            (
+                &w.name,
+                &w.client_config,
+                w.rules.iter().flatten().count() > 0,
+            )
+        });
+        add(
+            "MutatingWebhookConfiguration",
+            &found.metadata,
+            webhooks.collect(),
+        );
     }
-    for found in cluster.all::<ValidatingWebhookConfiguration>().list(&ListParams::default()).await? {
+    for found in cluster
+        .all::<ValidatingWebhookConfiguration>()
+        .list(&ListParams::default())
+        .await?
+    {
         add(
             "ValidatingWebhookConfiguration",
             &found.metadata,
-            found.webhooks.iter().flatten().map(|w| (&w.name, &w.client_config, false)).collect(),
+            found
+                .webhooks
+                .iter()
+                .flatten()
+                .map(|w| (&w.name, &w.client_config, false))
+                .collect(),
         );
     }
-    let serving = sites.values().filter(|site| site.serves_nvca_routes).count();
+    let serving = sites
+        .values()
+        .filter(|site| site.serves_nvca_routes)
+        .count();
     let is_asked_for = |site: &Site| {
-        name.is_none_or(|name| name == site.name) && namespace.is_none_or(|namespace| namespace == site.namespace)
+        name.is_none_or(|name| name == site.name)
+            && namespace.is_none_or(|namespace| namespace == site.namespace)
     };
-    let sites = sites
-        .into_values()
-        .filter(is_asked_for)
-        .map(|site| Site { shares_nvca_routes: site.serves_nvca_routes && serving > 1, ..site });
+    let sites = sites.into_values().filter(is_asked_for).map(|site| Site {
+        shares_nvca_routes: site.serves_nvca_routes && serving > 1,
+        ..site
+    });
     let sites: Vec<_> = sites.collect();
     if sites.is_empty() {
         bail!(
@@ -120,20 +160,41 @@ impl Site {
     pub(super) async fn gather(&self, cluster: &Cluster, now: Timestamp) -> Evidence {
         let backends = readable(self.backends(cluster).await);
         if self.is_operators() {
-            let secret = cluster.within::<Secret>(&self.namespace).get_opt(OPERATOR_SECRET).await;
+            let secret = cluster
+                .within::<Secret>(&self.namespace)
+                .get_opt(OPERATOR_SECRET)
+                .await;
             let chain = |secret: Secret| {
-                Some((format!("the Secret {OPERATOR_SECRET}"), Cert::parse_all(&secret.data?.get("tls.crt")?.0)?, None))
+                Some((
+                    format!("the Secret {OPERATOR_SECRET}"),
+                    Cert::parse_all(&secret.data?.get("tls.crt")?.0)?,
+                    None,
+                ))
             };
-            let chains = readable(secret.map(|secret| secret.and_then(chain).into_iter().collect()));
-            return Evidence { backends, chains, status: None, revocations: Vec::new(), outdated_pods: Vec::new() };
+            let chains =
+                readable(secret.map(|secret| secret.and_then(chain).into_iter().collect()));
+            return Evidence {
+                backends,
+                chains,
+                status: None,
+                revocations: Vec::new(),
+                outdated_pods: Vec::new(),
+            };
         }
         let leases = cluster
             .within::<Lease>(&self.namespace)
             .list(&ListParams::default().labels(&format!("{INSTALLATION}={}", self.name)))
             .await;
-        let status =
-            cluster.within::<AdmissionServer>(&self.namespace).get_opt(&self.name).await.map(|server| server?.status);
-        let revocations = cluster.within(&self.namespace).list(&ListParams::default()).await.map(|list| list.items);
+        let status = cluster
+            .within::<AdmissionServer>(&self.namespace)
+            .get_opt(&self.name)
+            .await
+            .map(|server| server?.status);
+        let revocations = cluster
+            .within(&self.namespace)
+            .list(&ListParams::default())
+            .await
+            .map(|list| list.items);
         let proxy = status
             .as_ref()
             .ok()
@@ -142,14 +203,29 @@ impl Site {
         let mut outdated_pods = Vec::new();
         if let Some(proxy) = proxy {
             let running = ListParams::default().labels(INJECTED).fields(UNFINISHED);
-            let pods = cluster.all::<Pod>().list_metadata(&running).await.map(|list| list.items).unwrap_or_default();
-            let outdated = pods.iter().filter(|pod| pod.annotations().get(SETTINGS) != Some(&proxy.settings));
-            outdated_pods
-                .extend(outdated.map(|pod| format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any())));
+            let pods = cluster
+                .all::<Pod>()
+                .list_metadata(&running)
+                .await
+                .map(|list| list.items)
+                .unwrap_or_default();
+            let outdated = pods
+                .iter()
+                .filter(|pod| pod.annotations().get(SETTINGS) != Some(&proxy.settings));
+            outdated_pods.extend(
+                outdated.map(|pod| {
+                    format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any())
+                }),
+            );
         }
         Evidence {
             backends,
-            chains: readable(leases.map(|leases| leases.iter().filter_map(|lease| served_chain(lease, now)).collect())),
+            chains: readable(leases.map(|leases| {
+                leases
+                    .iter()
+                    .filter_map(|lease| served_chain(lease, now))
+                    .collect()
+            })),
             status: Some(readable(status)),
             revocations: revocations.unwrap_or_default(),
             outdated_pods,
@@ -157,26 +233,47 @@ impl Site {
     }
 
     async fn backends(&self, cluster: &Cluster) -> kube::Result<Backends> {
-        let Some(service) = cluster.within::<Service>(&self.namespace).get_opt(&self.service).await? else {
+        let Some(service) = cluster
+            .within::<Service>(&self.namespace)
+            .get_opt(&self.service)
+            .await?
+        else {
             return Ok(Backends::NoService);
         };
-        if service.spec.is_some_and(|spec| spec.external_name.is_some()) {
+        if service
+            .spec
+            .is_some_and(|spec| spec.external_name.is_some())
+        {
             return Ok(Backends::External);
         }
-        let of_service = ListParams::default().labels(&format!("kubernetes.io/service-name={}", self.service));
-        let slices = cluster.within::<EndpointSlice>(&self.namespace).list(&of_service).await?;
+        let of_service =
+            ListParams::default().labels(&format!("kubernetes.io/service-name={}", self.service));
+        let slices = cluster
+            .within::<EndpointSlice>(&self.namespace)
+            .list(&of_service)
+            .await?;
         let endpoints = slices.iter().flat_map(|slice| &slice.endpoints);
         Ok(Backends::Ready(
-            endpoints.filter(|endpoint| endpoint.conditions.as_ref().and_then(|c| c.ready) != Some(false)).count(),
+            endpoints
+                .filter(|endpoint| {
+                    endpoint.conditions.as_ref().and_then(|c| c.ready) != Some(false)
+                })
+                .count(),
         ))
     }
 }
 
 fn served_chain(lease: &Lease, now: Timestamp) -> Option<Served> {
     let (Replica { name, report, .. }, spec) = (Replica::read(lease)?, lease.spec.as_ref()?);
-    let is_live =
-        elapsed(spec.renew_time.as_ref()?.0, now).as_secs() <= spec.lease_duration_seconds?.unsigned_abs().into();
-    is_live.then(|| (name, Cert::parse_bundle(report.chain.as_bytes()), report.unready))
+    let is_live = elapsed(spec.renew_time.as_ref()?.0, now).as_secs()
+        <= spec.lease_duration_seconds?.unsigned_abs().into();
+    is_live.then(|| {
+        (
+            name,
+            Cert::parse_bundle(report.chain.as_bytes()),
+            report.unready,
+        )
+    })
 }
 
 fn readable<T>(result: kube::Result<T>) -> Read<T> {

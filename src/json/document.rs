@@ -26,7 +26,10 @@ impl<'a> Document<'a> {
     pub fn from_bytes(bytes: &'a [u8]) -> Result<Self, SyntaxError> {
         match std::str::from_utf8(bytes) {
             Ok(text) => Self::parse(text),
-            Err(error) => Err(SyntaxError::Unexpected { expected: "UTF-8", at: error.valid_up_to() }),
+            Err(error) => Err(SyntaxError::Unexpected {
+                expected: "UTF-8",
+                at: error.valid_up_to(),
+            }),
         }
     }
 
@@ -36,7 +39,11 @@ impl<'a> Document<'a> {
     }
 
     pub fn root(&self) -> Value<'_> {
-        Span { document: self, at: 0 }.into()
+        Span {
+            document: self,
+            at: 0,
+        }
+        .into()
     }
 }
 
@@ -81,7 +88,13 @@ impl<'a> Span<'a> {
 
     /// The items of an array, or the keys and values of an object in turn.
     pub(super) fn children(self) -> Children<'a> {
-        Children { next: Self { at: self.at + 1, ..self }, end: self.slot().next() }
+        Children {
+            next: Self {
+                at: self.at + 1,
+                ..self
+            },
+            end: self.slot().next(),
+        }
     }
 
     pub(super) fn members(self) -> impl Iterator<Item = (Self, Self)> {
@@ -91,7 +104,10 @@ impl<'a> Span<'a> {
 
     /// Of repeated keys the last counts, as in Go. Every read comes through here, so it walks the slots directly.
     pub(super) fn member(self, name: &str) -> Option<Self> {
-        let (text, slots) = (self.document.text.as_bytes(), &self.document.slots[..self.slot().next() as usize]);
+        let (text, slots) = (
+            self.document.text.as_bytes(),
+            &self.document.slots[..self.slot().next() as usize],
+        );
         let (mut at, mut found) = (self.at, None);
         while let Some([key, value, ..]) = slots.get(at as usize + 1..) {
             let content = key.start as usize + 1..key.end as usize - 1;
@@ -113,9 +129,14 @@ impl<'a> Span<'a> {
         let (mut here, mut path) = (Self { at: 0, ..self }, String::new());
         while here.at != self.at {
             let step = if here.first_byte() == b'{' {
-                here.members().find(|(_, v)| holds_me(v)).map(|(key, v)| (format!(".{}", key.string()), v))
+                here.members()
+                    .find(|(_, v)| holds_me(v))
+                    .map(|(key, v)| (format!(".{}", key.string()), v))
             } else {
-                here.children().enumerate().find(|(_, v)| holds_me(v)).map(|(i, v)| (format!("[{i}]"), v))
+                here.children()
+                    .enumerate()
+                    .find(|(_, v)| holds_me(v))
+                    .map(|(i, v)| (format!("[{i}]"), v))
             };
             let Some((name, child)) = step else { break };
             path.push_str(&name);

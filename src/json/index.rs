@@ -42,7 +42,10 @@ pub(super) fn index(text: &str) -> Result<Vec<Slot>, SyntaxError> {
         return Err(SyntaxError::TooManyValues);
     }
     let slots = Vec::with_capacity((text.len() / 10 + 8).min(1 << 14));
-    let mut scanner = Scanner { bytes: text.as_bytes(), slots };
+    let mut scanner = Scanner {
+        bytes: text.as_bytes(),
+        slots,
+    };
     let end = scanner.value(0, 0)?;
     match scanner.token(end) {
         (at, _) if at == text.len() => Ok(scanner.slots),
@@ -97,7 +100,11 @@ impl Scanner<'_> {
                 }
             }
         }
-        self.slots[slot] = Slot { start: start as u32, end: at as u32 + 1, link: self.slots.len() as u32 };
+        self.slots[slot] = Slot {
+            start: start as u32,
+            end: at as u32 + 1,
+            link: self.slots.len() as u32,
+        };
         Ok(at + 1)
     }
 
@@ -136,7 +143,8 @@ impl Scanner<'_> {
         let below = |word: u64, limit: u64| word.wrapping_sub(EACH * limit) & !word;
         while let Some(chunk) = self.bytes.get(at..).and_then(<[u8]>::first_chunk) {
             let word = u64::from_le_bytes(*chunk);
-            let hits = below(word, 0x20) | below(word ^ (EACH * 0x22), 1) | below(word ^ (EACH * 0x5c), 1);
+            let hits =
+                below(word, 0x20) | below(word ^ (EACH * 0x22), 1) | below(word ^ (EACH * 0x5c), 1);
             if hits & (EACH * 0x80) != 0 {
                 return at + (hits & (EACH * 0x80)).trailing_zeros() as usize / 8;
             }
@@ -149,7 +157,10 @@ impl Scanner<'_> {
     }
 
     fn escape(&self, at: usize) -> Scan {
-        if matches!(self.byte(at + 1), b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't') {
+        if matches!(
+            self.byte(at + 1),
+            b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't'
+        ) {
             return Ok(at + 2);
         }
         match (self.code_unit(at), self.code_unit(at + 6)) {
@@ -161,7 +172,9 @@ impl Scanner<'_> {
 
     fn code_unit(&self, at: usize) -> Option<u32> {
         let digits = self.bytes.get(at..at + 6)?.strip_prefix(b"\\u")?;
-        digits.iter().try_fold(0, |unit, digit| Some(unit * 16 + char::from(*digit).to_digit(16)?))
+        digits.iter().try_fold(0, |unit, digit| {
+            Some(unit * 16 + char::from(*digit).to_digit(16)?)
+        })
     }
 
     fn number(&self, start: usize) -> Scan {
@@ -181,7 +194,13 @@ impl Scanner<'_> {
     }
 
     fn digits(&self, start: usize) -> Scan {
-        match self.bytes.iter().skip(start).take_while(|byte| byte.is_ascii_digit()).count() {
+        match self
+            .bytes
+            .iter()
+            .skip(start)
+            .take_while(|byte| byte.is_ascii_digit())
+            .count()
+        {
             0 => unexpected("a digit", start),
             count => Ok(start + count),
         }
@@ -189,7 +208,11 @@ impl Scanner<'_> {
 
     fn word(&self, at: usize, word: &'static str) -> Scan {
         let end = at + word.len();
-        if self.bytes.get(at..end) == Some(word.as_bytes()) { Ok(end) } else { unexpected("a value", at) }
+        if self.bytes.get(at..end) == Some(word.as_bytes()) {
+            Ok(end)
+        } else {
+            unexpected("a value", at)
+        }
     }
 
     /// The next byte that is not white space, and its offset.
@@ -216,7 +239,11 @@ impl Scanner<'_> {
         if count == MAX_VALUES {
             return Err(SyntaxError::TooManyValues);
         }
-        self.slots.push(Slot { start: start as u32, end: end as u32, link: (count as u32 + 1) | flags });
+        self.slots.push(Slot {
+            start: start as u32,
+            end: end as u32,
+            link: (count as u32 + 1) | flags,
+        });
         Ok(())
     }
 }

@@ -12,7 +12,11 @@ pub struct TooLarge;
 
 /// The operations that turn `input`, an untouched object, into `edited`. `None` if the two are equal.
 pub fn patch(input: &Value, edited: &Value, limit: usize) -> Result<Option<String>, TooLarge> {
-    let mut writer = Writer { out: String::with_capacity(1024), limit, path: String::new() };
+    let mut writer = Writer {
+        out: String::with_capacity(1024),
+        limit,
+        path: String::new(),
+    };
     writer.change(input, edited)?;
     Ok((!writer.out.is_empty()).then(|| writer.out + "]"))
 }
@@ -21,7 +25,9 @@ pub fn patch(input: &Value, edited: &Value, limit: usize) -> Result<Option<Strin
 pub fn quote(out: &mut String, text: &str) {
     out.push('"');
     // Without an early exit the compiler tests many bytes at once.
-    if text.bytes().fold(true, |plain, byte| plain & (byte >= b' ') & (byte != b'"') & (byte != b'\\')) {
+    if text.bytes().fold(true, |plain, byte| {
+        plain & (byte >= b' ') & (byte != b'"') & (byte != b'\\')
+    }) {
         out.push_str(text);
     } else {
         for character in text.chars() {
@@ -37,7 +43,11 @@ pub fn quote(out: &mut String, text: &str) {
 
 impl fmt::Display for Value<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut writer = Writer { out: String::new(), limit: usize::MAX, path: String::new() };
+        let mut writer = Writer {
+            out: String::new(),
+            limit: usize::MAX,
+            path: String::new(),
+        };
         writer.value(self).map_err(|_| fmt::Error)?;
         f.write_str(&writer.out)
     }
@@ -54,7 +64,10 @@ type Written = Result<(), TooLarge>;
 
 impl Writer {
     fn change(&mut self, old: &Value, new: &Value) -> Written {
-        let edits_old = |base: Option<Span>| base.zip(old.origin()).is_some_and(|(base, old)| base.is(old));
+        let edits_old = |base: Option<Span>| {
+            base.zip(old.origin())
+                .is_some_and(|(base, old)| base.is(old))
+        };
         match &new.0 {
             Node::Object(object) if edits_old(object.base) => self.object_changes(object),
             Node::Array(array) if edits_old(array.base) => self.array_changes(array),
@@ -66,8 +79,9 @@ impl Writer {
 
     fn object_changes(&mut self, Object { base, edits }: &Object) -> Written {
         // A search for each of many edits would be quadratic.
-        let by_key: Option<HashMap<_, _>> =
-            base.filter(|_| edits.len() > 16).map(|base| base.members().map(|(k, v)| (k.string(), v)).collect());
+        let by_key: Option<HashMap<_, _>> = base
+            .filter(|_| edits.len() > 16)
+            .map(|base| base.members().map(|(k, v)| (k.string(), v)).collect());
         let parent = self.path.len();
         for (key, new) in edits {
             let old = match &by_key {
@@ -76,7 +90,8 @@ impl Writer {
             };
             self.path.push('/');
             if key.contains(['~', '/']) {
-                self.path.push_str(&key.replace('~', "~0").replace('/', "~1"));
+                self.path
+                    .push_str(&key.replace('~', "~0").replace('/', "~1"));
             } else {
                 self.path.push_str(key);
             }
@@ -92,17 +107,25 @@ impl Writer {
         let (mut rest, parent) = (old.as_slice(), self.path.len());
         for position in 0..=items.len() {
             let item = items.get(position);
-            let kept = item.and_then(Value::origin).and_then(|origin| match rest.first() {
-                Some(next) if next.is(origin) => Some(0),
-                _ => rest.binary_search_by_key(&origin.at, |span| span.at).ok().filter(|i| rest[*i].is(origin)),
-            });
+            let kept = item
+                .and_then(Value::origin)
+                .and_then(|origin| match rest.first() {
+                    Some(next) if next.is(origin) => Some(0),
+                    _ => rest
+                        .binary_search_by_key(&origin.at, |span| span.at)
+                        .ok()
+                        .filter(|i| rest[*i].is(origin)),
+                });
             // A null has no origin to be known by.
-            let kept = kept.or_else(|| (item?.is_absent() && Value::from(*rest.first()?).is_absent()).then_some(0));
+            let kept = kept.or_else(|| {
+                (item?.is_absent() && Value::from(*rest.first()?).is_absent()).then_some(0)
+            });
             if kept == Some(0) && item.is_some_and(|item| matches!(item.0, Node::Input(_))) {
                 rest = &rest[1..];
                 continue;
             }
-            self.path.extend(["/", itoa::Buffer::new().format(position)]);
+            self.path
+                .extend(["/", itoa::Buffer::new().format(position)]);
             match (item, kept) {
                 (Some(item), Some(skipped)) => {
                     (0..skipped).try_for_each(|_| self.operation("remove", None))?;
@@ -110,7 +133,9 @@ impl Writer {
                     rest = &rest[skipped + 1..];
                 }
                 (Some(item), None) => self.operation("add", Some(item))?,
-                (None, _) => rest.iter().try_for_each(|_| self.operation("remove", None))?,
+                (None, _) => rest
+                    .iter()
+                    .try_for_each(|_| self.operation("remove", None))?,
             }
             self.path.truncate(parent);
         }
@@ -148,7 +173,11 @@ impl Writer {
                 self.out.push('{');
                 for (key, value) in object.base.into_iter().flat_map(Span::members) {
                     let key = key.string();
-                    if object.edits.binary_search_by(|edit| edit.0.cmp(&key)).is_err() {
+                    if object
+                        .edits
+                        .binary_search_by(|edit| edit.0.cmp(&key))
+                        .is_err()
+                    {
                         self.member(&key, &value.into())?;
                     }
                 }
@@ -175,6 +204,10 @@ impl Writer {
     }
 
     fn within_limit(&self) -> Written {
-        if self.out.len() > self.limit { Err(TooLarge) } else { Ok(()) }
+        if self.out.len() > self.limit {
+            Err(TooLarge)
+        } else {
+            Ok(())
+        }
     }
 }

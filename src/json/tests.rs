@@ -17,14 +17,19 @@ const KEYS: [(&str, &str); 7] = [
 
 fn text() -> impl Strategy<Value = String> {
     let leaf = prop_oneof![
-        prop::sample::select(vec!["null", "true", "false", "0", "-1.5e3", "12", "{}", "[ ]"]).prop_map(String::from),
+        prop::sample::select(vec![
+            "null", "true", "false", "0", "-1.5e3", "12", "{}", "[ ]"
+        ])
+        .prop_map(String::from),
         "\\PC{0,12}".prop_map(|text| json!(text).to_string()),
     ];
     leaf.prop_recursive(4, 40, 5, |inner| {
-        let member = (0..KEYS.len(), inner.clone()).prop_map(|(key, value)| format!("{} :\t{value}", KEYS[key].1));
+        let member = (0..KEYS.len(), inner.clone())
+            .prop_map(|(key, value)| format!("{} :\t{value}", KEYS[key].1));
         prop_oneof![
             prop::collection::vec(inner, 0..5).prop_map(|items| format!("[{}]", items.join(",\n"))),
-            prop::collection::vec(member, 0..5).prop_map(|members| format!("{{{}}}", members.join(", "))),
+            prop::collection::vec(member, 0..5)
+                .prop_map(|members| format!("{{{}}}", members.join(", "))),
         ]
     })
 }
@@ -35,7 +40,10 @@ fn edit<'a>(ours: &mut Value<'a>, theirs: &mut Json, steps: &[usize], new: &(Val
     let (key, what) = (KEYS[step % KEYS.len()].0, step / KEYS.len() % 5);
     match theirs {
         Json::Object(fields) => {
-            match fields.get_mut(key).filter(|child| (child.is_object() || child.is_array()) && !rest.is_empty()) {
+            match fields
+                .get_mut(key)
+                .filter(|child| (child.is_object() || child.is_array()) && !rest.is_empty())
+            {
                 Some(child) => ours
                     .edit(&[key], |ours| {
                         edit(ours, child, rest, new);
@@ -43,7 +51,12 @@ fn edit<'a>(ours: &mut Value<'a>, theirs: &mut Json, steps: &[usize], new: &(Val
                     })
                     .unwrap(),
                 None if what == 0 => _ = (ours.remove(key).unwrap(), fields.remove(key)),
-                None => _ = (ours.set(key, new.0.clone()).unwrap(), fields.insert(key.into(), new.1.clone())),
+                None => {
+                    _ = (
+                        ours.set(key, new.0.clone()).unwrap(),
+                        fields.insert(key.into(), new.1.clone()),
+                    )
+                }
             }
         }
         Json::Array(items) if items.is_empty() || what == 0 => {
@@ -56,9 +69,19 @@ fn edit<'a>(ours: &mut Value<'a>, theirs: &mut Json, steps: &[usize], new: &(Val
                     edit(&mut list[at], &mut items[at], rest, new)
                 }
                 1 => _ = (list.remove(at), items.remove(at)),
-                2 => _ = (list.insert(at, new.0.clone()), items.insert(at, new.1.clone())),
+                2 => {
+                    _ = (
+                        list.insert(at, new.0.clone()),
+                        items.insert(at, new.1.clone()),
+                    )
+                }
                 3 => _ = (list.swap(0, at), items.swap(0, at)),
-                _ => _ = (ours.put(Some(at), new.0.clone()).unwrap(), items[at] = new.1.clone()),
+                _ => {
+                    _ = (
+                        ours.put(Some(at), new.0.clone()).unwrap(),
+                        items[at] = new.1.clone(),
+                    )
+                }
             }
         }
         _ => {}
@@ -68,9 +91,11 @@ fn edit<'a>(ours: &mut Value<'a>, theirs: &mut Json, steps: &[usize], new: &(Val
 /// To us, as to Kubernetes, a null field is an absent one.
 fn without_nulls(value: Json) -> Json {
     match value {
-        Json::Object(fields) => {
-            fields.into_iter().filter(|(_, v)| !v.is_null()).map(|(k, v)| (k, without_nulls(v))).collect()
-        }
+        Json::Object(fields) => fields
+            .into_iter()
+            .filter(|(_, v)| !v.is_null())
+            .map(|(k, v)| (k, without_nulls(v)))
+            .collect(),
         Json::Array(items) => items.into_iter().map(without_nulls).collect(),
         other => other,
     }
@@ -133,14 +158,22 @@ fn bad_escapes_and_numbers_are_refused() {
 fn writing_an_equal_value_or_nothing_gives_no_patch() {
     let document = Document::parse(r#"{"a": {"x": "\u0031", "y": [1, true]}, "n": null}"#).unwrap();
     let mut value = document.root();
-    value.set("a", object([("y", array([1.into(), true.into()])), ("x", "1".into())])).unwrap();
-    value.edit(&["n", "deeper"], |absent| absent.remove("gone")).unwrap();
+    value
+        .set(
+            "a",
+            object([("y", array([1.into(), true.into()])), ("x", "1".into())]),
+        )
+        .unwrap();
+    value
+        .edit(&["n", "deeper"], |absent| absent.remove("gone"))
+        .unwrap();
     assert_eq!(patch(&document.root(), &value, usize::MAX), Ok(None));
 }
 
 #[test]
 fn a_patch_touches_only_what_changed_and_has_a_limit() {
-    let document = Document::parse(r#"{"list": [{"n": 1}, {"n": 2}, {"n": 3, "unknown": 1.50}]}"#).unwrap();
+    let document =
+        Document::parse(r#"{"list": [{"n": 1}, {"n": 2}, {"n": 3, "unknown": 1.50}]}"#).unwrap();
     let mut value = document.root();
     value
         .edit(&["list"], |list| {
@@ -148,14 +181,30 @@ fn a_patch_touches_only_what_changed_and_has_a_limit() {
             list.retain(|item| Ok(item.get("n")?.integer()? != Some(1)))
         })
         .unwrap();
-    let expected = r#"[{"op":"remove","path":"/list/0"},{"op":"add","path":"/list/1/a~1~0b","value":true}]"#;
-    assert_eq!(patch(&document.root(), &value, usize::MAX).unwrap().unwrap(), expected);
+    let expected =
+        r#"[{"op":"remove","path":"/list/0"},{"op":"add","path":"/list/1/a~1~0b","value":true}]"#;
+    assert_eq!(
+        patch(&document.root(), &value, usize::MAX)
+            .unwrap()
+            .unwrap(),
+        expected
+    );
     assert_eq!(patch(&document.root(), &value, 40), Err(TooLarge));
 }
 
 #[test]
 fn a_wrong_type_is_named_by_its_path() {
     let document = Document::parse(r#"{"a": [0, {"b": {"c": 5}}]}"#).unwrap();
-    let item = document.root().get("a").unwrap().items().unwrap().nth(1).unwrap();
-    assert_eq!(item.get("b").unwrap().text("c").unwrap_err().to_string(), "a[1].b.c must be a string");
+    let item = document
+        .root()
+        .get("a")
+        .unwrap()
+        .items()
+        .unwrap()
+        .nth(1)
+        .unwrap();
+    assert_eq!(
+        item.get("b").unwrap().text("c").unwrap_err().to_string(),
+        "a[1].b.c must be a string"
+    );
 }

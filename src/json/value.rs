@@ -45,13 +45,19 @@ pub struct Mismatch(Box<str>);
 type Result<T, E = Mismatch> = std::result::Result<T, E>;
 
 pub fn object<'a, const N: usize>(members: [(&'a str, Value<'a>); N]) -> Value<'a> {
-    let mut edits: Vec<_> = members.into_iter().map(|(key, value)| (Cow::Borrowed(key), value)).collect();
+    let mut edits: Vec<_> = members
+        .into_iter()
+        .map(|(key, value)| (Cow::Borrowed(key), value))
+        .collect();
     edits.sort_unstable_by(|a, b| a.0.cmp(&b.0));
     Value(Node::Object(Rc::new(Object { base: None, edits })))
 }
 
 pub fn array<'a>(items: impl IntoIterator<Item = Value<'a>>) -> Value<'a> {
-    Value(Node::Array(Rc::new(Array { base: None, items: items.into_iter().collect() })))
+    Value(Node::Array(Rc::new(Array {
+        base: None,
+        items: items.into_iter().collect(),
+    })))
 }
 
 /// Reading.
@@ -72,12 +78,16 @@ impl<'a> Value<'a> {
         let (base, edits) = self.layers()?;
         Ok(match edits.binary_search_by(|edit| (*edit.0).cmp(key)) {
             Ok(found) => edits[found].1.clone(),
-            Err(_) => base.and_then(|base| base.member(key)).map(Self::from).unwrap_or_default(),
+            Err(_) => base
+                .and_then(|base| base.member(key))
+                .map(Self::from)
+                .unwrap_or_default(),
         })
     }
 
     pub fn at(&self, path: &[&str]) -> Result<Self> {
-        path.iter().try_fold(self.clone(), |value, key| value.get(key))
+        path.iter()
+            .try_fold(self.clone(), |value, key| value.get(key))
     }
 
     /// The string under `key`, empty if it is absent.
@@ -98,7 +108,9 @@ impl<'a> Value<'a> {
     pub fn number(&self) -> Option<Cow<'a, str>> {
         match &self.0 {
             Node::Int(number) => Some(number.to_string().into()),
-            Node::Input(span) if matches!(span.first_byte(), b'-' | b'0'..=b'9') => Some(span.text().into()),
+            Node::Input(span) if matches!(span.first_byte(), b'-' | b'0'..=b'9') => {
+                Some(span.text().into())
+            }
             _ => None,
         }
     }
@@ -114,7 +126,9 @@ impl<'a> Value<'a> {
         match &self.0 {
             Node::Absent => Ok(false),
             Node::Bool(value) => Ok(*value),
-            Node::Input(span) if matches!(span.first_byte(), b't' | b'f') => Ok(span.first_byte() == b't'),
+            Node::Input(span) if matches!(span.first_byte(), b't' | b'f') => {
+                Ok(span.first_byte() == b't')
+            }
             _ => Err(self.must_be("true or false")),
         }
     }
@@ -129,7 +143,10 @@ impl<'a> Value<'a> {
     }
 
     /// The position and value of the first item that passes `test`.
-    pub fn find(&self, mut test: impl FnMut(&Self) -> Result<bool>) -> Result<Option<(usize, Self)>> {
+    pub fn find(
+        &self,
+        mut test: impl FnMut(&Self) -> Result<bool>,
+    ) -> Result<Option<(usize, Self)>> {
         for (position, item) in self.items()?.enumerate() {
             if test(&item)? {
                 return Ok(Some((position, item)));
@@ -144,7 +161,10 @@ impl<'a> Value<'a> {
 
     pub fn members(&self) -> Result<BTreeMap<Cow<'a, str>, Self>> {
         let (base, edits) = self.layers()?;
-        let input = base.into_iter().flat_map(Span::members).map(|(key, value)| (key.string(), value.into()));
+        let input = base
+            .into_iter()
+            .flat_map(Span::members)
+            .map(|(key, value)| (key.string(), value.into()));
         let mut members = BTreeMap::new();
         for (key, value) in input.chain(edits.iter().cloned()) {
             if value.is_absent() {
@@ -159,8 +179,17 @@ impl<'a> Value<'a> {
     /// The error for a value that is not what its reader needs, with its path.
     #[cold]
     pub fn must_be(&self, expected: &str) -> Mismatch {
-        let path = self.origin().map(Span::path).filter(|path| !path.is_empty());
-        Mismatch(format!("{} must be {expected}", path.as_deref().unwrap_or("the value")).into())
+        let path = self
+            .origin()
+            .map(Span::path)
+            .filter(|path| !path.is_empty());
+        Mismatch(
+            format!(
+                "{} must be {expected}",
+                path.as_deref().unwrap_or("the value")
+            )
+            .into(),
+        )
     }
 
     /// The input that this value is, or was made from by editing.
@@ -197,7 +226,12 @@ impl<'a> Value<'a> {
                     Err(gap) => edits.insert(gap, (key, value)),
                 }
             }
-            _ => self.0 = Node::Object(Rc::new(Object { base: self.layers()?.0, edits: vec![(key, value)] })),
+            _ => {
+                self.0 = Node::Object(Rc::new(Object {
+                    base: self.layers()?.0,
+                    edits: vec![(key, value)],
+                }))
+            }
         }
         Ok(())
     }
@@ -212,7 +246,9 @@ impl<'a> Value<'a> {
         path: &[&'a str],
         change: impl FnOnce(&mut Self) -> Result<T, E>,
     ) -> Result<T, E> {
-        let Some((key, rest)) = path.split_first() else { return change(self) };
+        let Some((key, rest)) = path.split_first() else {
+            return change(self);
+        };
         let mut child = self.get(key)?;
         let input = match child.0 {
             Node::Input(span) => Some(span),
@@ -236,7 +272,10 @@ impl<'a> Value<'a> {
     /// The items of this list, to change at will. An absent list becomes an empty one.
     pub fn list(&mut self) -> Result<&mut Vec<Self>> {
         if !matches!(self.0, Node::Array(_)) {
-            self.0 = Node::Array(Rc::new(Array { base: self.origin(), items: self.items()?.collect() }));
+            self.0 = Node::Array(Rc::new(Array {
+                base: self.origin(),
+                items: self.items()?.collect(),
+            }));
         }
         match self {
             Self(Node::Array(array)) => Ok(&mut Rc::make_mut(array).items),
@@ -260,7 +299,10 @@ impl<'a> Value<'a> {
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(&Self) -> Result<bool>) -> Result<()> {
-        let verdicts = self.items()?.map(|item| keep(&item)).collect::<Result<Vec<bool>>>()?;
+        let verdicts = self
+            .items()?
+            .map(|item| keep(&item))
+            .collect::<Result<Vec<bool>>>()?;
         if verdicts.contains(&false) {
             let mut verdicts = verdicts.into_iter();
             self.list()?.retain(|_| verdicts.next() == Some(true));
@@ -279,7 +321,11 @@ impl PartialEq for Value<'_> {
         match (self.shape(), other.shape()) {
             (a, b) if a != b => false,
             (b'{', _) => self.members().ok() == other.members().ok(),
-            (b'[', _) => self.items().into_iter().flatten().eq(other.items().into_iter().flatten()),
+            (b'[', _) => self
+                .items()
+                .into_iter()
+                .flatten()
+                .eq(other.items().into_iter().flatten()),
             (b'"', _) => self.string().ok() == other.string().ok(),
             _ => self.number() == other.number(),
         }
@@ -290,7 +336,9 @@ impl Value<'_> {
     /// The byte that this kind of value starts with; `0` for every number.
     fn shape(&self) -> u8 {
         match &self.0 {
-            Node::Input(span) if !matches!(span.first_byte(), b'-' | b'0'..=b'9') => span.first_byte(),
+            Node::Input(span) if !matches!(span.first_byte(), b'-' | b'0'..=b'9') => {
+                span.first_byte()
+            }
             Node::Input(_) | Node::Int(_) => b'0',
             Node::Absent => b'n',
             Node::Bool(true) => b't',
@@ -325,7 +373,11 @@ impl<'a> Iterator for Items<'a> {
 
 impl<'a> From<Span<'a>> for Value<'a> {
     fn from(span: Span<'a>) -> Self {
-        Self(if span.first_byte() == b'n' { Node::Absent } else { Node::Input(span) })
+        Self(if span.first_byte() == b'n' {
+            Node::Absent
+        } else {
+            Node::Input(span)
+        })
     }
 }
 

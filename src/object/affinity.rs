@@ -11,7 +11,11 @@ pub const NODE_TERMS: &[&str] = &["affinity", "nodeAffinity", REQUIRED, "nodeSel
 
 /// `key operator [value]`, as in `In` and `NotIn`.
 pub fn compare<'a>(key: &'a str, operator: &'a str, value: impl Into<Value<'a>>) -> Value<'a> {
-    object([("key", key.into()), ("operator", operator.into()), ("values", array([value.into()]))])
+    object([
+        ("key", key.into()),
+        ("operator", operator.into()),
+        ("values", array([value.into()])),
+    ])
 }
 
 /// `key operator`, as in `Exists` and `DoesNotExist`.
@@ -44,12 +48,22 @@ impl<'a> PodSpec<'a> {
     }
 
     /// Adds a term to `podAffinity` or `podAntiAffinity`, unless it is there. A preferred one weighs 100.
-    pub fn add_pod_term(&mut self, kind: &'a str, required: bool, topology: &'a str, pods: Value<'a>) -> Result<()> {
+    pub fn add_pod_term(
+        &mut self,
+        kind: &'a str,
+        required: bool,
+        topology: &'a str,
+        pods: Value<'a>,
+    ) -> Result<()> {
         let term = object([("labelSelector", pods), ("topologyKey", topology.into())]);
         let (list, item) = match required {
             true => (REQUIRED, term),
-            false => (PREFERRED, object([("weight", 100.into()), ("podAffinityTerm", term)])),
+            false => (
+                PREFERRED,
+                object([("weight", 100.into()), ("podAffinityTerm", term)]),
+            ),
         };
-        self.0.edit(&["affinity", kind, list], |terms| push_new(terms, item))
+        self.0
+            .edit(&["affinity", kind, list], |terms| push_new(terms, item))
     }
 }

@@ -22,7 +22,8 @@ impl<'a> Container<'a> {
         for (name, written) in self.0.at(&["resources", list])?.members()? {
             let text = written.number().or_else(|| written.string().ok()?);
             let amount = text.and_then(|text| text.parse().ok());
-            let amount = amount.ok_or_else(|| written.must_be("a quantity such as 2, 500m or 4Gi"))?;
+            let amount =
+                amount.ok_or_else(|| written.must_be("a quantity such as 2, 500m or 4Gi"))?;
             resources.insert(name, (amount, written));
         }
         Ok(resources)
@@ -30,28 +31,52 @@ impl<'a> Container<'a> {
 
     /// Whether some limit or request passes `test`.
     pub fn has_resource(&self, test: impl Fn(&str, Quantity) -> bool) -> Result<bool> {
-        let has = |list| Ok(self.resources(list)?.iter().any(|(name, (amount, _))| test(name, *amount)));
+        let has = |list| {
+            Ok(self
+                .resources(list)?
+                .iter()
+                .any(|(name, (amount, _))| test(name, *amount)))
+        };
         Ok(has("limits")? || has("requests")?)
     }
 
     /// Sets one amount in `limits` or `requests`. An absent amount removes it.
-    pub fn set_resource(&mut self, list: &'a str, name: impl Into<Cow<'a, str>>, amount: Value<'a>) -> Result<()> {
-        self.0.edit(&["resources", list], |list| list.set(name, amount))
+    pub fn set_resource(
+        &mut self,
+        list: &'a str,
+        name: impl Into<Cow<'a, str>>,
+        amount: Value<'a>,
+    ) -> Result<()> {
+        self.0
+            .edit(&["resources", list], |list| list.set(name, amount))
     }
 
     pub fn has_env(&self, name: &str) -> Result<bool> {
-        self.0.get("env")?.any(|entry| Ok(entry.text("name")? == name))
+        self.0
+            .get("env")?
+            .any(|entry| Ok(entry.text("name")? == name))
     }
 }
 
 /// An `env` entry. Like Kubernetes, it leaves an empty value out.
 pub fn env_var<'a>(name: &'a str, value: impl Into<Cow<'a, str>>) -> Value<'a> {
     let value = Some(value.into()).filter(|value| !value.is_empty());
-    object([("name", name.into()), ("value", value.map(Value::from).unwrap_or_default())])
+    object([
+        ("name", name.into()),
+        ("value", value.map(Value::from).unwrap_or_default()),
+    ])
 }
 
 /// A `volumeMounts` entry.
 pub fn mount<'a>(volume: &'a str, path: &'a str, read_only: bool) -> Value<'a> {
-    let read_only = if read_only { true.into() } else { Value::default() };
-    object([("name", volume.into()), ("mountPath", path.into()), ("readOnly", read_only)])
+    let read_only = if read_only {
+        true.into()
+    } else {
+        Value::default()
+    };
+    object([
+        ("name", volume.into()),
+        ("mountPath", path.into()),
+        ("readOnly", read_only),
+    ])
 }

@@ -43,7 +43,8 @@ impl<'a> Object<'a> {
     }
 
     pub fn set_annotation(&mut self, key: &'a str, value: impl Into<Value<'a>>) -> Result<()> {
-        self.0.edit(ANNOTATIONS, |annotations| annotations.set(key, value))
+        self.0
+            .edit(ANNOTATIONS, |annotations| annotations.set(key, value))
     }
 
     /// Sets each entry of a map, overwriting, in [`LABELS`] or [`ANNOTATIONS`].
@@ -52,7 +53,11 @@ impl<'a> Object<'a> {
         path: &[&'a str],
         entries: impl IntoIterator<Item = (&'a String, &'a String)>,
     ) -> Result<()> {
-        self.0.edit(path, |map| entries.into_iter().try_for_each(|(key, value)| map.set(&**key, &**value)))
+        self.0.edit(path, |map| {
+            entries
+                .into_iter()
+                .try_for_each(|(key, value)| map.set(&**key, &**value))
+        })
     }
 
     /// The spec of a Pod.
@@ -82,37 +87,60 @@ pub fn edit_each<'a, E: From<Mismatch>>(
         return Ok(());
     }
     if list.items()?.nth(MAX_ITEMS).is_some() {
-        return Err(list.must_be(&format!("a list of at most {MAX_ITEMS} items")).into());
+        return Err(list
+            .must_be(&format!("a list of at most {MAX_ITEMS} items"))
+            .into());
     }
     list.list()?.iter_mut().try_for_each(change)
 }
 
 /// Appends `item` unless the list has one that Kubernetes would read as the same.
 pub fn push_new<'a>(list: &mut Value<'a>, item: Value<'a>) -> Result<()> {
-    if list.any(|old| Ok(same(old, &item)))? { Ok(()) } else { list.push(item) }
+    if list.any(|old| Ok(same(old, &item)))? {
+        Ok(())
+    } else {
+        list.push(item)
+    }
 }
 
 /// Appends `item` unless the list has one with its `name`.
 pub fn push_named<'a>(list: &mut Value<'a>, item: Value<'a>) -> Result<()> {
     let name = item.text("name")?;
-    if list.any(|old| Ok(old.text("name")? == name))? { Ok(()) } else { list.push(item) }
+    if list.any(|old| Ok(old.text("name")? == name))? {
+        Ok(())
+    } else {
+        list.push(item)
+    }
 }
 
 /// Equality after decoding, where an empty string or list and `false` are the same as an absent field.
 pub fn same<'a>(a: &Value<'a>, b: &Value<'a>) -> bool {
     if a.is_list() && b.is_list() {
-        let (a, b) = (|| a.items().into_iter().flatten(), || b.items().into_iter().flatten());
+        let (a, b) = (
+            || a.items().into_iter().flatten(),
+            || b.items().into_iter().flatten(),
+        );
         return a().count() == b().count() && a().zip(b()).all(|(a, b)| same(&a, &b));
     }
     if !(a.is_object() && b.is_object()) {
         return a == b;
     }
     // Most pairs differ in what identifies them, which spares listing all their fields.
-    let identity = |object: &Value<'a>, field| object.get(field).ok().filter(|value| !is_zero(value));
-    if ["key", "name"].into_iter().any(|field| identity(a, field) != identity(b, field)) {
+    let identity =
+        |object: &Value<'a>, field| object.get(field).ok().filter(|value| !is_zero(value));
+    if ["key", "name"]
+        .into_iter()
+        .any(|field| identity(a, field) != identity(b, field))
+    {
         return false;
     }
-    let fields = |object: &Value<'a>| object.members().into_iter().flatten().filter(|(_, value)| !is_zero(value));
+    let fields = |object: &Value<'a>| {
+        object
+            .members()
+            .into_iter()
+            .flatten()
+            .filter(|(_, value)| !is_zero(value))
+    };
     let (mut a, mut b) = (fields(a), fields(b));
     loop {
         match (a.next(), b.next()) {

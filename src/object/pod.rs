@@ -11,13 +11,18 @@ pub enum Role {
     Ordinary,
 }
 
-const LISTS: [(Role, &str); 2] = [(Role::Init, "initContainers"), (Role::Ordinary, "containers")];
+const LISTS: [(Role, &str); 2] = [
+    (Role::Init, "initContainers"),
+    (Role::Ordinary, "containers"),
+];
 
 /// Where a workload of this API group and kind keeps its pod spec.
 pub fn pod_spec_path(group: &str, kind: &str) -> Option<&'static [&'static str]> {
     match (group, kind) {
         ("", "Pod") => Some(&["spec"]),
-        ("apps", "Deployment" | "ReplicaSet" | "StatefulSet") | ("batch", "Job") => Some(&["spec", "template", "spec"]),
+        ("apps", "Deployment" | "ReplicaSet" | "StatefulSet") | ("batch", "Job") => {
+            Some(&["spec", "template", "spec"])
+        }
         ("batch", "CronJob") => Some(&["spec", "jobTemplate", "spec", "template", "spec"]),
         _ => None,
     }
@@ -26,13 +31,24 @@ pub fn pod_spec_path(group: &str, kind: &str) -> Option<&'static [&'static str]>
 impl<'a> PodSpec<'a> {
     /// Init containers, then ordinary ones.
     pub fn containers(&self) -> Result<impl Iterator<Item = (Role, Container<'a>)> + use<'a>> {
-        let [init, ordinary] =
-            LISTS.map(|(role, key)| Ok(self.0.get(key)?.items()?.map(move |item| (role, Container(item)))));
+        let [init, ordinary] = LISTS.map(|(role, key)| {
+            Ok(self
+                .0
+                .get(key)?
+                .items()?
+                .map(move |item| (role, Container(item))))
+        });
         Ok(init?.chain(ordinary?))
     }
 
-    pub fn any_container(&self, mut test: impl FnMut(&Container<'a>) -> Result<bool>) -> Result<bool> {
-        self.containers()?.try_fold(false, |found, (_, container)| Ok(found || test(&container)?))
+    pub fn any_container(
+        &self,
+        mut test: impl FnMut(&Container<'a>) -> Result<bool>,
+    ) -> Result<bool> {
+        self.containers()?.try_fold(
+            false,
+            |found, (_, container)| Ok(found || test(&container)?),
+        )
     }
 
     pub fn edit_containers<E: From<Mismatch>>(
@@ -52,6 +68,8 @@ impl<'a> PodSpec<'a> {
     }
 
     pub fn tolerate(&mut self, toleration: Value<'a>) -> Result<()> {
-        self.0.edit(&["tolerations"], |tolerations| push_new(tolerations, toleration))
+        self.0.edit(&["tolerations"], |tolerations| {
+            push_new(tolerations, toleration)
+        })
     }
 }

@@ -30,7 +30,8 @@ impl FromStr for Quantity {
         let (power_of_ten, power_of_two) = scale(suffix)?;
 
         // Nineteen digits are kept, so that the product with 2^60 fits; any more only round up.
-        let (mut digits, mut exponent, mut inexact) = (0_u128, power_of_ten + 9 - fraction.len() as i64, false);
+        let (mut digits, mut exponent, mut inexact) =
+            (0_u128, power_of_ten + 9 - fraction.len() as i64, false);
         for digit in whole.bytes().chain(fraction.bytes()) {
             if digits < 10_u128.pow(18) {
                 digits = digits * 10 + u128::from(digit - b'0');
@@ -41,9 +42,17 @@ impl FromStr for Quantity {
         }
         let digits = (digits + u128::from(inexact)) << power_of_two;
         let factor = 10_u128.saturating_pow(exponent.unsigned_abs().min(64) as u32);
-        let billionths = if exponent < 0 { digits.div_ceil(factor) } else { digits.saturating_mul(factor) };
+        let billionths = if exponent < 0 {
+            digits.div_ceil(factor)
+        } else {
+            digits.saturating_mul(factor)
+        };
         let billionths = i128::try_from(billionths).unwrap_or(i128::MAX);
-        Ok(Self(if text.starts_with('-') { -billionths } else { billionths }))
+        Ok(Self(if text.starts_with('-') {
+            -billionths
+        } else {
+            billionths
+        }))
     }
 }
 
@@ -53,14 +62,24 @@ fn split_digits(text: &str) -> (&str, &str) {
 
 /// A suffix as powers of ten and of two.
 fn scale(suffix: &str) -> Result<(i64, usize), NotAQuantity> {
-    if let Some(step) = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].iter().position(|s| *s == suffix) {
+    if let Some(step) = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]
+        .iter()
+        .position(|s| *s == suffix)
+    {
         return Ok((step as i64 * 3 - 9, 0));
     }
-    if let Some(step) = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].iter().position(|s| *s == suffix) {
+    if let Some(step) = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]
+        .iter()
+        .position(|s| *s == suffix)
+    {
         return Ok((0, step * 10 + 10));
     }
-    let exponent = suffix.strip_prefix(['e', 'E']).and_then(|digits| digits.parse::<i32>().ok());
-    exponent.map(|exponent| (exponent.into(), 0)).ok_or(NotAQuantity)
+    let exponent = suffix
+        .strip_prefix(['e', 'E'])
+        .and_then(|digits| digits.parse::<i32>().ok());
+    exponent
+        .map(|exponent| (exponent.into(), 0))
+        .ok_or(NotAQuantity)
 }
 
 #[cfg(test)]
@@ -91,13 +110,37 @@ mod tests {
 
     #[test]
     fn amounts_order_by_value() {
-        let rising = ["-1", "0e2000000000", "1n", "999m", "1", "1.0000000000000000000001", "1k", "1Ki", "9e2000000000"];
+        let rising = [
+            "-1",
+            "0e2000000000",
+            "1n",
+            "999m",
+            "1",
+            "1.0000000000000000000001",
+            "1k",
+            "1Ki",
+            "9e2000000000",
+        ];
         assert!(rising.map(amount).is_sorted_by(|a, b| a < b));
     }
 
     #[test]
     fn other_text_is_refused() {
-        for text in ["", "lots", "Gi", "1K", "1gi", "1 Gi", "1e", "1e1.5", "--1", "1.2.3", ".", "1e99999999999", "١"] {
+        for text in [
+            "",
+            "lots",
+            "Gi",
+            "1K",
+            "1gi",
+            "1 Gi",
+            "1e",
+            "1e1.5",
+            "--1",
+            "1.2.3",
+            ".",
+            "1e99999999999",
+            "١",
+        ] {
             assert_eq!(text.parse::<Quantity>(), Err(NotAQuantity), "{text}");
         }
     }

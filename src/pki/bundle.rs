@@ -31,7 +31,9 @@ pub struct Entry {
 pub const FROM_THE_START: Timestamp = Timestamp::UNIX_EPOCH;
 
 pub fn entries(registrations: &[Registration]) -> impl Iterator<Item = &Entry> + Clone {
-    registrations.iter().flat_map(|registration| &registration.entries)
+    registrations
+        .iter()
+        .flat_map(|registration| &registration.entries)
 }
 
 pub fn certs(registrations: &[Registration]) -> impl Iterator<Item = &Cert> {
@@ -40,8 +42,14 @@ pub fn certs(registrations: &[Registration]) -> impl Iterator<Item = &Cert> {
 
 /// The certificates that every one of the entries has.
 pub fn common<'a>(entries: impl Iterator<Item = &'a Entry> + Clone) -> Vec<&'a Cert> {
-    let first = entries.clone().next().into_iter().flat_map(|entry| &entry.bundle);
-    first.filter(|cert| entries.clone().all(|entry| entry.bundle.contains(cert))).collect()
+    let first = entries
+        .clone()
+        .next()
+        .into_iter()
+        .flat_map(|entry| &entry.bundle);
+    first
+        .filter(|cert| entries.clone().all(|entry| entry.bundle.contains(cert)))
+        .collect()
 }
 
 /// One replica's memory of how long each CA has stood in every entry.
@@ -59,10 +67,21 @@ impl Standing {
     /// `blank` says that the bundles are empty and no replica serves, as on a first install.
     pub fn observe(&mut self, registrations: &[Registration], blank: bool, now: Timestamp) {
         let standing = common(entries(registrations)).into_iter().map(|cert| {
-            let stamps: Vec<_> = registrations.iter().map(|r| r.published.get(&cert.fingerprint).copied()).collect();
-            let stamped = stamps.iter().map(|stamp| stamp.unwrap_or(now)).max().unwrap_or(now).min(now);
-            let is_restamped =
-                |old: &[Option<Timestamp>]| old.iter().zip(&stamps).any(|(old, new)| old.is_some() && old != new);
+            let stamps: Vec<_> = registrations
+                .iter()
+                .map(|r| r.published.get(&cert.fingerprint).copied())
+                .collect();
+            let stamped = stamps
+                .iter()
+                .map(|stamp| stamp.unwrap_or(now))
+                .max()
+                .unwrap_or(now)
+                .min(now);
+            let is_restamped = |old: &[Option<Timestamp>]| {
+                old.iter()
+                    .zip(&stamps)
+                    .any(|(old, new)| old.is_some() && old != new)
+            };
             let since = match self.since.get(&cert.fingerprint) {
                 Some((old, since)) if !is_restamped(old) => *since,
                 None if self.was_blank => FROM_THE_START,
@@ -78,13 +97,22 @@ impl Standing {
     }
 
     pub fn age(&self, cert: &Cert, now: Timestamp) -> Option<Duration> {
-        self.since.get(&cert.fingerprint).map(|(_, since)| elapsed(*since, now))
+        self.since
+            .get(&cert.fingerprint)
+            .map(|(_, since)| elapsed(*since, now))
     }
 
     /// The stamp for a CA that has none yet.
     pub fn stamp(&self, cert: &Cert, now: Timestamp) -> Timestamp {
-        let from_the_start = self.since.get(&cert.fingerprint).is_some_and(|(_, since)| *since == FROM_THE_START);
-        if self.was_blank || from_the_start { FROM_THE_START } else { now }
+        let from_the_start = self
+            .since
+            .get(&cert.fingerprint)
+            .is_some_and(|(_, since)| *since == FROM_THE_START);
+        if self.was_blank || from_the_start {
+            FROM_THE_START
+        } else {
+            now
+        }
     }
 }
 
@@ -120,7 +148,11 @@ impl Registration {
         }
         let stood = common(self.entries.iter());
         let stamps = common(next.entries.iter()).into_iter().filter_map(|cert| {
-            let old = self.published.get(&cert.fingerprint).filter(|_| stood.contains(&cert)).copied();
+            let old = self
+                .published
+                .get(&cert.fingerprint)
+                .filter(|_| stood.contains(&cert))
+                .copied();
             let stamp = match fate(cert) {
                 Fate::Wanted => old.unwrap_or_else(|| stamp(cert)),
                 Fate::Stays => old?,

@@ -30,7 +30,9 @@ pub enum IdentityError {
     EncryptedKey,
     #[error("there is no whole PEM private key (PKCS#1, SEC1 or PKCS#8)")]
     NoKey,
-    #[error("the private key is not RSA (2048 to 8192 bits), ECDSA (P-256, P-384, P-521) or Ed25519")]
+    #[error(
+        "the private key is not RSA (2048 to 8192 bits), ECDSA (P-256, P-384, P-521) or Ed25519"
+    )]
     UnsupportedKey,
     #[error("the private key does not match the first certificate")]
     Mismatch,
@@ -42,22 +44,38 @@ impl Identity {
         let (leaf, intermediates) = chain.split_first().ok_or(IdentityError::NoCertificate)?;
         let key = tidy(key);
         let marks = [&b"BEGIN ENCRYPTED"[..], b"Proc-Type: 4,ENCRYPTED"];
-        if marks.iter().any(|mark| key.windows(mark.len()).any(|window| window == *mark)) {
+        if marks
+            .iter()
+            .any(|mark| key.windows(mark.len()).any(|window| window == *mark))
+        {
             return Err(IdentityError::EncryptedKey);
         }
-        let key = Zeroizing::new(PrivateKeyDer::from_pem_slice(&key).map_err(|_| IdentityError::NoKey)?);
+        let key =
+            Zeroizing::new(PrivateKeyDer::from_pem_slice(&key).map_err(|_| IdentityError::NoKey)?);
         let key = any_supported_type(&key).map_err(|_| IdentityError::UnsupportedKey)?;
-        let (_, x509) = X509Certificate::from_der(&leaf.der).map_err(|_| IdentityError::BadCertificate)?;
-        if key.public_key().is_none_or(|public| *public != *x509.public_key().raw) {
+        let (_, x509) =
+            X509Certificate::from_der(&leaf.der).map_err(|_| IdentityError::BadCertificate)?;
+        if key
+            .public_key()
+            .is_none_or(|public| *public != *x509.public_key().raw)
+        {
             return Err(IdentityError::Mismatch);
         }
         let key = CertifiedKey::new(chain.iter().map(|cert| cert.der.clone()).collect(), key);
-        Ok(Self { leaf: leaf.clone(), intermediates: intermediates.to_vec(), key: Arc::new(key) })
+        Ok(Self {
+            leaf: leaf.clone(),
+            intermediates: intermediates.to_vec(),
+            key: Arc::new(key),
+        })
     }
 
     /// The leaf, then the intermediates.
     pub fn chain(&self) -> Vec<Cert> {
-        [&self.leaf].into_iter().chain(&self.intermediates).cloned().collect()
+        [&self.leaf]
+            .into_iter()
+            .chain(&self.intermediates)
+            .cloned()
+            .collect()
     }
 }
 

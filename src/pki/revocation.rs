@@ -37,9 +37,11 @@ pub struct Progress<'a> {
 impl Revoking {
     pub fn add(&mut self, request: &RevocationStatus) {
         let passed = |step: usize| Conditions::holding(&request.conditions, STEPS[step]).is_some();
-        for (keys, reached) in
-            [(&mut self.condemned, true), (&mut self.retired, passed(1)), (&mut self.revoked, passed(2))]
-        {
+        for (keys, reached) in [
+            (&mut self.condemned, true),
+            (&mut self.retired, passed(1)),
+            (&mut self.revoked, passed(2)),
+        ] {
             keys.extend(request.revoked_keys.iter().filter(|_| reached).cloned());
         }
     }
@@ -72,13 +74,20 @@ pub fn advance(
                         *clear_since = None;
                         Err(format!("waiting for {title} to exist"))
                     }
-                    None if stored.revocation_timestamp.is_none() => Err(begin(&mut next, progress, now)),
+                    None if stored.revocation_timestamp.is_none() => {
+                        Err(begin(&mut next, progress, now))
+                    }
                     None => check(index, &stored.revoked_keys, progress, clear_since, now),
                 }
             }
         };
         let (Ok(message) | Err(message)) = &outcome;
-        conditions.set(step, outcome.is_ok(), if outcome.is_ok() { "Done" } else { "Waiting" }, message);
+        conditions.set(
+            step,
+            outcome.is_ok(),
+            if outcome.is_ok() { "Done" } else { "Waiting" },
+            message,
+        );
     }
     next.conditions = conditions.list;
     next
@@ -86,8 +95,10 @@ pub fn advance(
 
 fn begin(status: &mut RevocationStatus, progress: &Progress, now: Timestamp) -> String {
     // A CA that is stored but not yet published has leaked with the rest.
-    let keys: BTreeSet<_> =
-        bundle::certs(progress.registrations).map(|cert| &cert.key_id).chain(progress.stored).collect();
+    let keys: BTreeSet<_> = bundle::certs(progress.registrations)
+        .map(|cert| &cert.key_id)
+        .chain(progress.stored)
+        .collect();
     if keys.is_empty() {
         return "waiting for a CA to revoke: the caBundles are empty".into();
     }
@@ -110,10 +121,15 @@ fn check(
     match (step, progress.next.filter(|(keys, _)| has_new(keys))) {
         (0 | 1, None) => Err(NO_NEW_CA.into()),
         (0, _) => Ok("a new CA exists".into()),
-        (1, Some((_, false))) => Err(format!("waiting for the new CA to stand in every caBundle for {settle:?}")),
+        (1, Some((_, false))) => Err(format!(
+            "waiting for the new CA to stand in every caBundle for {settle:?}"
+        )),
         (1, _) => Ok("every caBundle trusts the new CA".into()),
         (2, _) => {
-            let replicas = progress.replicas.as_ref().ok_or("waiting to read the replicas' Leases")?;
+            let replicas = progress
+                .replicas
+                .as_ref()
+                .ok_or("waiting to read the replicas' Leases")?;
             let names = |test: &dyn Fn(Option<&BTreeSet<KeyId>>) -> bool| {
                 replicas
                     .iter()
@@ -122,15 +138,20 @@ fn check(
                     .collect::<Vec<_>>()
                     .join(", ")
             };
-            let behind = names(&|serving| serving.is_some_and(|keys| !keys.is_empty() && !has_new(keys)));
+            let behind =
+                names(&|serving| serving.is_some_and(|keys| !keys.is_empty() && !has_new(keys)));
             match names(&|serving| serving.is_none()) {
                 _ if !behind.is_empty() => Err(format!("waiting for {behind} to serve the new CA")),
                 silent if silent.is_empty() => Ok("every replica serves the new CA".into()),
-                silent => Ok(format!("every replica serves the new CA, except {silent}, which fell silent")),
+                silent => Ok(format!(
+                    "every replica serves the new CA, except {silent}, which fell silent"
+                )),
             }
         }
         _ => {
-            let is_listed = |registration: &Registration| old.iter().all(|key| registration.revoked.contains(key));
+            let is_listed = |registration: &Registration| {
+                old.iter().all(|key| registration.revoked.contains(key))
+            };
             if bundle::certs(progress.registrations).any(|cert| old.contains(&cert.key_id))
                 || !progress.registrations.iter().all(is_listed)
             {
@@ -138,7 +159,9 @@ fn check(
                 return Err("waiting for the old CAs to leave every caBundle".into());
             }
             if elapsed(*clear_since.get_or_insert(now), now) < settle {
-                return Err(format!("waiting for the old CAs to stay out of every caBundle for {settle:?}"));
+                return Err(format!(
+                    "waiting for the old CAs to stay out of every caBundle for {settle:?}"
+                ));
             }
             match old.iter().any(|key| progress.stored.contains(key)) {
                 true => Err("waiting for the old keys to leave the CA Secret".into()),

@@ -53,14 +53,34 @@ impl Replica {
             Rotation::new(Mode::Publish, Duration::from_secs(settle)),
             Leaves::new(vec![HOST.into()], Duration::from_secs(9)),
         );
-        Self { rotation, leaves, step: Step::default(), seen, cut_off_until: 0, lost_writes: 0 }
+        Self {
+            rotation,
+            leaves,
+            step: Step::default(),
+            seen,
+            cut_off_until: 0,
+            lost_writes: 0,
+        }
     }
 
-    fn act(&mut self, index: usize, view: &Store, store: &mut Store, tick: usize, now: jiff::Timestamp) {
+    fn act(
+        &mut self,
+        index: usize,
+        view: &Store,
+        store: &mut Store,
+        tick: usize,
+        now: jiff::Timestamp,
+    ) {
         let (none, connected) = (Revoking::default(), tick >= self.cut_off_until);
-        let live = view.leases.iter().filter(|(_, renewed)| self.seen < renewed + LEASE_TIMEOUT);
+        let live = view
+            .leases
+            .iter()
+            .filter(|(_, renewed)| self.seen < renewed + LEASE_TIMEOUT);
         let peers: Vec<_> = live.map(|(claim, _)| claim.clone()).collect();
-        let offer = self.leaves.offer(&view.secret.1, &none, self.rotation.serving(), now).unwrap();
+        let offer = self
+            .leaves
+            .offer(&view.secret.1, &none, self.rotation.serving(), now)
+            .unwrap();
         let observed = Observed {
             offer: &offer,
             registrations: Some(&view.registrations),
@@ -83,9 +103,16 @@ impl Replica {
             store.secret = (view.secret.0 + 1, authorities);
         }
         for write in &self.step.writes {
-            let stored = store.registrations.iter_mut().find(|stored| stored.title == write.title).unwrap();
+            let stored = store
+                .registrations
+                .iter_mut()
+                .find(|stored| stored.title == write.title)
+                .unwrap();
             if lands() && stored.resource_version == write.resource_version {
-                *stored = Registration { resource_version: format!("{tick}-{index}"), ..write.clone() };
+                *stored = Registration {
+                    resource_version: format!("{tick}-{index}"),
+                    ..write.clone()
+                };
             }
         }
     }
@@ -102,7 +129,11 @@ struct Script {
 /// Returns how many CAs were served, or the first moment at which an admission could have failed.
 fn simulate(script: &Script, settle: u64) -> Result<usize, String> {
     let registrations = ["mutating", "validating"].map(|title| registration(title, &[]));
-    let mut history = vec![Store { secret: (0, Vec::new()), registrations, leases: Default::default() }];
+    let mut history = vec![Store {
+        secret: (0, Vec::new()),
+        registrations,
+        leases: Default::default(),
+    }];
     let mut replicas: Vec<_> = (0..REPLICAS).map(|_| Replica::start(settle, 0)).collect();
     let mut issuers = std::collections::BTreeSet::new();
     for tick in 0..TICKS {
@@ -111,7 +142,11 @@ fn simulate(script: &Script, settle: u64) -> Result<usize, String> {
             store.secret = (store.secret.0 + 1, Vec::new());
         }
         for (index, replica) in replicas.iter_mut().enumerate() {
-            for (.., fault) in script.faults.iter().filter(|(when, who, _)| (*when, *who) == (tick, index)) {
+            for (.., fault) in script
+                .faults
+                .iter()
+                .filter(|(when, who, _)| (*when, *who) == (tick, index))
+            {
                 match *fault {
                     Fault::Restart => *replica = Replica::start(settle, tick),
                     Fault::CutOff(ticks) => replica.cut_off_until = tick + ticks,
@@ -122,19 +157,41 @@ fn simulate(script: &Script, settle: u64) -> Result<usize, String> {
             if tick >= replica.cut_off_until {
                 replica.seen = replica.seen.max(tick.saturating_sub(lags.into()));
             }
-            replica.act(index, &history[replica.seen], &mut store, tick, at(tick as f64 + skew));
+            replica.act(
+                index,
+                &history[replica.seen],
+                &mut store,
+                tick,
+                at(tick as f64 + skew),
+            );
         }
         history.push(store);
 
         // During a first install, an API server with an empty bundle has nothing that could work.
-        let held = history.iter().rev().take(API_LAG + 1).flat_map(|store| bundle::entries(&store.registrations));
-        let bundles: Vec<_> =
-            held.map(|entry| &entry.bundle).filter(|bundle| !bundle.is_empty() || tick > 15).collect();
-        let ready: Vec<&Identity> =
-            replicas.iter().filter(|r| r.step.unready.is_none()).filter_map(|r| r.step.serving.as_ref()).collect();
+        let held = history
+            .iter()
+            .rev()
+            .take(API_LAG + 1)
+            .flat_map(|store| bundle::entries(&store.registrations));
+        let bundles: Vec<_> = held
+            .map(|entry| &entry.bundle)
+            .filter(|bundle| !bundle.is_empty() || tick > 15)
+            .collect();
+        let ready: Vec<&Identity> = replicas
+            .iter()
+            .filter(|r| r.step.unready.is_none())
+            .filter_map(|r| r.step.serving.as_ref())
+            .collect();
         for identity in &ready {
-            let trusted = anchors(&identity.chain(), bundles.iter().copied().flatten(), at(tick as f64));
-            if !bundles.iter().all(|bundle| bundle.iter().any(|cert| trusted.contains(cert))) {
+            let trusted = anchors(
+                &identity.chain(),
+                bundles.iter().copied().flatten(),
+                at(tick as f64),
+            );
+            if !bundles
+                .iter()
+                .all(|bundle| bundle.iter().any(|cert| trusted.contains(cert)))
+            {
                 return Err(format!(
                     "at tick {tick} a ready replica's chain from {} does not verify",
                     identity.leaf.issuer
@@ -158,7 +215,11 @@ fn script() -> impl Strategy<Value = Script> {
         [quirk(), quirk(), quirk()],
         prop::option::of(10..TICKS),
     )
-        .prop_map(|(faults, quirks, secret_deleted_at)| Script { faults, quirks, secret_deleted_at })
+        .prop_map(|(faults, quirks, secret_deleted_at)| Script {
+            faults,
+            quirks,
+            secret_deleted_at,
+        })
 }
 
 proptest! {
@@ -173,5 +234,14 @@ proptest! {
 
 #[test]
 fn the_simulation_catches_replicas_that_do_not_wait() {
-    assert!(simulate(&Script { secret_deleted_at: Some(20), ..Default::default() }, 1).is_err());
+    assert!(
+        simulate(
+            &Script {
+                secret_deleted_at: Some(20),
+                ..Default::default()
+            },
+            1
+        )
+        .is_err()
+    );
 }

@@ -22,13 +22,21 @@ fn authority() -> Authority {
 
 fn offer(authority: &Authority, lifetime: u64) -> Offer {
     Offer {
-        chains: vec![authority.issue(&[HOST.into()], at(0.0), Duration::from_secs(lifetime)).unwrap()],
+        chains: vec![
+            authority
+                .issue(&[HOST.into()], at(0.0), Duration::from_secs(lifetime))
+                .unwrap(),
+        ],
         cas: vec![authority.cert.clone()],
     }
 }
 
 pub fn registration(title: &str, bundle: &[Cert]) -> Registration {
-    let entry = |name: &str| Entry { name: name.into(), host: HOST.into(), bundle: bundle.into() };
+    let entry = |name: &str| Entry {
+        name: name.into(),
+        host: HOST.into(),
+        bundle: bundle.into(),
+    };
     Registration {
         title: title.into(),
         resource_version: "0".into(),
@@ -46,7 +54,11 @@ struct Bench {
 
 impl Bench {
     fn new(stored: Registration) -> Self {
-        Self { rotation: Rotation::new(Mode::Publish, SETTLE), stored, peers: Vec::new() }
+        Self {
+            rotation: Rotation::new(Mode::Publish, SETTLE),
+            stored,
+            peers: Vec::new(),
+        }
     }
 
     /// Plans and writes until nothing is left to write.
@@ -61,7 +73,9 @@ impl Bench {
                 revoking: &Revoking::default(),
             };
             let mut step = self.rotation.plan(&observed, at(seconds));
-            let Some(write) = step.writes.pop() else { return step };
+            let Some(write) = step.writes.pop() else {
+                return step;
+            };
             self.stored = write;
         }
         panic!("it keeps writing");
@@ -77,7 +91,10 @@ impl Bench {
 fn a_first_install_and_a_renewal_do_not_wait_but_a_new_ca_does() {
     let (first, mut bench) = (authority(), Bench::new(registration("c", &[])));
     assert!(bench.serves(&offer(&first, 900), 0.0) && bench.serves(&offer(&first, 900), 1.0));
-    assert!(Bench::new(bench.stored.clone()).serves(&offer(&first, 900), 1.0), "nor does the second replica");
+    assert!(
+        Bench::new(bench.stored.clone()).serves(&offer(&first, 900), 1.0),
+        "nor does the second replica"
+    );
 
     let second = offer(&authority(), 900);
     assert!(!bench.serves(&second, 10.0) && !bench.serves(&second, 39.0));
@@ -89,19 +106,30 @@ fn a_first_install_and_a_renewal_do_not_wait_but_a_new_ca_does() {
             .unready
             .is_some_and(|reason| reason.contains("must stand in every caBundle for 30s"))
     );
-    assert!(bench.serves(&second, 40.0) && restarted.serves(&second, 40.0), "a restart goes by the stamp");
+    assert!(
+        bench.serves(&second, 40.0) && restarted.serves(&second, 40.0),
+        "a restart goes by the stamp"
+    );
 }
 
 #[test]
 fn an_old_ca_leaves_once_nobody_has_needed_it_for_the_settle_time() {
-    let (old, new, mut bench) =
-        (offer(&authority(), 900), offer(&authority(), 900), Bench::new(registration("c", &[])));
+    let (old, new, mut bench) = (
+        offer(&authority(), 900),
+        offer(&authority(), 900),
+        Bench::new(registration("c", &[])),
+    );
     bench.peers = vec![bench.run(&old, 0.0).claim];
-    [10.0, 50.0, 200.0].iter().for_each(|time| _ = bench.run(&new, *time));
+    [10.0, 50.0, 200.0]
+        .iter()
+        .for_each(|time| _ = bench.run(&new, *time));
     bench.peers.clear();
     bench.run(&new, 229.0);
     assert_eq!(bench.stored.entries[0].bundle.len(), 2);
-    assert!(!Bench::new(bench.stored.clone()).serves(&old, 229.0), "no replica takes up a CA that is on its way out");
+    assert!(
+        !Bench::new(bench.stored.clone()).serves(&old, 229.0),
+        "no replica takes up a CA that is on its way out"
+    );
     bench.run(&new, 231.0);
     assert_eq!(bench.stored.entries[1].bundle, new.cas);
 }
@@ -112,8 +140,13 @@ fn a_running_replica_switches_early_only_when_its_chain_is_about_to_fail() {
     bench.run(&offer(&authority(), 100), 0.0);
     assert!(!bench.serves(&new, 85.0) && bench.serves(&new, 95.0));
 
-    let (newer, mut pruning) =
-        (offer(&authority(), 900), Bench { rotation: Rotation::new(Mode::Prune, SETTLE), ..bench });
+    let (newer, mut pruning) = (
+        offer(&authority(), 900),
+        Bench {
+            rotation: Rotation::new(Mode::Prune, SETTLE),
+            ..bench
+        },
+    );
     assert!(pruning.serves(&new, 200.0) && !pruning.serves(&newer, 201.0));
     pruning.stored = registration("c", &newer.cas);
     assert!(pruning.serves(&newer, 202.0));
@@ -125,7 +158,12 @@ fn a_revoked_key_is_never_published_and_whoever_serves_it_is_unready() {
     bench.run(&old, 0.0);
     let backup = bench.stored.clone();
     bench.stored.revoked.insert(old.cas[0].key_id.clone());
-    assert!(bench.run(&old, 1.0).unready.is_some_and(|reason| reason.contains("revoked")));
+    assert!(
+        bench
+            .run(&old, 1.0)
+            .unready
+            .is_some_and(|reason| reason.contains("revoked"))
+    );
     bench.stored = backup;
     bench.run(&old, 2.0);
     assert!(bench.stored.entries[0].bundle.is_empty() && bench.stored.revoked.len() == 1);
@@ -139,10 +177,23 @@ fn the_next_ca_is_made_at_half_life_used_from_two_thirds_and_the_old_one_kept_un
     assert!(plan(&first, 299.0).is_none());
     let both = plan(&first, 300.0).unwrap();
     let mut leaves = Leaves::new(vec![HOST.into()], Duration::from_secs(90));
-    let mut best = |time| leaves.offer(&both, &none, None, at(time)).unwrap().chains.remove(0).leaf;
+    let mut best = |time| {
+        leaves
+            .offer(&both, &none, None, at(time))
+            .unwrap()
+            .chains
+            .remove(0)
+            .leaf
+    };
     let leaf = best(310.0);
-    assert!(best(369.0) == leaf && best(370.0) != leaf, "a leaf is renewed at two thirds");
-    assert_eq!([&best(399.0).issuer, &best(400.0).issuer], [&both[0].cert.subject, &both[1].cert.subject]);
+    assert!(
+        best(369.0) == leaf && best(370.0) != leaf,
+        "a leaf is renewed at two thirds"
+    );
+    assert_eq!(
+        [&best(399.0).issuer, &best(400.0).issuer],
+        [&both[0].cert.subject, &both[1].cert.subject]
+    );
     assert!(plan(&both, 599.0).is_none() && !plan(&both, 601.0).unwrap().contains(&both[0]));
 }
 
@@ -156,7 +207,10 @@ fn the_stored_ca_secret_opens_and_a_newer_format_is_refused() {
     let secret: serde_json::Value = serde_json::from_str(&filled).unwrap();
     let open = |format: Option<&str>| {
         Stored::decode(|key| {
-            format.filter(|_| key == "format").or(secret["stringData"][key].as_str()).map(str::as_bytes)
+            format
+                .filter(|_| key == "format")
+                .or(secret["stringData"][key].as_str())
+                .map(str::as_bytes)
         })
     };
     assert!(
@@ -166,7 +220,10 @@ fn the_stored_ca_secret_opens_and_a_newer_format_is_refused() {
     );
     let written = managed::encode(std::slice::from_ref(&ca));
     assert!(Stored::decode(|key| written.get(key).map(Vec::as_slice)) == open(None));
-    let wrong_key = managed::encode(&[Authority { key_pem: authority().key_pem, ..ca }]);
+    let wrong_key = managed::encode(&[Authority {
+        key_pem: authority().key_pem,
+        ..ca
+    }]);
     assert!(Stored::decode(|key| wrong_key.get(key).map(Vec::as_slice)) == Stored::Damaged);
 }
 
@@ -192,21 +249,39 @@ fn chains_verify_as_they_do_in_go() {
     };
     let verifies = |chain: &[&Made], anchor: &Made| {
         let cert = |made: &&Made| Cert::from_der(made.der().clone()).unwrap();
-        !anchors(&chain.iter().map(cert).collect::<Vec<_>>(), [&cert(&anchor)], at(0.0)).is_empty()
+        !anchors(
+            &chain.iter().map(cert).collect::<Vec<_>>(),
+            [&cert(&anchor)],
+            at(0.0),
+        )
+        .is_empty()
     };
     let ca = || IsCa::Ca(BasicConstraints::Unconstrained);
     for (root, holds) in [
         (make("root", ca(), 2100, None), true),
         (make("expired", ca(), 2020, None), false),
-        (make("no intermediates", IsCa::Ca(BasicConstraints::Constrained(0)), 2100, None), false),
+        (
+            make(
+                "no intermediates",
+                IsCa::Ca(BasicConstraints::Constrained(0)),
+                2100,
+                None,
+            ),
+            false,
+        ),
         (make("no CA", IsCa::ExplicitNoCa, 2100, None), false),
     ] {
         let middle = make("middle", ca(), 2100, Some(&root));
-        for leaf in
-            [make("leaf", IsCa::NoCa, 2100, Some(&middle)), make("leaf marked as a CA", ca(), 2100, Some(&middle))]
-        {
+        for leaf in [
+            make("leaf", IsCa::NoCa, 2100, Some(&middle)),
+            make("leaf marked as a CA", ca(), 2100, Some(&middle)),
+        ] {
             assert_eq!(verifies(&[&leaf, &middle], &root), holds);
-            assert!(verifies(&[&leaf], &middle) && verifies(&[&leaf], &leaf) && !verifies(&[&leaf], &root));
+            assert!(
+                verifies(&[&leaf], &middle)
+                    && verifies(&[&leaf], &leaf)
+                    && !verifies(&[&leaf], &root)
+            );
         }
     }
 }

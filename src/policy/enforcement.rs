@@ -16,25 +16,40 @@ pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
     if !(kata || time_slicing || passthrough) {
         return Ok(());
     }
-    let gpu_name = if time_slicing && !kata { SHARED_GPU } else { PASSTHROUGH_GPU };
+    let gpu_name = if time_slicing && !kata {
+        SHARED_GPU
+    } else {
+        PASSTHROUGH_GPU
+    };
     let with_metrics = kata || time_slicing;
 
     let (mut has_gpu, mut renamed_init, mut renamed_ordinary) = (false, false, false);
     pod.edit_spec(|spec| -> Result {
         spec.edit_containers(|role, container| -> Result {
-            let Some(renamed) = rename_gpus(container, gpu_name)? else { return Ok(()) };
+            let Some(renamed) = rename_gpus(container, gpu_name)? else {
+                return Ok(());
+            };
             has_gpu = true;
             renamed_init |= renamed && role == Role::Init;
             renamed_ordinary |= renamed && role == Role::Ordinary;
             if with_metrics {
-                container.0.edit(&["ports"], |ports| expose(ports, nvca.dcgm_port.into()))
+                container
+                    .0
+                    .edit(&["ports"], |ports| expose(ports, nvca.dcgm_port.into()))
             } else {
                 Ok(())
             }
         })?;
         if kata {
             let plain = !has_gpu && context.facts.has_non_gpu_class;
-            spec.0.set("runtimeClassName", if plain { &*nvca.kata_non_gpu_class } else { &*nvca.kata_gpu_class })?;
+            spec.0.set(
+                "runtimeClassName",
+                if plain {
+                    &*nvca.kata_non_gpu_class
+                } else {
+                    &*nvca.kata_gpu_class
+                },
+            )?;
         }
         Ok(())
     })?;
@@ -57,8 +72,12 @@ pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
 }
 
 fn lists(annotation: &str, name: &str) -> bool {
-    let mut entries = annotation.rsplit(',').map(|entry| entry.split_once('=').unwrap_or((entry, "")));
-    entries.find(|(listed, _)| *listed == name).is_some_and(|(_, value)| matches!(value, "" | "true"))
+    let mut entries = annotation
+        .rsplit(',')
+        .map(|entry| entry.split_once('=').unwrap_or((entry, "")));
+    entries
+        .find(|(listed, _)| *listed == name)
+        .is_some_and(|(_, value)| matches!(value, "" | "true"))
 }
 
 /// Gives the container's GPUs one name. Says whether a name changed, or `None` if it has no GPU.
@@ -67,7 +86,9 @@ fn rename_gpus<'a>(container: &mut Container<'a>, name: &'a str) -> Result<Optio
     for list in ["limits", "requests"] {
         let mut gpus = container.resources(list)?;
         gpus.retain(|resource, _| is_gpu(resource));
-        let Some((_, (_, largest))) = gpus.iter().max_by_key(|(resource, (amount, _))| (*amount, *resource == name))
+        let Some((_, (_, largest))) = gpus
+            .iter()
+            .max_by_key(|(resource, (amount, _))| (*amount, *resource == name))
         else {
             continue;
         };
@@ -84,7 +105,9 @@ fn rename_gpus<'a>(container: &mut Container<'a>, name: &'a str) -> Result<Optio
 fn expose(ports: &mut Value, number: i64) -> Result {
     let (mut existing, mut taken) = (None, HashSet::new());
     for (position, port) in ports.items()?.enumerate() {
-        if port.get("containerPort")?.integer()? == Some(number) && matches!(&*port.text("protocol")?, "" | "TCP") {
+        if port.get("containerPort")?.integer()? == Some(number)
+            && matches!(&*port.text("protocol")?, "" | "TCP")
+        {
             existing = Some(position);
         } else {
             taken.insert(port.text("name")?);
@@ -95,6 +118,10 @@ fn expose(ports: &mut Value, number: i64) -> Result {
         suffix += 1;
         name = format!("dcgm-metrics-{suffix}").into();
     }
-    let port = object([("name", name.into()), ("containerPort", number.into()), ("protocol", "TCP".into())]);
+    let port = object([
+        ("name", name.into()),
+        ("containerPort", number.into()),
+        ("protocol", "TCP".into()),
+    ]);
     Ok(ports.put(existing, port)?)
 }

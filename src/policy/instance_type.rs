@@ -14,7 +14,9 @@ pub fn validate<'a>(context: &Context<'a>, workload: &Object<'a>) -> Result {
         return Ok(());
     }
     let terms = spec.at(NODE_TERMS)?;
-    if terms.items()?.next().is_some() && !terms.any(|term| Ok(!term.get(EXPRESSIONS)?.any(names_one_type)?))? {
+    if terms.items()?.next().is_some()
+        && !terms.any(|term| Ok(!term.get(EXPRESSIONS)?.any(names_one_type)?))?
+    {
         return Ok(());
     }
     Err(Denial::forbidden(format!(

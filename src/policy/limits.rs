@@ -13,15 +13,25 @@ pub fn validate<'a>(context: &Context<'a>, workload: &Object<'a>) -> Result {
     for (_, container) in pod_spec(context, workload)?.containers()? {
         faults.extend(fault(&container)?);
     }
-    if faults.is_empty() { Ok(()) } else { Err(Denial::forbidden(faults.join("; "))) }
+    if faults.is_empty() {
+        Ok(())
+    } else {
+        Err(Denial::forbidden(faults.join("; ")))
+    }
 }
 
 pub fn are_enforced(context: &Context, object: &Object) -> Result<bool> {
     let nvca = &context.settings.nvca;
     let helm = is_helm_namespace(&context.request.namespace);
-    let enforced = if helm { nvca.flags.helm_limits } else { nvca.flags.container_limits };
+    let enforced = if helm {
+        nvca.flags.helm_limits
+    } else {
+        nvca.flags.container_limits
+    };
     let has = |label| -> Result<bool> { Ok(object.label(label)?.is_some_and(|id| !id.is_empty())) };
-    Ok(helm && nvca.attributes.kata || enforced.functions && has("FUNCTION_ID")? || enforced.tasks && has("TASK_ID")?)
+    Ok(helm && nvca.attributes.kata
+        || enforced.functions && has("FUNCTION_ID")?
+        || enforced.tasks && has("TASK_ID")?)
 }
 
 pub fn pod_spec<'a>(context: &Context, workload: &Object<'a>) -> Result<PodSpec<'a>> {
@@ -30,15 +40,21 @@ pub fn pod_spec<'a>(context: &Context, workload: &Object<'a>) -> Result<PodSpec<
 }
 
 fn is_function_account(user: &str) -> bool {
-    let account = user.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
+    let account = user
+        .strip_prefix("system:serviceaccount:")
+        .and_then(|rest| rest.split_once(':'));
     account.is_some_and(|(_, name)| name == "miniservice-instance-permissions")
 }
 
 fn fault(container: &Container) -> Result<Option<String>> {
     let limits = container.resources("limits")?;
-    let allowed =
-        |name: &str| matches!(name, "cpu" | "memory" | "ephemeral-storage") || name.starts_with("nvidia.com/");
-    let missing: Vec<_> = ["cpu", "memory"].into_iter().filter(|name| !limits.contains_key(*name)).collect();
+    let allowed = |name: &str| {
+        matches!(name, "cpu" | "memory" | "ephemeral-storage") || name.starts_with("nvidia.com/")
+    };
+    let missing: Vec<_> = ["cpu", "memory"]
+        .into_iter()
+        .filter(|name| !limits.contains_key(*name))
+        .collect();
     let forbidden: Vec<_> = limits
         .iter()
         .filter(|(name, (amount, _))| !allowed(name) && !amount.is_zero())
@@ -47,14 +63,24 @@ fn fault(container: &Container) -> Result<Option<String>> {
 
     let mut fixes = Vec::new();
     if !missing.is_empty() {
-        fixes.push(format!("set resources.limits for {}", missing.join(" and ")));
+        fixes.push(format!(
+            "set resources.limits for {}",
+            missing.join(" and ")
+        ));
     }
     if !forbidden.is_empty() {
-        fixes.push(format!("drop its limit for {}, which functions may not use", forbidden.join(", ")));
+        fixes.push(format!(
+            "drop its limit for {}, which functions may not use",
+            forbidden.join(", ")
+        ));
     }
     if fixes.is_empty() {
         Ok(None)
     } else {
-        Ok(Some(format!("container {:?} must {}", container.name()?, fixes.join(", and "))))
+        Ok(Some(format!(
+            "container {:?} must {}",
+            container.name()?,
+            fixes.join(", and ")
+        )))
     }
 }

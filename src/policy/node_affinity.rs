@@ -24,7 +24,9 @@ pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
         let (key, tenant) = function_or_task(pod)?;
         pod.edit_spec(|spec| isolate(spec, key, tenant, false))?;
     } else if nvca.attributes.account_isolation {
-        let missing = || Denial::forbidden("this cluster isolates accounts, so the pod needs the label nca-id");
+        let missing = || {
+            Denial::forbidden("this cluster isolates accounts, so the pod needs the label nca-id")
+        };
         let account = pod.label("nca-id")?.ok_or_else(missing)?;
         pod.edit_spec(|spec| isolate(spec, "nca-id", account, true))?;
     }
@@ -53,8 +55,14 @@ fn rename_selector(spec: &mut PodSpec) -> Result {
 }
 
 fn rename_expressions(spec: &mut PodSpec) -> Result {
-    let Some(values) = first_instance_types(spec)? else { return Ok(()) };
-    let wanted = object([("key", INSTANCE_TYPE.into()), ("operator", "In".into()), ("values", values)]);
+    let Some(values) = first_instance_types(spec)? else {
+        return Ok(());
+    };
+    let wanted = object([
+        ("key", INSTANCE_TYPE.into()),
+        ("operator", "In".into()),
+        ("values", values),
+    ]);
     spec.edit_node_terms(|expressions| {
         if with_key(expressions, INSTANCE_TYPE)?.is_some() {
             return Ok(());
@@ -72,7 +80,12 @@ fn rename_expressions(spec: &mut PodSpec) -> Result {
 /// The values of the first required expression with either instance-type key.
 fn first_instance_types<'a>(spec: &PodSpec<'a>) -> Result<Option<Value<'a>>> {
     for term in spec.0.at(NODE_TERMS)?.items()? {
-        let either = |expression: &Value| Ok(matches!(&*expression.text("key")?, INSTANCE_TYPE | OLD_INSTANCE_TYPE));
+        let either = |expression: &Value| {
+            Ok(matches!(
+                &*expression.text("key")?,
+                INSTANCE_TYPE | OLD_INSTANCE_TYPE
+            ))
+        };
         if let Some((_, expression)) = term.get(EXPRESSIONS)?.find(either)? {
             return Ok(Some(expression.get("values")?));
         }
@@ -91,7 +104,12 @@ fn function_or_task<'a>(pod: &Object<'a>) -> Result<(&'static str, Cow<'a, str>)
 }
 
 /// Lets the pod onto its tenant's nodes and keeps it off the nodes of other tenants.
-fn isolate<'a>(spec: &mut PodSpec<'a>, key: &'a str, tenant: Cow<'a, str>, required: bool) -> Result {
+fn isolate<'a>(
+    spec: &mut PodSpec<'a>,
+    key: &'a str,
+    tenant: Cow<'a, str>,
+    required: bool,
+) -> Result {
     spec.tolerate(object([
         ("key", key.into()),
         ("operator", "Equal".into()),
@@ -99,5 +117,10 @@ fn isolate<'a>(spec: &mut PodSpec<'a>, key: &'a str, tenant: Cow<'a, str>, requi
         ("effect", "NoExecute".into()),
     ]))?;
     let others = matching([compare(key, "NotIn", tenant), presence(key, "Exists")]);
-    Ok(spec.add_pod_term("podAntiAffinity", required, "kubernetes.io/hostname", others)?)
+    Ok(spec.add_pod_term(
+        "podAntiAffinity",
+        required,
+        "kubernetes.io/hostname",
+        others,
+    )?)
 }

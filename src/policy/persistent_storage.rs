@@ -6,18 +6,27 @@ use crate::json::Value;
 use crate::object::{Object, edit_each};
 
 pub fn mutate<'a>(context: &Context<'a>, object: &mut Object<'a>) -> Result {
-    let Some(configured) = &context.settings.nvca.storage_class else { return Ok(()) };
-    let set_class =
-        |claim: &mut Value<'a>, class: Value<'a>| claim.edit(&["spec"], |spec| spec.set("storageClassName", class));
+    let Some(configured) = &context.settings.nvca.storage_class else {
+        return Ok(());
+    };
+    let set_class = |claim: &mut Value<'a>, class: Value<'a>| {
+        claim.edit(&["spec"], |spec| spec.set("storageClassName", class))
+    };
     if context.request.is("", "PersistentVolumeClaim") {
-        let named = object.annotation(nvca!("storage-internalpersistentstorage-storage-class-name"))?;
+        let named = object.annotation(nvca!(
+            "storage-internalpersistentstorage-storage-class-name"
+        ))?;
         if let Some(class) = named.filter(|class| !class.is_empty()) {
             set_class(&mut object.0, class.into())?;
         }
     } else if context.request.is("apps", "StatefulSet") {
-        object.0.edit(&["spec", "volumeClaimTemplates"], |templates| {
-            edit_each(templates, |template| set_class(template, (&**configured).into()))
-        })?;
+        object
+            .0
+            .edit(&["spec", "volumeClaimTemplates"], |templates| {
+                edit_each(templates, |template| {
+                    set_class(template, (&**configured).into())
+                })
+            })?;
     }
     Ok(())
 }

@@ -7,7 +7,8 @@ use crate::object::{Container, Object, env_var, mount, same};
 use crate::proxy::{CA_FOLDER, INJECTED, Injection, NoProxy, OPT_OUT, Part, SETTINGS};
 
 pub fn opts_out(pod: &Object) -> bool {
-    pod.annotation(OPT_OUT).is_ok_and(|value| value.is_some_and(|value| value.eq_ignore_ascii_case("false")))
+    pod.annotation(OPT_OUT)
+        .is_ok_and(|value| value.is_some_and(|value| value.eq_ignore_ascii_case("false")))
 }
 
 pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
@@ -15,40 +16,62 @@ pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
         _ if opts_out(pod) => return Ok(()),
         Injection::None => return Ok(()),
         Injection::Failed(cause) => {
-            return Err(Denial::internal(format!("the pod cannot get the cluster's proxy: {cause}")));
+            return Err(Denial::internal(format!(
+                "the pod cannot get the cluster's proxy: {cause}"
+            )));
         }
-        Injection::Ready { no_proxy, fingerprint, foreign } => (no_proxy, fingerprint, foreign),
+        Injection::Ready {
+            no_proxy,
+            fingerprint,
+            foreign,
+        } => (no_proxy, fingerprint, foreign),
     };
     for part in foreign {
-        context.warn(format!("{part} was not made by nvca-webhook, so the pod goes without it; delete it"));
+        context.warn(format!(
+            "{part} was not made by nvca-webhook, so the pod goes without it; delete it"
+        ));
     }
     let reference = |part: Part| {
-        (!foreign.contains(&part)).then(|| object([("name", part.name().into()), ("optional", true.into())]))
+        (!foreign.contains(&part))
+            .then(|| object([("name", part.name().into()), ("optional", true.into())]))
     };
-    let sources = [("configMapRef", Part::Variables), ("secretRef", Part::Credentials)];
-    let sources: Vec<_> =
-        sources.into_iter().filter_map(|(key, part)| Some(object([(key, reference(part)?)]))).collect();
+    let sources = [
+        ("configMapRef", Part::Variables),
+        ("secretRef", Part::Credentials),
+    ];
+    let sources: Vec<_> = sources
+        .into_iter()
+        .filter_map(|(key, part)| Some(object([(key, reference(part)?)])))
+        .collect();
     let (ca, volume) = (reference(Part::Trust), Part::Trust.name());
 
     let (mut room, mut path_taken) = (MAX_BODY, false);
     pod.edit_spec(|spec| -> Result {
         spec.edit_containers(|_, container| -> Result {
-            container.0.edit(&["envFrom"], |list| put_first(list, &sources))?;
-            container.0.edit(&["env"], |env| align_own_variables(env, no_proxy, &mut room))?;
+            container
+                .0
+                .edit(&["envFrom"], |list| put_first(list, &sources))?;
+            container.0.edit(&["env"], |env| {
+                align_own_variables(env, no_proxy, &mut room)
+            })?;
             path_taken |= ca.is_some() && !mount_ca(container, volume)?;
             Ok(())
         })?;
         let Some(ca) = ca else { return Ok(()) };
-        spec.0.edit(&["volumes"], |volumes| match volumes.find(|old| Ok(old.text("name")? == volume))? {
-            Some((_, old)) if old.get("configMap")?.text("name")? == volume => Ok(()),
-            old => {
-                Ok(volumes
-                    .put(old.map(|(position, _)| position), object([("name", volume.into()), ("configMap", ca)]))?)
+        spec.0.edit(&["volumes"], |volumes| {
+            match volumes.find(|old| Ok(old.text("name")? == volume))? {
+                Some((_, old)) if old.get("configMap")?.text("name")? == volume => Ok(()),
+                old => Ok(volumes.put(
+                    old.map(|(position, _)| position),
+                    object([("name", volume.into()), ("configMap", ca)]),
+                )?),
             }
         })
     })?;
     if path_taken {
-        context.warn(format!("a container mounts something else at {CA_FOLDER}, so it does not get the proxy's CA"));
+        context.warn(format!(
+            "a container mounts something else at {CA_FOLDER}, so it does not get the proxy's CA"
+        ));
     }
     pod.set_label(INJECTED, "true")?;
     Ok(pod.set_annotation(SETTINGS, &**fingerprint)?)
@@ -56,7 +79,13 @@ pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
 
 /// Later sources win, so the pod's own do.
 fn put_first<'a>(list: &mut Value<'a>, sources: &[Value<'a>]) -> Result {
-    if list.items()?.zip(sources).filter(|(old, new)| same(old, new)).count() < sources.len() {
+    if list
+        .items()?
+        .zip(sources)
+        .filter(|(old, new)| same(old, new))
+        .count()
+        < sources.len()
+    {
         list.retain(|old| Ok(!sources.iter().any(|new| same(old, new))))?;
         list.list()?.splice(..0, sources.iter().cloned());
     }
@@ -65,7 +94,14 @@ fn put_first<'a>(list: &mut Value<'a>, sources: &[Value<'a>]) -> Result {
 
 /// Clients read different cases, so a container that sets one must not get ours in the other.
 fn align_own_variables(env: &mut Value, cluster: &NoProxy, room: &mut usize) -> Result {
-    const NAMES: [&str; 6] = ["HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy"];
+    const NAMES: [&str; 6] = [
+        "HTTP_PROXY",
+        "http_proxy",
+        "HTTPS_PROXY",
+        "https_proxy",
+        "NO_PROXY",
+        "no_proxy",
+    ];
     let mut last = [None; 6];
     for (position, entry) in env.items()?.enumerate() {
         let name = entry.text("name")?;
@@ -76,7 +112,9 @@ fn align_own_variables(env: &mut Value, cluster: &NoProxy, room: &mut usize) -> 
     let mut twins = Vec::new();
     for (which, position) in last.into_iter().enumerate() {
         let Some(position) = position else { continue };
-        let Some(entry) = env.list()?.get_mut(position) else { continue };
+        let Some(entry) = env.list()?.get_mut(position) else {
+            continue;
+        };
         let (literal, source) = (entry.text("value")?, entry.get("valueFrom")?);
         if NAMES[which].eq_ignore_ascii_case("NO_PROXY") && source.is_absent() {
             let union = cluster.clone().with(&literal).to_string();

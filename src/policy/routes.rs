@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 
 use super::{
-    Context, Facts, Result, backend, defaults, enforcement, instance_type, limits, miniservice, node_affinity,
-    persistent_storage, pod_proxy, proxy_spec, update,
+    Context, Facts, Result, backend, defaults, enforcement, instance_type, limits, miniservice,
+    node_affinity, persistent_storage, pod_proxy, proxy_spec, update,
 };
 use crate::admission::{Denial, MAX_BODY, Operation, Request, Verdict};
 use crate::config::Policy;
@@ -80,7 +80,12 @@ pub static ROUTES: [Route; 11] = [
         rule: Rule::Mutate(pod_proxy::mutate),
         need: Need::Proxy,
     },
-    Route { path: "/validate", applies: nvca_workload, rule: Rule::Validate(limits::validate), need: Need::Nothing },
+    Route {
+        path: "/validate",
+        applies: nvca_workload,
+        rule: Rule::Validate(limits::validate),
+        need: Need::Nothing,
+    },
     Route {
         path: "/validate-instance-type-nodeaffinity",
         applies: nvca_workload,
@@ -89,13 +94,17 @@ pub static ROUTES: [Route; 11] = [
     },
     Route {
         path: "/validate-proxy",
-        applies: |request, _| request.is("config.openshift.io", "Proxy") && !update::keeps_spec(request),
+        applies: |request, _| {
+            request.is("config.openshift.io", "Proxy") && !update::keeps_spec(request)
+        },
         rule: Rule::Validate(proxy_spec::validate),
         need: Need::Nothing,
     },
     Route {
         path: "/validate-nvcfbackend",
-        applies: |request, _| request.is("nvcf.nvidia.io", "NVCFBackend") && !update::keeps_spec(request),
+        applies: |request, _| {
+            request.is("nvcf.nvidia.io", "NVCFBackend") && !update::keeps_spec(request)
+        },
         rule: Rule::Validate(backend::validate),
         need: Need::Nothing,
     },
@@ -127,17 +136,31 @@ impl Route {
         }
     }
 
-    pub fn decide<'a>(&self, request: &'a Request<'a>, settings: &'a Policy, facts: &'a Facts) -> Verdict {
-        let context = Context { request, settings, facts, warnings: RefCell::default() };
+    pub fn decide<'a>(
+        &self,
+        request: &'a Request<'a>,
+        settings: &'a Policy,
+        facts: &'a Facts,
+    ) -> Verdict {
+        let context = Context {
+            request,
+            settings,
+            facts,
+            warnings: RefCell::default(),
+        };
         let outcome = match self.rule {
             _ if !self.has_rule_for(request, settings) => Ok(None),
             Rule::Validate(validate) => validate(&context, &request.object).map(|()| None),
             Rule::Mutate(mutate) => {
                 let mut object = request.object.clone();
-                mutate(&context, &mut object).and_then(|()| Ok(json::patch(&request.object.0, &object.0, MAX_BODY)?))
+                mutate(&context, &mut object)
+                    .and_then(|()| Ok(json::patch(&request.object.0, &object.0, MAX_BODY)?))
             }
         };
-        Verdict { outcome, warnings: context.warnings.into_inner() }
+        Verdict {
+            outcome,
+            warnings: context.warnings.into_inner(),
+        }
     }
 
     fn has_rule_for(&self, request: &Request, settings: &Policy) -> bool {
@@ -147,7 +170,10 @@ impl Route {
 
 impl From<json::TooLarge> for Denial {
     fn from(_: json::TooLarge) -> Self {
-        let message = format!("the changes to this object would pass {} MiB; make it smaller", MAX_BODY >> 20);
+        let message = format!(
+            "the changes to this object would pass {} MiB; make it smaller",
+            MAX_BODY >> 20
+        );
         Self { code: 413, message }
     }
 }

@@ -12,10 +12,20 @@ pub fn keeps_spec(request: &Request) -> bool {
 /// The update leaves alone the spec and every label and annotation that an NVCA rule reads or writes.
 pub fn is_harmless(request: &Request, nvca: &Nvca) -> bool {
     let ours = |key: &str| key.starts_with(nvca!(""));
-    let tenant_labels = ["FUNCTION_ID", "TASK_ID", "nca-id", "function-version-id", "task-id"];
+    let tenant_labels = [
+        "FUNCTION_ID",
+        "TASK_ID",
+        "nca-id",
+        "function-version-id",
+        "task-id",
+    ];
     keeps_spec(request)
-        && keeps(request, LABELS, |key| ours(key) || tenant_labels.contains(&key))
-        && keeps(request, ANNOTATIONS, |key| ours(key) || nvca.dcgm_annotations.contains_key(key))
+        && keeps(request, LABELS, |key| {
+            ours(key) || tenant_labels.contains(&key)
+        })
+        && keeps(request, ANNOTATIONS, |key| {
+            ours(key) || nvca.dcgm_annotations.contains_key(key)
+        })
 }
 
 /// The update leaves alone the spec and all labels and annotations.
@@ -31,5 +41,6 @@ fn keeps<'a>(request: &Request<'a>, path: &[&str], matters: impl Fn(&str) -> boo
     };
     let (old, new) = (&request.old_object, &request.object);
     !old.0.is_absent()
-        && (old.0.at(path) == new.0.at(path) || entries(old).is_some_and(|old| Some(old) == entries(new)))
+        && (old.0.at(path) == new.0.at(path)
+            || entries(old).is_some_and(|old| Some(old) == entries(new)))
 }

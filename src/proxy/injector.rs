@@ -40,10 +40,15 @@ pub(super) struct Tenant {
 
 impl From<ObjectMeta> for Tenant {
     fn from(meta: ObjectMeta) -> Self {
-        let opted_out = meta
-            .annotations
-            .is_some_and(|all| all.get(OPT_OUT).is_some_and(|value| value.eq_ignore_ascii_case("false")));
-        Self { labels: meta.labels.unwrap_or_default(), terminating: meta.deletion_timestamp.is_some(), opted_out }
+        let opted_out = meta.annotations.is_some_and(|all| {
+            all.get(OPT_OUT)
+                .is_some_and(|value| value.eq_ignore_ascii_case("false"))
+        });
+        Self {
+            labels: meta.labels.unwrap_or_default(),
+            terminating: meta.deletion_timestamp.is_some(),
+            opted_out,
+        }
     }
 }
 
@@ -57,24 +62,44 @@ impl Injector {
         readiness: &Readiness,
     ) -> anyhow::Result<(Arc<Self>, watch::Receiver<ProxyReport>)> {
         let signal = Signal::default();
-        let current = source::start(cluster, config, member.map(|member| &*member.installation.name), &signal).await?;
+        let current = source::start(
+            cluster,
+            config,
+            member.map(|member| &*member.installation.name),
+            &signal,
+        )
+        .await?;
         let config_maps = |name, part: Part| {
-            let watch =
-                Watch::new(name, cluster.all::<PartialObjectMeta<ConfigMap>>()).named(part.name()).by_namespace();
-            watch.raising(&signal).required(readiness).spawn(|object| object.metadata.into())
+            let watch = Watch::new(name, cluster.all::<PartialObjectMeta<ConfigMap>>())
+                .named(part.name())
+                .by_namespace();
+            watch
+                .raising(&signal)
+                .required(readiness)
+                .spawn(|object| object.metadata.into())
         };
-        let secrets =
-            Watch::new("proxy-secrets", cluster.all::<PartialObjectMeta<Secret>>()).named(Part::Credentials.name());
+        let secrets = Watch::new("proxy-secrets", cluster.all::<PartialObjectMeta<Secret>>())
+            .named(Part::Credentials.name());
         let namespaces = Watch::new("namespaces", cluster.all::<PartialObjectMeta<Namespace>>());
         let injector = Arc::new(Self {
             current,
-            namespaces: namespaces.raising(&signal).required(readiness).spawn(|object| object.metadata.into()),
+            namespaces: namespaces
+                .raising(&signal)
+                .required(readiness)
+                .spawn(|object| object.metadata.into()),
             seen: [
                 config_maps("proxy-config-maps", Part::Variables),
-                secrets.by_namespace().raising(&signal).required(readiness).spawn(|object| object.metadata.into()),
+                secrets
+                    .by_namespace()
+                    .raising(&signal)
+                    .required(readiness)
+                    .spawn(|object| object.metadata.into()),
                 config_maps("proxy-ca-config-maps", Part::Trust),
             ],
-            copies: Copies { cluster: cluster.clone(), owner: member.map(|member| member.object_name("proxy")) },
+            copies: Copies {
+                cluster: cluster.clone(),
+                owner: member.map(|member| member.object_name("proxy")),
+            },
             configurations: configurations.filter(|_| member.is_some()),
             configured: config.namespaces.clone(),
             preparations: Coalescer::new(),
@@ -96,7 +121,9 @@ impl Injector {
     }
 
     pub(super) fn seen_in(&self, namespace: &str) -> [Option<Seen>; 3] {
-        self.seen.each_ref().map(|mirror| mirror.view().items.get(namespace).cloned())
+        self.seen
+            .each_ref()
+            .map(|mirror| mirror.view().items.get(namespace).cloned())
     }
 
     /// The answer, if the watches are enough to give it. They never are for "not picked": the label may be new.
@@ -109,8 +136,10 @@ impl Injector {
             return Some(Injection::None);
         }
         let seen = self.seen_in(namespace);
-        let is_whole =
-            settings.wanted(false).iter().all(|(part, content)| content.is_none() || seen[*part as usize].is_some());
+        let is_whole = settings
+            .wanted(false)
+            .iter()
+            .all(|(part, content)| content.is_none() || seen[*part as usize].is_some());
         is_whole.then(|| injection(&settings, &seen))
     }
 
@@ -120,16 +149,29 @@ impl Injector {
         if !is_dns_label(namespace) {
             return Injection::None;
         }
-        let prepare =
-            async { self.fill(namespace, dry_run).await.unwrap_or_else(|error| Injection::Failed(describe(&error))) };
-        let outcome = self.preparations.run(&format!("{namespace}/{dry_run}"), prepare).await;
+        let prepare = async {
+            self.fill(namespace, dry_run)
+                .await
+                .unwrap_or_else(|error| Injection::Failed(describe(&error)))
+        };
+        let outcome = self
+            .preparations
+            .run(&format!("{namespace}/{dry_run}"), prepare)
+            .await;
         outcome.unwrap_or_else(|| {
-            Injection::Failed(format!("the API server was too slow to set up {namespace}; try again"))
+            Injection::Failed(format!(
+                "the API server was too slow to set up {namespace}; try again"
+            ))
         })
     }
 
     async fn fill(&self, namespace: &str, dry_run: bool) -> anyhow::Result<Injection> {
-        let found = self.copies.cluster.all::<Namespace>().get_metadata_opt(namespace).await;
+        let found = self
+            .copies
+            .cluster
+            .all::<Namespace>()
+            .get_metadata_opt(namespace)
+            .await;
         let wanted = match found {
             Ok(found) => found.and_then(|found| self.wants(&found.metadata.into())),
             Err(error) => self.wants(self.namespaces.view().items.get(namespace).ok_or(error)?),
@@ -149,14 +191,18 @@ impl Injector {
 
     /// `None` if the namespace is not picked, else whether it wants the proxy.
     fn wants(&self, tenant: &Tenant) -> Option<bool> {
-        self.selector().matches(&tenant.labels).then_some(!tenant.opted_out)
+        self.selector()
+            .matches(&tenant.labels)
+            .then_some(!tenant.opted_out)
     }
 }
 
 fn injection(settings: &Settings, seen: &[Option<Seen>; 3]) -> Injection {
     // The pod starts under what its namespace holds, which may not be this replica's settings yet.
-    let written =
-        seen[Part::Variables as usize].as_ref().filter(|seen| seen.ours).and_then(|seen| seen.fingerprint.clone());
+    let written = seen[Part::Variables as usize]
+        .as_ref()
+        .filter(|seen| seen.ours)
+        .and_then(|seen| seen.fingerprint.clone());
     Injection::Ready {
         no_proxy: settings.no_proxy.clone(),
         fingerprint: written.unwrap_or_else(|| settings.fingerprint.clone()),

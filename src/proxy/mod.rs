@@ -45,11 +45,17 @@ pub enum Injection {
 
 /// What static settings would give a pod, as far as can be told without their Secret and ConfigMap.
 pub fn preview(config: &Proxy, namespace: &Labels) -> Injection {
-    let ProxySource::Static(fixed) = &config.source else { return Injection::None };
+    let ProxySource::Static(fixed) = &config.source else {
+        return Injection::None;
+    };
     let no_proxy = config.always_direct.clone().with(&fixed.no_proxy);
     match settings::Settings::new(fixed.http.clone(), fixed.https.clone(), no_proxy, &[], None) {
         Ok(settings) if settings.is_active() && config.namespaces.matches(namespace) => {
-            Injection::Ready { no_proxy: settings.no_proxy, fingerprint: settings.fingerprint, foreign: Vec::new() }
+            Injection::Ready {
+                no_proxy: settings.no_proxy,
+                fingerprint: settings.fingerprint,
+                foreign: Vec::new(),
+            }
         }
         _ => Injection::None,
     }

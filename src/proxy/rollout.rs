@@ -63,13 +63,30 @@ struct Rollout {
     report: watch::Sender<ProxyReport>,
 }
 
-pub fn start(injector: Arc<Injector>, member: Option<Member>, signal: &Signal) -> watch::Receiver<ProxyReport> {
-    let pods = Watch::new("injected-pods", injector.copies.cluster.all::<PartialObjectMeta<Pod>>()).labels(INJECTED);
+pub fn start(
+    injector: Arc<Injector>,
+    member: Option<Member>,
+    signal: &Signal,
+) -> watch::Receiver<ProxyReport> {
+    let pods = Watch::new(
+        "injected-pods",
+        injector.copies.cluster.all::<PartialObjectMeta<Pod>>(),
+    )
+    .labels(INJECTED);
     let pods = pods.fields(UNFINISHED).raising(signal);
-    let pods = pods.keyed(|meta| Some(format!("{}/{}", meta.namespace.as_ref()?, meta.name.as_ref()?)));
+    let pods = pods.keyed(|meta| {
+        Some(format!(
+            "{}/{}",
+            meta.namespace.as_ref()?,
+            meta.name.as_ref()?
+        ))
+    });
     let pods = pods.spawn(|pod| pod.annotations().get(SETTINGS).cloned());
     let pending = Some(("RollingOut", "the namespaces have not been read yet".into()));
-    let (report, reports) = watch::channel(ProxyReport { pending, ..Default::default() });
+    let (report, reports) = watch::channel(ProxyReport {
+        pending,
+        ..Default::default()
+    });
     let mut rollout = Rollout {
         injector,
         member,
@@ -105,31 +122,55 @@ pub fn start(injector: Arc<Injector>, member: Option<Member>, signal: &Signal) -
 
 impl Rollout {
     fn leads(&self) -> bool {
-        self.member.as_ref().is_none_or(|member| member.leadership.is_held())
+        self.member
+            .as_ref()
+            .is_none_or(|member| member.leadership.is_held())
     }
 
     fn scan(&mut self) {
         let (injector, leads, now) = (self.injector.clone(), self.leads(), Instant::now());
-        let (settings, selector, namespaces) = (injector.settings(), injector.selector(), injector.namespaces.view());
+        let (settings, selector, namespaces) = (
+            injector.settings(),
+            injector.selector(),
+            injector.namespaces.view(),
+        );
         self.queues = Default::default();
         if !(namespaces.synced && injector.seen.iter().all(|mirror| mirror.view().synced)) {
             return;
         }
-        self.progress.retain(|name, _| namespaces.items.get(name).is_some_and(|tenant| !tenant.terminating));
+        self.progress.retain(|name, _| {
+            namespaces
+                .items
+                .get(name)
+                .is_some_and(|tenant| !tenant.terminating)
+        });
         let pods = self.pods.view();
         let (mut picked_count, mut behind, mut troubles) = (0, 0, Vec::new());
-        for (name, tenant) in namespaces.items.iter().filter(|(_, tenant)| !tenant.terminating) {
+        for (name, tenant) in namespaces
+            .items
+            .iter()
+            .filter(|(_, tenant)| !tenant.terminating)
+        {
             let (picked, seen) = (selector.matches(&tenant.labels), injector.seen_in(name));
             if !picked && seen.iter().all(Option::is_none) {
                 continue;
             }
             picked_count += i64::from(picked);
-            let has_pods = || !pods.synced || pods.items.range(format!("{name}/")..format!("{name}0")).next().is_some();
+            let has_pods = || {
+                !pods.synced
+                    || pods
+                        .items
+                        .range(format!("{name}/")..format!("{name}0"))
+                        .next()
+                        .is_some()
+            };
             let wanted = settings
                 .wanted(seen[Part::Trust as usize].is_some() && has_pods())
                 .map(|(part, content)| (part, content.filter(|_| picked)));
             let foreign = Part::ALL.into_iter().find(|part| {
-                picked && settings.is_active() && seen[*part as usize].as_ref().is_some_and(|seen| !seen.ours)
+                picked
+                    && settings.is_active()
+                    && seen[*part as usize].as_ref().is_some_and(|seen| !seen.ours)
             });
             let progress = self.progress.entry(name.clone()).or_default();
             let actions = plan(wanted, &seen, &progress.checked);
@@ -147,13 +188,18 @@ impl Rollout {
                 && !self.running.contains_key(name)
                 && progress.not_before.is_none_or(|time| time <= now)
             {
-                self.queues[usize::from(progress.failure.is_some())].push_back((name.clone(), actions));
+                self.queues[usize::from(progress.failure.is_some())]
+                    .push_back((name.clone(), actions));
             }
         }
         // Those that have waited longest go first, or a few slow failures would starve the rest.
         self.queues[RETRIES]
             .make_contiguous()
-            .sort_by_key(|(name, _)| self.progress.get(name).and_then(|progress| progress.not_before));
+            .sort_by_key(|(name, _)| {
+                self.progress
+                    .get(name)
+                    .and_then(|progress| progress.not_before)
+            });
         self.publish(&settings, &pods, picked_count, behind, &troubles);
     }
 
@@ -165,12 +211,22 @@ impl Rollout {
         behind: usize,
         troubles: &[String],
     ) {
-        let outdated =
-            pods.items.values().filter(|started| started.as_ref() != Some(&settings.fingerprint)).count() as i64;
+        let outdated = pods
+            .items
+            .values()
+            .filter(|started| started.as_ref() != Some(&settings.fingerprint))
+            .count() as i64;
         METRICS.proxy_outdated_pods.set(outdated);
-        METRICS.proxy_failing_namespaces.set(if self.leads() { troubles.len() as i64 } else { 0 });
+        METRICS.proxy_failing_namespaces.set(if self.leads() {
+            troubles.len() as i64
+        } else {
+            0
+        });
         let pending = match self.injector.current.borrow().trouble.clone() {
-            Some(trouble) => Some(("SourceUnusable", format!("keeping the last good settings: {trouble}"))),
+            Some(trouble) => Some((
+                "SourceUnusable",
+                format!("keeping the last good settings: {trouble}"),
+            )),
             None if !troubles.is_empty() => Some((
                 "NamespacesFailing",
                 format!(
@@ -179,11 +235,17 @@ impl Rollout {
                     troubles[..troubles.len().min(5)].join("; ")
                 ),
             )),
-            None => {
-                (behind > 0).then(|| ("RollingOut", "waiting for the settings to reach every picked namespace".into()))
-            }
+            None => (behind > 0).then(|| {
+                (
+                    "RollingOut",
+                    "waiting for the settings to reach every picked namespace".into(),
+                )
+            }),
         };
-        let report = ProxyReport { status: status(settings, picked_count, outdated), pending };
+        let report = ProxyReport {
+            status: status(settings, picked_count, outdated),
+            pending,
+        };
         if *self.report.borrow() != report {
             self.report.send_replace(report);
             self.member.iter().for_each(|member| member.signal.raise());
@@ -194,10 +256,13 @@ impl Rollout {
         let taken = |queue| {
             self.running
                 .values()
-                .filter(|(from, began)| *from == queue && (queue == RETRIES || began.elapsed() < SLOT_TIME))
+                .filter(|(from, began)| {
+                    *from == queue && (queue == RETRIES || began.elapsed() < SLOT_TIME)
+                })
                 .count()
         };
-        let queue = (0..2).find(|queue| taken(*queue) < AT_ONCE[*queue] && !self.queues[*queue].is_empty());
+        let queue =
+            (0..2).find(|queue| taken(*queue) < AT_ONCE[*queue] && !self.queues[*queue].is_empty());
         let queue = queue.filter(|_| self.running.len() < MOST_RUNNING && self.leads())?;
         let job = self.queues[queue].pop_front()?;
         self.running.insert(job.0.clone(), (queue, Instant::now()));
@@ -207,17 +272,31 @@ impl Rollout {
     fn finish(&mut self, namespace: String, (checked, failure): (Checked, Option<String>)) {
         self.running.remove(&namespace);
         let progress = self.progress.entry(namespace.clone()).or_default();
-        if let Some(cause) = failure.as_ref().filter(|cause| progress.failure.as_ref() != Some(cause)) {
-            warn!(namespace, cause, "cannot keep the proxy's objects; will try again");
+        if let Some(cause) = failure
+            .as_ref()
+            .filter(|cause| progress.failure.as_ref() != Some(cause))
+        {
+            warn!(
+                namespace,
+                cause, "cannot keep the proxy's objects; will try again"
+            );
         }
-        progress.checked.iter_mut().zip(checked).for_each(|(old, new)| *old = new.or(old.take()));
+        progress
+            .checked
+            .iter_mut()
+            .zip(checked)
+            .for_each(|(old, new)| *old = new.or(old.take()));
         progress.not_before = Some(Instant::now() + if failure.is_some() { RETRY } else { REST });
         progress.failure = failure;
     }
 }
 
 /// The watches hold no data, so an object is read again whenever its version or its wanted content changes.
-fn plan(wanted: [(Part, Option<Arc<Content>>); 3], seen: &[Option<Seen>; 3], checked: &Checked) -> Vec<(Part, Action)> {
+fn plan(
+    wanted: [(Part, Option<Arc<Content>>); 3],
+    seen: &[Option<Seen>; 3],
+    checked: &Checked,
+) -> Vec<(Part, Action)> {
     let action = |(part, content): (Part, Option<Arc<Content>>)| {
         let action = match (content, &seen[part as usize]) {
             (None, None) => return None,
@@ -225,7 +304,9 @@ fn plan(wanted: [(Part, Option<Arc<Content>>); 3], seen: &[Option<Seen>; 3], che
             (Some(content), None) => Action::Create(content),
             (None, Some(seen)) => Action::Delete(seen.clone()),
             (Some(content), Some(seen)) => match &checked[part as usize] {
-                Some((version, tag)) if *version == seen.version && *tag == content.tag => return None,
+                Some((version, tag)) if *version == seen.version && *tag == content.tag => {
+                    return None;
+                }
                 _ => Action::Align(content),
             },
         };
@@ -242,8 +323,10 @@ async fn run(copies: &Copies, (namespace, actions): &Job) -> (Checked, Option<St
                 // Another replica may have got there first, with other settings, so the next scan checks it.
                 Action::Create(content) => _ = copies.create(namespace, *part, content).await?,
                 Action::Align(content) => {
-                    checked[*part as usize] =
-                        Some((copies.align(namespace, *part, content).await?.version, content.tag.clone()));
+                    checked[*part as usize] = Some((
+                        copies.align(namespace, *part, content).await?.version,
+                        content.tag.clone(),
+                    ));
                 }
                 Action::Delete(seen) => copies.delete(namespace, *part, seen).await?,
             }
@@ -258,7 +341,8 @@ async fn run(copies: &Copies, (namespace, actions): &Job) -> (Checked, Option<St
 }
 
 fn status(settings: &Settings, namespaces: i64, outdated_pods: i64) -> ProxyStatus {
-    let [http_proxy, https_proxy] = [&settings.http, &settings.https].map(|url| url.as_ref().map(ProxyUrl::to_string));
+    let [http_proxy, https_proxy] =
+        [&settings.http, &settings.https].map(|url| url.as_ref().map(ProxyUrl::to_string));
     ProxyStatus {
         http_proxy,
         https_proxy,

@@ -36,13 +36,26 @@ impl Part {
     pub const ALL: [Self; 3] = [Self::Variables, Self::Credentials, Self::Trust];
 
     pub fn name(self) -> &'static str {
-        if self == Self::Trust { "nvca-proxy-ca" } else { "nvca-proxy" }
+        if self == Self::Trust {
+            "nvca-proxy-ca"
+        } else {
+            "nvca-proxy"
+        }
     }
 }
 
 impl fmt::Display for Part {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "the {} {}", if *self == Self::Credentials { "Secret" } else { "ConfigMap" }, self.name())
+        write!(
+            f,
+            "the {} {}",
+            if *self == Self::Credentials {
+                "Secret"
+            } else {
+                "ConfigMap"
+            },
+            self.name()
+        )
     }
 }
 
@@ -77,26 +90,48 @@ impl Settings {
         let is_active = http.is_some() || https.is_some();
         let has_ca = is_active && !ca.is_empty();
         let (mut variables, mut credentials) = (BTreeMap::new(), BTreeMap::new());
-        let both_cases = |name: &str, value: String| [(name.to_owned(), value.clone()), (name.to_lowercase(), value)];
+        let both_cases = |name: &str, value: String| {
+            [
+                (name.to_owned(), value.clone()),
+                (name.to_lowercase(), value),
+            ]
+        };
         for (name, url) in [("HTTP_PROXY", &http), ("HTTPS_PROXY", &https)] {
             if let Some(url) = url {
-                if url.has_credentials() { &mut credentials } else { &mut variables }
-                    .extend(both_cases(name, url.expose().into()));
+                if url.has_credentials() {
+                    &mut credentials
+                } else {
+                    &mut variables
+                }
+                .extend(both_cases(name, url.expose().into()));
             }
         }
         if is_active {
             variables.extend(both_cases("NO_PROXY", no_proxy.to_string()));
         }
         variables.extend(
-            CA_VARIABLES.iter().filter(|_| has_ca).map(|name| (name.to_string(), format!("{CA_FOLDER}/{CA_KEY}"))),
+            CA_VARIABLES
+                .iter()
+                .filter(|_| has_ca)
+                .map(|name| (name.to_string(), format!("{CA_FOLDER}/{CA_KEY}"))),
         );
 
         // Most of those variables replace a client's own roots, so the public ones come along.
         let mut seen = BTreeSet::new();
-        let roots = ca.iter().filter(|_| has_ca).map(|cert| &cert.der).chain(TLS_SERVER_ROOT_CERTS);
-        let bundle: String = roots.filter(|der| seen.insert(&der[..])).map(|der| pem_block(der)).collect();
+        let roots = ca
+            .iter()
+            .filter(|_| has_ca)
+            .map(|cert| &cert.der)
+            .chain(TLS_SERVER_ROOT_CERTS);
+        let bundle: String = roots
+            .filter(|der| seen.insert(&der[..]))
+            .map(|der| pem_block(der))
+            .collect();
         if bundle.len() > MAX_BUNDLE {
-            return Err("with the public roots, the trusted CA bundle does not fit a ConfigMap; shorten it".into());
+            return Err(
+                "with the public roots, the trusted CA bundle does not fit a ConfigMap; shorten it"
+                    .into(),
+            );
         }
         let bundle_tag = sha256(bundle.as_bytes());
 
@@ -108,7 +143,8 @@ impl Settings {
             .as_ref())
         });
         let urls = [&http, &https].map(|url| url.as_ref().map(ProxyUrl::to_string));
-        let summary = serde_json::json!([urls, variables, has_ca.then_some(&bundle_tag), secret_part]);
+        let summary =
+            serde_json::json!([urls, variables, has_ca.then_some(&bundle_tag), secret_part]);
         let fingerprint = format!("{:.16}", sha256(summary.to_string().as_bytes()));
         let content = |data, tag| Arc::new(Content { data, tag });
         // Tags stay in memory, so this one may depend on the password.
@@ -118,7 +154,14 @@ impl Settings {
             content(credentials, credentials_tag),
             content([(CA_KEY.into(), bundle)].into(), bundle_tag),
         ];
-        Ok(Self { http, https, no_proxy: Arc::new(no_proxy), fingerprint, has_ca, contents })
+        Ok(Self {
+            http,
+            https,
+            no_proxy: Arc::new(no_proxy),
+            fingerprint,
+            has_ca,
+            contents,
+        })
     }
 
     pub fn is_active(&self) -> bool {
@@ -129,9 +172,12 @@ impl Settings {
     ///
     /// `ca_in_use` says that pods there may still point at the CA file, which then keeps the public roots.
     pub fn wanted(&self, ca_in_use: bool) -> [(Part, Option<Arc<Content>>); 3] {
-        let part = |part: Part, wanted: bool| (part, wanted.then(|| self.contents[part as usize].clone()));
-        let (credentials, variables) =
-            (part(Part::Credentials, self.is_active()), part(Part::Variables, self.is_active()));
+        let part =
+            |part: Part, wanted: bool| (part, wanted.then(|| self.contents[part as usize].clone()));
+        let (credentials, variables) = (
+            part(Part::Credentials, self.is_active()),
+            part(Part::Variables, self.is_active()),
+        );
         match self.has_ca {
             true => [part(Part::Trust, true), credentials, variables],
             false => [credentials, variables, part(Part::Trust, ca_in_use)],
@@ -139,15 +185,29 @@ impl Settings {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        let hosts: BTreeSet<_> = [&self.http, &self.https].into_iter().flatten().map(ProxyUrl::host).collect();
-        let is_blocked = |ip: Ipv4Addr| ip.is_private() || matches!(ip.octets(), [100, 64..128, ..]);
-        let blocked = hosts.into_iter().filter(|host| host.parse().is_ok_and(is_blocked)).map(|host| {
-            let fix = "allow it in the NVCA chart's networkPolicy.customPolicies";
-            format!("NVCA's default NetworkPolicy blocks egress to {host}; {fix}")
-        });
-        let ranges = self.no_proxy.ipv6_ranges().filter(|_| self.is_active()).take(5);
+        let hosts: BTreeSet<_> = [&self.http, &self.https]
+            .into_iter()
+            .flatten()
+            .map(ProxyUrl::host)
+            .collect();
+        let is_blocked =
+            |ip: Ipv4Addr| ip.is_private() || matches!(ip.octets(), [100, 64..128, ..]);
+        let blocked = hosts
+            .into_iter()
+            .filter(|host| host.parse().is_ok_and(is_blocked))
+            .map(|host| {
+                let fix = "allow it in the NVCA chart's networkPolicy.customPolicies";
+                format!("NVCA's default NetworkPolicy blocks egress to {host}; {fix}")
+            });
+        let ranges = self
+            .no_proxy
+            .ipv6_ranges()
+            .filter(|_| self.is_active())
+            .take(5);
         blocked
-            .chain(ranges.map(|range| format!("NO_PROXY has the IPv6 range {range}, which crashes Python's httpx")))
+            .chain(ranges.map(|range| {
+                format!("NO_PROXY has the IPv6 range {range}, which crashes Python's httpx")
+            }))
             .collect()
     }
 }

@@ -69,7 +69,10 @@ pub async fn start(
     let (source, settings) = first.context("cannot read the proxy's settings")?;
     announce(&settings);
 
-    let (sender, current) = watch::channel(Current { settings: Arc::new(settings), trouble: None });
+    let (sender, current) = watch::channel(Current {
+        settings: Arc::new(settings),
+        trouble: None,
+    });
     let changed = changed.clone();
     tokio::spawn(async move {
         let mut log = Once::default();
@@ -77,7 +80,11 @@ pub async fn start(
             changes.wait(Duration::from_secs(60)).await;
             let outcome = source.settings();
             let unreadable = source.inputs().find_map(|input| {
-                Some(format!("cannot read {}: {}", input.title, input.mirror.view().failure.as_ref()?.0))
+                Some(format!(
+                    "cannot read {}: {}",
+                    input.title,
+                    input.mirror.view().failure.as_ref()?.0
+                ))
             });
             let trouble = outcome.as_ref().err().cloned().or(unreadable);
             if let Some(cause) = log.changed(trouble.as_deref()) {
@@ -85,7 +92,10 @@ pub async fn start(
             }
             sender.send_modify(|current| {
                 current.trouble = trouble;
-                if let Some(settings) = outcome.ok().filter(|settings| *settings != *current.settings) {
+                if let Some(settings) = outcome
+                    .ok()
+                    .filter(|settings| *settings != *current.settings)
+                {
                     announce(&settings);
                     current.settings = Arc::new(settings);
                 }
@@ -97,23 +107,51 @@ pub async fn start(
 }
 
 fn announce(settings: &Settings) {
-    let [http, https] = [&settings.http, &settings.https].map(|url| url.as_ref().map(ProxyUrl::to_string));
-    info!(http, https, settings = settings.fingerprint, "proxy settings are in force");
-    settings.warnings().iter().for_each(|warning| warn!(warning, "check the proxy settings"));
+    let [http, https] =
+        [&settings.http, &settings.https].map(|url| url.as_ref().map(ProxyUrl::to_string));
+    info!(
+        http,
+        https,
+        settings = settings.fingerprint,
+        "proxy settings are in force"
+    );
+    settings
+        .warnings()
+        .iter()
+        .for_each(|warning| warn!(warning, "check the proxy settings"));
 }
 
 impl Source {
-    async fn watch(cluster: &Cluster, config: &Proxy, installation: Option<&str>, signal: &Signal) -> Self {
+    async fn watch(
+        cluster: &Cluster,
+        config: &Proxy,
+        installation: Option<&str>,
+        signal: &Signal,
+    ) -> Self {
         let (secret_name, ca_name, folder) = match &config.source {
-            ProxySource::Static(fixed) => {
-                (fixed.credentials_secret.clone(), fixed.trusted_ca.clone(), fixed.fallback_folder.as_ref())
-            }
-            ProxySource::OpenShift => {
-                (None, Some(format!("{}-trusted-ca", installation.unwrap_or("nvca-webhook"))), None)
-            }
+            ProxySource::Static(fixed) => (
+                fixed.credentials_secret.clone(),
+                fixed.trusted_ca.clone(),
+                fixed.fallback_folder.as_ref(),
+            ),
+            ProxySource::OpenShift => (
+                None,
+                Some(format!(
+                    "{}-trusted-ca",
+                    installation.unwrap_or("nvca-webhook")
+                )),
+                None,
+            ),
         };
         let fallback = |keys: &[&str]| {
-            keys.iter().map(|key| Some((key.to_string(), files::read(&folder?.join(key)).ok()?.to_vec()))).collect()
+            keys.iter()
+                .map(|key| {
+                    Some((
+                        key.to_string(),
+                        files::read(&folder?.join(key)).ok()?.to_vec(),
+                    ))
+                })
+                .collect()
         };
         let credentials = secret_name.map(|name| Input {
             title: format!("the Secret {name}"),
@@ -121,17 +159,34 @@ impl Source {
                 .named(&name)
                 .raising(signal)
                 .polled()
-                .spawn(|secret| secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect()),
+                .spawn(|secret| {
+                    secret
+                        .data
+                        .into_iter()
+                        .flatten()
+                        .map(|(key, value)| (key, value.0))
+                        .collect()
+                }),
             fallback: fallback(&["username", "password"]),
         });
         let ca = ca_name.map(|name| Input {
             title: format!("the ConfigMap {name}"),
-            mirror: Watch::new("proxy-trusted-ca", cluster.own::<ConfigMap>()).named(&name).raising(signal).spawn(
-                |map| {
-                    let binary = map.binary_data.into_iter().flatten().map(|(key, value)| (key, value.0));
-                    map.data.into_iter().flatten().map(|(key, value)| (key, value.into_bytes())).chain(binary).collect()
-                },
-            ),
+            mirror: Watch::new("proxy-trusted-ca", cluster.own::<ConfigMap>())
+                .named(&name)
+                .raising(signal)
+                .spawn(|map| {
+                    let binary = map
+                        .binary_data
+                        .into_iter()
+                        .flatten()
+                        .map(|(key, value)| (key, value.0));
+                    map.data
+                        .into_iter()
+                        .flatten()
+                        .map(|(key, value)| (key, value.into_bytes()))
+                        .chain(binary)
+                        .collect()
+                }),
             fallback: fallback(&[CA_KEY]),
         });
         let openshift = matches!(config.source, ProxySource::OpenShift).then(|| {
@@ -139,47 +194,93 @@ impl Source {
                 &GroupVersionKind::gvk("config.openshift.io", "v1", "Proxy"),
                 "proxies",
             );
-            let watch = Watch::new("openshift-proxy", Api::<DynamicObject>::all_with(cluster.client.clone(), &kind));
+            let watch = Watch::new(
+                "openshift-proxy",
+                Api::<DynamicObject>::all_with(cluster.client.clone(), &kind),
+            );
             // Its spec is only a wish.
-            let mirror = watch.named("cluster").raising(signal).polled().spawn(|proxy| {
-                let status = proxy.data["status"].as_object().into_iter().flatten();
-                status.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into()))).collect()
-            });
-            Input { title: "OpenShift's Proxy cluster".into(), mirror, fallback: None }
+            let mirror = watch
+                .named("cluster")
+                .raising(signal)
+                .polled()
+                .spawn(|proxy| {
+                    let status = proxy.data["status"].as_object().into_iter().flatten();
+                    status
+                        .filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into())))
+                        .collect()
+                });
+            Input {
+                title: "OpenShift's Proxy cluster".into(),
+                mirror,
+                fallback: None,
+            }
         });
 
         // Only those who may read Secrets here know this UID, and the chart renders no random value.
         let key = match installation {
             Some(name) => loop {
-                match cluster.own::<Secret>().get_metadata(&format!("{name}-proxy-key")).await {
+                match cluster
+                    .own::<Secret>()
+                    .get_metadata(&format!("{name}-proxy-key"))
+                    .await
+                {
                     Ok(secret) => break secret.uid(),
-                    Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => break None,
+                    Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => {
+                        break None;
+                    }
                     Err(_) => tokio::time::sleep(Duration::from_millis(500)).await,
                 }
             },
             None => None,
         };
-        Self { config: config.clone(), key, openshift, credentials, ca }
+        Self {
+            config: config.clone(),
+            key,
+            openshift,
+            credentials,
+            ca,
+        }
     }
 
     fn inputs(&self) -> impl Iterator<Item = &Input> {
-        [&self.openshift, &self.credentials, &self.ca].into_iter().flatten()
+        [&self.openshift, &self.credentials, &self.ca]
+            .into_iter()
+            .flatten()
     }
 
     fn settings(&self) -> Result<Settings, String> {
-        let read =
-            |input: &Option<Input>, may_be_absent| input.as_ref().map(|input| input.read(may_be_absent)).transpose();
-        let (status, credentials) = (read(&self.openshift, true)?.unwrap_or_default(), read(&self.credentials, false)?);
+        let read = |input: &Option<Input>, may_be_absent| {
+            input
+                .as_ref()
+                .map(|input| input.read(may_be_absent))
+                .transpose()
+        };
+        let (status, credentials) = (
+            read(&self.openshift, true)?.unwrap_or_default(),
+            read(&self.credentials, false)?,
+        );
         let text = |key: &str| String::from_utf8_lossy(status.get(key).map_or(&[], Vec::as_slice));
         let (mut urls, no_proxy) = match &self.config.source {
-            ProxySource::Static(fixed) => ([fixed.http.clone(), fixed.https.clone()], fixed.no_proxy.clone()),
+            ProxySource::Static(fixed) => (
+                [fixed.http.clone(), fixed.https.clone()],
+                fixed.no_proxy.clone(),
+            ),
             ProxySource::OpenShift => {
                 let url = |key, traffic| {
-                    let parsed =
-                        Some(text(key)).filter(|url| !url.is_empty()).map(|url| ProxyUrl::parse(&url, traffic));
-                    parsed.transpose().map_err(|problem| format!("status.{key} of OpenShift's Proxy {problem}"))
+                    let parsed = Some(text(key))
+                        .filter(|url| !url.is_empty())
+                        .map(|url| ProxyUrl::parse(&url, traffic));
+                    parsed
+                        .transpose()
+                        .map_err(|problem| format!("status.{key} of OpenShift's Proxy {problem}"))
                 };
-                ([url("httpProxy", Traffic::Http)?, url("httpsProxy", Traffic::Https)?], text("noProxy").into())
+                (
+                    [
+                        url("httpProxy", Traffic::Http)?,
+                        url("httpsProxy", Traffic::Https)?,
+                    ],
+                    text("noProxy").into(),
+                )
             }
         };
         if let Some((input, data)) = self.credentials.as_ref().zip(credentials) {
@@ -203,13 +304,18 @@ impl Source {
     }
 
     fn trusted(&self) -> Result<Vec<Cert>, String> {
-        let Some(input) = &self.ca else { return Ok(Vec::new()) };
+        let Some(input) = &self.ca else {
+            return Ok(Vec::new());
+        };
         // OpenShift fills the ConfigMap when it gets to it.
         let optional = self.openshift.is_some();
         let data = input.read(optional)?;
         match data.get(CA_KEY).filter(|pem| !pem.trim_ascii().is_empty()) {
             None if optional => Ok(Vec::new()),
-            None => Err(format!("{} has nothing under the key {CA_KEY}", input.title)),
+            None => Err(format!(
+                "{} has nothing under the key {CA_KEY}",
+                input.title
+            )),
             Some(pem) => Cert::parse_all(pem)
                 .filter(|certs| !certs.is_empty())
                 .ok_or_else(|| format!("{CA_KEY} in {} is damaged or not PEM", input.title)),
@@ -234,5 +340,8 @@ impl Input {
 }
 
 fn trim_line_end(value: &[u8]) -> &[u8] {
-    value.strip_suffix(b"\r\n").or(value.strip_suffix(b"\n")).unwrap_or(value)
+    value
+        .strip_suffix(b"\r\n")
+        .or(value.strip_suffix(b"\n"))
+        .unwrap_or(value)
 }

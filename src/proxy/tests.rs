@@ -8,12 +8,26 @@ use crate::pki::issue::Authority;
 use crate::testing::{assert_has, seeded};
 
 fn settings(url: &str, no_proxy: &str, ca: &[Cert], key: Option<&str>) -> Settings {
-    Settings::new(ProxyUrl::parse(url, Traffic::Http).ok(), None, NoProxy::default().with(no_proxy), ca, key).unwrap()
+    Settings::new(
+        ProxyUrl::parse(url, Traffic::Http).ok(),
+        None,
+        NoProxy::default().with(no_proxy),
+        ca,
+        key,
+    )
+    .unwrap()
 }
 
 fn data(settings: &Settings, part: Part) -> serde_json::Value {
     serde_json::json!(
-        settings.wanted(true).iter().find(|(found, _)| *found == part).unwrap().1.as_ref().map(|content| &content.data)
+        settings
+            .wanted(true)
+            .iter()
+            .find(|(found, _)| *found == part)
+            .unwrap()
+            .1
+            .as_ref()
+            .map(|content| &content.data)
     )
 }
 
@@ -34,11 +48,15 @@ fn no_proxy_is_written_as_most_clients_read_it() {
 fn the_api_servers_address_is_listed_beside_its_range_and_no_ipv6_range_is_added() {
     let read = |proxy: serde_json::Value| {
         let env = Env::from([("KUBERNETES_SERVICE_HOST".into(), "10.96.0.1".into())]);
-        Config::new(&serde_json::json!({"proxy": proxy, "installation": {"clusterDomain": "corp.local"}}), &env)
-            .unwrap()
+        Config::new(
+            &serde_json::json!({"proxy": proxy, "installation": {"clusterDomain": "corp.local"}}),
+            &env,
+        )
+        .unwrap()
     };
-    let config =
-        read(serde_json::json!({"source": "static", "httpProxy": "http://p", "clusterNetworks": "10.96.0.0/12"}));
+    let config = read(
+        serde_json::json!({"source": "static", "httpProxy": "http://p", "clusterNetworks": "10.96.0.0/12"}),
+    );
     assert_eq!(
         config.proxy.unwrap().always_direct.to_string(),
         ".corp.local,.svc,10.96.0.0/12,10.96.0.1,127.0.0.1,169.254.169.254,localhost"
@@ -55,21 +73,42 @@ fn a_private_address_and_an_ipv6_range_get_a_warning() {
     let risky = settings("http://100.64.0.1:3128", "fd00::/64", &[], None);
     assert_has(
         &risky.warnings().join("\n"),
-        &["blocks egress to 100.64.0.1", "networkPolicy.customPolicies", "fd00::/64", "httpx"],
+        &[
+            "blocks egress to 100.64.0.1",
+            "networkPolicy.customPolicies",
+            "fd00::/64",
+            "httpx",
+        ],
     );
     assert_eq!(data(&risky, Part::Variables)["no_proxy"], "fd00::/64");
-    assert!(settings("http://192.0.2.1", "::1", &[], None).warnings().is_empty());
+    assert!(
+        settings("http://192.0.2.1", "::1", &[], None)
+            .warnings()
+            .is_empty()
+    );
 }
 
 #[test]
 fn both_cases_are_set_and_a_url_with_credentials_goes_into_the_secret_unchanged() {
     let plain = settings("http://p:3128", "a", &[], None);
     let both = serde_json::json!({"HTTP_PROXY": "http://p:3128", "http_proxy": "http://p:3128", "NO_PROXY": "a", "no_proxy": "a"});
-    assert_eq!((data(&plain, Part::Variables), data(&plain, Part::Credentials)), (both, serde_json::json!({})));
+    assert_eq!(
+        (
+            data(&plain, Part::Variables),
+            data(&plain, Part::Credentials)
+        ),
+        (both, serde_json::json!({}))
+    );
     let url = "http://me:a$$b$(X)@p:3128";
     let secret = settings(url, "a", &[], None);
-    assert_eq!(data(&secret, Part::Credentials), serde_json::json!({"HTTP_PROXY": url, "http_proxy": url}));
-    assert_eq!(data(&secret, Part::Variables), serde_json::json!({"NO_PROXY": "a", "no_proxy": "a"}));
+    assert_eq!(
+        data(&secret, Part::Credentials),
+        serde_json::json!({"HTTP_PROXY": url, "http_proxy": url})
+    );
+    assert_eq!(
+        data(&secret, Part::Variables),
+        serde_json::json!({"NO_PROXY": "a", "no_proxy": "a"})
+    );
 }
 
 #[test]
@@ -83,21 +122,38 @@ fn a_slash_in_a_password_is_refused_without_showing_it() {
 
 #[test]
 fn a_private_ca_is_merged_with_the_public_roots() {
-    let ca = Authority::new(jiff::Timestamp::now(), std::time::Duration::from_secs(60)).unwrap().cert;
+    let ca = Authority::new(jiff::Timestamp::now(), std::time::Duration::from_secs(60))
+        .unwrap()
+        .cert;
     let public = Cert::from_der(webpki_root_certs::TLS_SERVER_ROOT_CERTS[0].clone()).unwrap();
     let merged = settings("http://p", "", &[ca.clone(), public], None);
-    let bundle = Cert::parse_all(data(&merged, Part::Trust)["ca-bundle.crt"].as_str().unwrap().as_bytes()).unwrap();
-    assert!(bundle.contains(&ca) && bundle.len() == webpki_root_certs::TLS_SERVER_ROOT_CERTS.len() + 1);
+    let bundle = Cert::parse_all(
+        data(&merged, Part::Trust)["ca-bundle.crt"]
+            .as_str()
+            .unwrap()
+            .as_bytes(),
+    )
+    .unwrap();
+    assert!(
+        bundle.contains(&ca) && bundle.len() == webpki_root_certs::TLS_SERVER_ROOT_CERTS.len() + 1
+    );
     let variables = data(&merged, Part::Variables);
     assert_eq!(
-        variables.as_object().unwrap().values().filter(|value| *value == "/etc/nvca-proxy/ca-bundle.crt").count(),
+        variables
+            .as_object()
+            .unwrap()
+            .values()
+            .filter(|value| *value == "/etc/nvca-proxy/ca-bundle.crt")
+            .count(),
         6
     );
 }
 
 #[test]
 fn the_fingerprint_shows_a_new_password_only_to_who_has_the_key() {
-    let of = |password: &str, key| settings(&format!("http://me:{password}@p"), "", &[], key).fingerprint;
+    let of = |password: &str, key| {
+        settings(&format!("http://me:{password}@p"), "", &[], key).fingerprint
+    };
     assert_eq!(of("one", None), of("two", None));
     assert_ne!(of("one", Some("key")), of("two", Some("key")));
     assert_ne!(of("one", Some("key")), of("one", Some("guess")));

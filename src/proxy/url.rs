@@ -20,7 +20,11 @@ pub enum Traffic {
     Https,
 }
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
 impl ProxyUrl {
     pub fn parse(text: &str, traffic: Traffic) -> Result<Self, &'static str> {
@@ -30,18 +34,28 @@ impl ProxyUrl {
             (_, Traffic::Http) => return Err("must start with http://"),
             (_, Traffic::Https) => return Err("must start with http:// or https://"),
         }
-        let credentials = rest.rsplit_once('@').map_or("", |(credentials, _)| credentials);
+        let credentials = rest
+            .rsplit_once('@')
+            .map_or("", |(credentials, _)| credentials);
         if credentials.contains(['/', '?', '#', '\\']) {
-            return Err(r"has one of / ? # \ in its user or password; write them as %2F, %3F, %23 and %5C");
+            return Err(
+                r"has one of / ? # \ in its user or password; write them as %2F, %3F, %23 and %5C",
+            );
         }
         if text.contains(|c: char| c.is_whitespace() || c.is_control()) {
             return Err("has a space or a control character; write a space in a password as %20");
         }
-        match Url::parse(text).as_ref().map(|url| (url.host_str(), url.port())) {
-            Err(url::ParseError::InvalidPort) | Ok((_, Some(0))) => Err("must have a port from 1 to 65535"),
-            Ok((Some(host), _)) if !rest.starts_with('/') => {
-                Ok(Self { text: text.to_owned().into(), host: host.into() })
+        match Url::parse(text)
+            .as_ref()
+            .map(|url| (url.host_str(), url.port()))
+        {
+            Err(url::ParseError::InvalidPort) | Ok((_, Some(0))) => {
+                Err("must have a port from 1 to 65535")
             }
+            Ok((Some(host), _)) if !rest.starts_with('/') => Ok(Self {
+                text: text.to_owned().into(),
+                host: host.into(),
+            }),
             _ => Err("must be a URL such as http://proxy.example.com:3128"),
         }
     }
@@ -49,8 +63,14 @@ impl ProxyUrl {
     /// The same URL with these credentials in place of any that it had.
     pub fn with_credentials(&self, user: &[u8], password: &[u8]) -> Self {
         let (scheme, _, address) = self.parts();
-        let (user, password) = (percent_encode(user, RESERVED), percent_encode(password, RESERVED));
-        Self { text: format!("{scheme}://{user}:{password}@{address}").into(), host: self.host.clone() }
+        let (user, password) = (
+            percent_encode(user, RESERVED),
+            percent_encode(password, RESERVED),
+        );
+        Self {
+            text: format!("{scheme}://{user}:{password}@{address}").into(),
+            host: self.host.clone(),
+        }
     }
 
     pub fn has_credentials(&self) -> bool {
@@ -68,14 +88,21 @@ impl ProxyUrl {
 
     fn parts(&self) -> (&str, bool, &str) {
         let (scheme, rest) = self.text.split_once("://").unwrap_or_default();
-        rest.rsplit_once('@').map_or((scheme, false, rest), |(_, address)| (scheme, true, address))
+        rest.rsplit_once('@')
+            .map_or((scheme, false, rest), |(_, address)| {
+                (scheme, true, address)
+            })
     }
 }
 
 impl fmt::Display for ProxyUrl {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let (scheme, has_credentials, address) = self.parts();
-        write!(f, "{scheme}://{}{address}", if has_credentials { "***@" } else { "" })
+        write!(
+            f,
+            "{scheme}://{}{address}",
+            if has_credentials { "***@" } else { "" }
+        )
     }
 }
 

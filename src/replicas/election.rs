@@ -25,7 +25,10 @@ struct State {
 impl Leadership {
     /// It lapses by itself before another replica may take over, so a frozen leader wakes up as a follower.
     pub fn is_held(&self) -> bool {
-        self.0.borrow().held_until.is_some_and(|until| Instant::now() < until)
+        self.0
+            .borrow()
+            .held_until
+            .is_some_and(|until| Instant::now() < until)
     }
 
     /// Nobody leads, as when no replica is ready.
@@ -34,10 +37,21 @@ impl Leadership {
     }
 }
 
-pub(super) fn start(member: &Member, leases: Mirror<Lease>, replica_timeout: Duration, readiness: &Readiness) {
+pub(super) fn start(
+    member: &Member,
+    leases: Mirror<Lease>,
+    replica_timeout: Duration,
+    readiness: &Readiness,
+) {
     let term = replica_timeout.min(Duration::from_secs(15));
-    let election =
-        Election { member: member.clone(), leases, readiness: readiness.clone(), term, seen: None, renewed: None };
+    let election = Election {
+        member: member.clone(),
+        leases,
+        readiness: readiness.clone(),
+        term,
+        seen: None,
+        renewed: None,
+    };
     keep(&member.signal, election);
 }
 
@@ -58,23 +72,40 @@ impl Reconciler for Election {
         let Self { member, term, .. } = self;
         let (name, leadership) = (&member.installation.name, &member.leadership);
         METRICS.leader.set(leadership.is_held().into());
-        let Some(stored) =
-            Some(self.leases.view()).filter(|view| view.synced).map(|view| view.items.get(name).cloned())
+        let Some(stored) = Some(self.leases.view())
+            .filter(|view| view.synced)
+            .map(|view| view.items.get(name).cloned())
         else {
             return Ok(());
         };
         let version = stored.as_ref().and_then(Lease::resource_version);
         self.seen.take_if(|(seen, _)| *seen != version);
-        let unchanged_for = self.seen.get_or_insert((version, Instant::now())).1.elapsed();
-        let holder = stored.as_ref().and_then(|lease| lease.spec.as_ref()?.holder_identity.as_ref());
-        let (mine, ready) = (holder == Some(&member.name), self.readiness.missing().is_none());
+        let unchanged_for = self
+            .seen
+            .get_or_insert((version, Instant::now()))
+            .1
+            .elapsed();
+        let holder = stored
+            .as_ref()
+            .and_then(|lease| lease.spec.as_ref()?.holder_identity.as_ref());
+        let (mine, ready) = (
+            holder == Some(&member.name),
+            self.readiness.missing().is_none(),
+        );
         let vacant = holder.is_none() || unchanged_for > *term;
         leadership.0.send_modify(|state| {
-            *state = State { held_until: state.held_until.filter(|_| ready && (mine || vacant)), vacant }
+            *state = State {
+                held_until: state.held_until.filter(|_| ready && (mine || vacant)),
+                vacant,
+            }
         });
 
         let renewal_due = self.renewed.is_none_or(|at| at.elapsed() > *term / 4);
-        let must_write = if mine { renewal_due || !ready } else { vacant && ready };
+        let must_write = if mine {
+            renewal_due || !ready
+        } else {
+            vacant && ready
+        };
         if !must_write {
             return Ok(());
         }
@@ -88,7 +119,10 @@ impl Reconciler for Election {
         if let Some(stored) = stored {
             replace(&api, &Lease { spec, ..stored }).await?;
         } else {
-            let mut lease = Lease { metadata: owned_by(member.owner().await?, name), spec };
+            let mut lease = Lease {
+                metadata: owned_by(member.owner().await?, name),
+                spec,
+            };
             lease.labels_mut().insert(INSTALLATION.into(), name.clone());
             create(&api, lease).await?;
         }
@@ -96,7 +130,10 @@ impl Reconciler for Election {
         if ready != leadership.is_held() {
             info!("this replica is the leader");
         }
-        leadership.0.send_replace(State { held_until: ready.then(|| began + *term * 3 / 4), vacant: !ready });
+        leadership.0.send_replace(State {
+            held_until: ready.then(|| began + *term * 3 / 4),
+            vacant: !ready,
+        });
         Ok(())
     }
 }

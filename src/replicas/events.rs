@@ -18,7 +18,10 @@ pub struct Events(mpsc::Sender<Event>);
 impl Events {
     pub fn start(cluster: &Cluster, installation: &str, pod: &str) -> Self {
         let (sender, mut queue) = mpsc::channel::<Event>(32);
-        let reporter = Reporter { controller: FIELD_MANAGER.into(), instance: Some(pod.into()) };
+        let reporter = Reporter {
+            controller: FIELD_MANAGER.into(),
+            instance: Some(pod.into()),
+        };
         let (cluster, name) = (cluster.clone(), installation.to_owned());
         tokio::spawn(async move {
             while let Some(event) = queue.recv().await {
@@ -31,11 +34,18 @@ impl Events {
                         .ok()
                         .and_then(|server| server.metadata.uid);
                     let server = AdmissionServer::new(&name, Default::default()).object_ref(&());
-                    let regarding = ObjectReference { namespace: Some(cluster.namespace.clone()), uid, ..server };
+                    let regarding = ObjectReference {
+                        namespace: Some(cluster.namespace.clone()),
+                        uid,
+                        ..server
+                    };
                     // A recorder folds Events with one reason into a series and drops their notes, so none is kept.
-                    Recorder::new(cluster.client.clone(), reporter.clone()).publish(&event, &regarding).await
+                    Recorder::new(cluster.client.clone(), reporter.clone())
+                        .publish(&event, &regarding)
+                        .await
                 };
-                if let Ok(Err(error)) = tokio::time::timeout(Duration::from_secs(5), publish).await {
+                if let Ok(Err(error)) = tokio::time::timeout(Duration::from_secs(5), publish).await
+                {
                     debug!(cause = describe(&error.into()), "cannot record an Event");
                 }
                 tokio::time::sleep(Duration::from_millis(100)).await;
@@ -54,6 +64,12 @@ impl Events {
 
     fn send(&self, type_: EventType, reason: &str, note: &str) {
         let (reason, note) = (reason.to_owned(), Some(clip(note, 250)));
-        _ = self.0.try_send(Event { type_, action: reason.clone(), reason, note, secondary: None });
+        _ = self.0.try_send(Event {
+            type_,
+            action: reason.clone(),
+            reason,
+            note,
+            secondary: None,
+        });
     }
 }

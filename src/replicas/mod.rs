@@ -44,6 +44,9 @@ impl Member {
 
     pub fn service_names(&self) -> Vec<String> {
         let short = format!("{}.{}.svc", self.installation.name, self.cluster.namespace);
-        vec![short.clone(), format!("{short}.{}", self.installation.cluster_domain)]
+        vec![
+            short.clone(),
+            format!("{short}.{}", self.installation.cluster_domain),
+        ]
     }
 }

@@ -11,13 +11,17 @@ use crate::telemetry::METRICS;
 use crate::telemetry::logs::Once;
 
 pub async fn warn_of_the_operator(member: Member) {
-    const TWICE: &str =
-        "the NVCA routes are registered twice, by this chart and by the NVCA operator; set nvcaRoutes.enabled=false";
+    const TWICE: &str = "the NVCA routes are registered twice, by this chart and by the NVCA operator; set nvcaRoutes.enabled=false";
     let (signal, mut log) = (Signal::default(), Once::default());
-    let (mut changes, operators) =
-        (signal.listen(), Configurations::watch(&member.cluster, OPERATOR_CONFIGURATION, &signal));
+    let (mut changes, operators) = (
+        signal.listen(),
+        Configurations::watch(&member.cluster, OPERATOR_CONFIGURATION, &signal),
+    );
     loop {
-        let twice = operators.sight().registrations.is_some_and(|found| !found.is_empty());
+        let twice = operators
+            .sight()
+            .registrations
+            .is_some_and(|found| !found.is_empty());
         METRICS.registered_twice.set(twice.into());
         if log.changed(twice.then_some(TWICE)).is_some() {
             error!(configuration = OPERATOR_CONFIGURATION, "{TWICE}");

@@ -45,7 +45,11 @@ impl Replica {
     /// `None` for the leader's Lease.
     pub fn read(lease: &Lease) -> Option<Self> {
         let report = serde_json::from_str(lease.annotations().get(REPORT)?).ok()?;
-        Some(Self { name: lease.spec.as_ref()?.holder_identity.clone()?, report, live: true })
+        Some(Self {
+            name: lease.spec.as_ref()?.holder_identity.clone()?,
+            report,
+            live: true,
+        })
     }
 }
 
@@ -76,13 +80,34 @@ impl Leases {
             .raising(&member.signal)
             .polled()
             .spawn(|lease| lease);
-        let roster =
-            || Roster { mirror: mirror.clone(), own_lease: lease_name(member), timeout, heard: BTreeMap::new() };
+        let roster = || Roster {
+            mirror: mirror.clone(),
+            own_lease: lease_name(member),
+            timeout,
+            heard: BTreeMap::new(),
+        };
         super::election::start(member, mirror.clone(), timeout, readiness);
-        keep(&member.signal, Sweeper { member: member.clone(), roster: roster() });
-        let writer =
-            Writer { member: member.clone(), roster: roster(), report, readiness: readiness.clone(), written: None };
-        (Self { member: member.clone(), writer: keep(&member.signal, writer) }, roster())
+        keep(
+            &member.signal,
+            Sweeper {
+                member: member.clone(),
+                roster: roster(),
+            },
+        );
+        let writer = Writer {
+            member: member.clone(),
+            roster: roster(),
+            report,
+            readiness: readiness.clone(),
+            written: None,
+        };
+        (
+            Self {
+                member: member.clone(),
+                writer: keep(&member.signal, writer),
+            },
+            roster(),
+        )
     }
 
     /// Takes this replica off the roster, once it serves no more.
@@ -105,18 +130,29 @@ impl Roster {
     /// Every replica, or `None` while this one does not hear its own Lease: then the silence may be ours.
     pub fn call(&mut self) -> Option<Vec<Replica>> {
         let (view, now) = (self.mirror.view(), Instant::now());
-        let was_current = self.heard.get(&self.own_lease).is_some_and(|(_, heard)| now - *heard < self.timeout / 2);
+        let was_current = self
+            .heard
+            .get(&self.own_lease)
+            .is_some_and(|(_, heard)| now - *heard < self.timeout / 2);
         let heard = |(name, lease): (&String, &Lease)| {
             let version = lease.resource_version();
-            let unchanged =
-                self.heard.get(name).filter(|(seen, _)| *seen == version && (was_current || *name == self.own_lease));
-            (name.clone(), (version, unchanged.map_or(now, |(_, heard)| *heard)))
+            let unchanged = self
+                .heard
+                .get(name)
+                .filter(|(seen, _)| *seen == version && (was_current || *name == self.own_lease));
+            (
+                name.clone(),
+                (version, unchanged.map_or(now, |(_, heard)| *heard)),
+            )
         };
         self.heard = view.items.iter().map(heard).collect();
         let silence = |name: &str| self.heard.get(name).map(|(_, heard)| now - *heard);
         silence(&self.own_lease).filter(|silence| *silence < self.timeout / 2)?;
         let replica = |(name, lease): (&String, _)| {
-            Some(Replica { live: silence(name)? < self.timeout, ..Replica::read(lease)? })
+            Some(Replica {
+                live: silence(name)? < self.timeout,
+                ..Replica::read(lease)?
+            })
         };
         Some(view.items.iter().filter_map(replica).collect())
     }
@@ -135,9 +171,16 @@ impl Reconciler for Writer {
 
     async fn step(&mut self) -> anyhow::Result<()> {
         let Self { member, roster, .. } = self;
-        let report = Report { unready: self.readiness.missing(), ..self.report.borrow().clone() };
+        let report = Report {
+            unready: self.readiness.missing(),
+            ..self.report.borrow().clone()
+        };
         let renewal = (roster.timeout / 6).min(Duration::from_secs(10));
-        if self.written.as_ref().is_some_and(|(written, at)| *written == report && at.elapsed() < renewal) {
+        if self
+            .written
+            .as_ref()
+            .is_some_and(|(written, at)| *written == report && at.elapsed() < renewal)
+        {
             return Ok(());
         }
         let known_owner = roster
@@ -146,16 +189,27 @@ impl Reconciler for Writer {
             .items
             .get(&roster.own_lease)
             .and_then(|lease| lease.owner_references().first().cloned());
-        let owner = if let Some(owner) = known_owner { owner } else { member.owner().await? };
+        let owner = if let Some(owner) = known_owner {
+            owner
+        } else {
+            member.owner().await?
+        };
         let spec = LeaseSpec {
             holder_identity: Some(member.name.clone()),
             lease_duration_seconds: roster.timeout.as_secs().try_into().ok(),
             renew_time: Some(MicroTime(Timestamp::now())),
             ..Default::default()
         };
-        let mut lease = Lease { metadata: owned_by(owner, &roster.own_lease), spec: Some(spec) };
-        lease.labels_mut().insert(INSTALLATION.into(), member.installation.name.clone());
-        lease.annotations_mut().insert(REPORT.into(), serde_json::to_string(&report)?);
+        let mut lease = Lease {
+            metadata: owned_by(owner, &roster.own_lease),
+            spec: Some(spec),
+        };
+        lease
+            .labels_mut()
+            .insert(INSTALLATION.into(), member.installation.name.clone());
+        lease
+            .annotations_mut()
+            .insert(REPORT.into(), serde_json::to_string(&report)?);
         apply(&member.cluster.own(), lease).await?;
         self.written = Some((report, Instant::now()));
         Ok(())

@@ -4,7 +4,9 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 
 use super::{Member, Replica};
-use crate::api::{AdmissionServer, Conditions, ProxyStatus, ReplicaStatus, ServerStatus, whole_seconds};
+use crate::api::{
+    AdmissionServer, Conditions, ProxyStatus, ReplicaStatus, ServerStatus, whole_seconds,
+};
 use crate::certs::Situation;
 use crate::cluster::{Mirror, Reconciler, Watch, create, keep, owned_by, replace_status};
 use crate::pki::bundle::{self, Registration};
@@ -23,9 +25,22 @@ pub fn keep_status(
     situation: watch::Receiver<Situation>,
     proxy: Option<watch::Receiver<ProxyReport>>,
 ) {
-    let watch = Watch::new("status", member.cluster.own::<AdmissionServer>()).named(&member.installation.name);
-    let stored = watch.raising(&member.signal).polled().spawn(|server| server);
-    keep(&member.signal, Writer { member: member.clone(), source, stored, situation, proxy });
+    let watch = Watch::new("status", member.cluster.own::<AdmissionServer>())
+        .named(&member.installation.name);
+    let stored = watch
+        .raising(&member.signal)
+        .polled()
+        .spawn(|server| server);
+    keep(
+        &member.signal,
+        Writer {
+            member: member.clone(),
+            source,
+            stored,
+            situation,
+            proxy,
+        },
+    );
 }
 
 struct Writer {
@@ -41,22 +56,43 @@ impl Reconciler for Writer {
 
     async fn step(&mut self) -> anyhow::Result<()> {
         let (member, situation) = (&self.member, self.situation.borrow().clone());
-        let live: Vec<_> = situation.replicas.iter().flatten().filter(|replica| replica.live).collect();
+        let live: Vec<_> = situation
+            .replicas
+            .iter()
+            .flatten()
+            .filter(|replica| replica.live)
+            .collect();
         // With no replica ready there is no leader, and that is when the status matters most.
         let stands_in = member.leadership.is_vacant()
             && live.iter().all(|replica| replica.report.unready.is_some())
             && live.first().is_some_and(|first| first.name == member.name);
         let reports = !live.is_empty() && (member.leadership.is_held() || stands_in);
-        let Some(stored) = self.stored.current().filter(|_| reports) else { return Ok(()) };
+        let Some(stored) = self.stored.current().filter(|_| reports) else {
+            return Ok(());
+        };
         let (api, name) = (member.cluster.own(), &member.installation.name);
         let Some(mut server) = stored else {
             let metadata = owned_by(member.owner().await?, name);
-            return Ok(create(&api, AdmissionServer { metadata, spec: Default::default(), status: None })
-                .await
-                .map(drop)?);
+            return Ok(create(
+                &api,
+                AdmissionServer {
+                    metadata,
+                    spec: Default::default(),
+                    status: None,
+                },
+            )
+            .await
+            .map(drop)?);
         };
         let proxy = self.proxy.as_ref().map(|report| report.borrow().clone());
-        let status = Some(status(&server, self.source, &situation, &live, proxy, Timestamp::now()));
+        let status = Some(status(
+            &server,
+            self.source,
+            &situation,
+            &live,
+            proxy,
+            Timestamp::now(),
+        ));
         if server.status != status {
             server.status = status;
             replace_status(&api, &server).await?;
@@ -74,7 +110,10 @@ fn status(
     now: Timestamp,
 ) -> ServerStatus {
     let registrations = situation.registrations.as_deref().unwrap_or_default();
-    let stored = server.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    let stored = server
+        .status
+        .as_ref()
+        .map_or(&[][..], |status| &status.conditions);
     let mut conditions = Conditions::new(stored, server.metadata.generation, now);
     let mut set = |kind, fault: Option<(&str, String)>, reason, message: &str| match fault {
         Some((reason, message)) => conditions.set(kind, false, reason, &message),
@@ -88,25 +127,51 @@ fn status(
         "Serving",
         &format!("{ready} of {} replicas are ready", live.len()),
     );
-    set("CertificateValid", invalid(situation, now), "Valid", "the certificate is in date and matches its key");
-    set("TrustPublished", unpublished(situation), "Published", "every caBundle trusts the certificate");
+    set(
+        "CertificateValid",
+        invalid(situation, now),
+        "Valid",
+        "the certificate is in date and matches its key",
+    );
+    set(
+        "TrustPublished",
+        unpublished(situation),
+        "Published",
+        "every caBundle trusts the certificate",
+    );
     if let Some(proxy) = &proxy {
-        set("ProxyApplied", proxy.pending.clone(), "Applied", "every picked namespace has the present settings");
+        set(
+            "ProxyApplied",
+            proxy.pending.clone(),
+            "Applied",
+            "every picked namespace has the present settings",
+        );
     }
 
-    let is_served = |ca: &&Cert| live.iter().any(|replica| replica.report.claim.serving.contains(&ca.key_id));
+    let is_served = |ca: &&Cert| {
+        live.iter()
+            .any(|replica| replica.report.claim.serving.contains(&ca.key_id))
+    };
     ServerStatus {
         conditions: conditions.list,
         source: source.into(),
-        certificate_not_after: replicas.iter().filter_map(|replica| replica.not_after.clone()).min(),
-        ca_not_after: bundle::certs(registrations).filter(is_served).map(|ca| whole_seconds(ca.not_after)).min(),
+        certificate_not_after: replicas
+            .iter()
+            .filter_map(|replica| replica.not_after.clone())
+            .min(),
+        ca_not_after: bundle::certs(registrations)
+            .filter(is_served)
+            .map(|ca| whole_seconds(ca.not_after))
+            .min(),
         replicas,
         proxy: proxy.map(|proxy| proxy.status),
     }
 }
 
 fn replica_status(Replica { name, report, .. }: &Replica) -> ReplicaStatus {
-    let leaf = Cert::parse_bundle(report.chain.as_bytes()).into_iter().next();
+    let leaf = Cert::parse_bundle(report.chain.as_bytes())
+        .into_iter()
+        .next();
     ReplicaStatus {
         name: name.clone(),
         ready: report.unready.is_none(),
@@ -122,14 +187,25 @@ type Fault = Option<(&'static str, String)>;
 
 /// Ready means that admissions work: some replica gets traffic, and API servers accept each one that does.
 fn unready(live: &[&Replica], registrations: &[Registration], now: Timestamp) -> Fault {
-    let (ready, others): (Vec<&Replica>, _) = live.iter().partition(|replica| replica.report.unready.is_none());
+    let (ready, others): (Vec<&Replica>, _) = live
+        .iter()
+        .partition(|replica| replica.report.unready.is_none());
     if ready.is_empty() {
         let first = others.first()?;
-        return Some(("NoReadyReplica", format!("{} waits for {}", first.name, first.report.unready.as_ref()?)));
+        return Some((
+            "NoReadyReplica",
+            format!(
+                "{} waits for {}",
+                first.name,
+                first.report.unready.as_ref()?
+            ),
+        ));
     }
     ready.iter().find_map(|replica| {
         let chain = Cert::parse_bundle(replica.report.chain.as_bytes());
-        let fault = registrations.iter().find_map(|registration| distrust(&chain, registration, now))?;
+        let fault = registrations
+            .iter()
+            .find_map(|registration| distrust(&chain, registration, now))?;
         Some(("NotTrusted", format!("{}: {fault}", replica.name)))
     })
 }
@@ -138,9 +214,10 @@ fn invalid(situation: &Situation, now: Timestamp) -> Fault {
     match (&situation.source_trouble, &situation.step.serving) {
         (Some(trouble), _) => Some(("SourceUnusable", trouble.clone())),
         (None, None) => Some(("NoCertificate", "waiting for a certificate".into())),
-        (None, Some(identity)) if !identity.leaf.is_in_date(now) => {
-            Some(("OutOfDate", "waiting for a certificate that is in date".into()))
-        }
+        (None, Some(identity)) if !identity.leaf.is_in_date(now) => Some((
+            "OutOfDate",
+            "waiting for a certificate that is in date".into(),
+        )),
         (None, Some(_)) => None,
     }
 }

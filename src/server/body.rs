@@ -27,11 +27,20 @@ pub struct Share {
 
 impl Budget {
     pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { held: AtomicUsize::new(0), limit })
+        Arc::new(Self {
+            held: AtomicUsize::new(0),
+            limit,
+        })
     }
 
-    pub async fn read(self: &Arc<Self>, mut body: Body, longest: Duration) -> Result<(Vec<u8>, Share), Refusal> {
-        let outcome = timeout(longest, self.collect(&mut body)).await.unwrap_or(Err(Refusal::SlowBody));
+    pub async fn read(
+        self: &Arc<Self>,
+        mut body: Body,
+        longest: Duration,
+    ) -> Result<(Vec<u8>, Share), Refusal> {
+        let outcome = timeout(longest, self.collect(&mut body))
+            .await
+            .unwrap_or(Err(Refusal::SlowBody));
         if matches!(outcome, Err(Refusal::TooLarge | Refusal::Buffers)) {
             discard(body).await;
         }
@@ -39,7 +48,10 @@ impl Budget {
     }
 
     async fn collect(self: &Arc<Self>, body: &mut Body) -> Result<(Vec<u8>, Share), Refusal> {
-        let mut share = Share { budget: self.clone(), size: 0 };
+        let mut share = Share {
+            budget: self.clone(),
+            size: 0,
+        };
         let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
         share.grow_to(announced)?;
         let mut bytes = Vec::with_capacity(announced);
@@ -62,16 +74,26 @@ impl Share {
         if size > MAX_BODY {
             return Err(Refusal::TooLarge);
         }
-        let limit = if size > LARGE { self.budget.limit / 2 } else { self.budget.limit };
+        let limit = if size > LARGE {
+            self.budget.limit / 2
+        } else {
+            self.budget.limit
+        };
         let take = |held: usize| Some(held + size - self.size).filter(|held| *held <= limit);
-        self.budget.held.fetch_update(Relaxed, Relaxed, take).map_err(|_| Refusal::Buffers)?;
+        self.budget
+            .held
+            .fetch_update(Relaxed, Relaxed, take)
+            .map_err(|_| Refusal::Buffers)?;
         self.size = size;
         Ok(())
     }
 
     /// Keeps the share for as long as a large answer waits for its client.
     pub fn holding(mut self, answer: String) -> bytes::Bytes {
-        struct Held(String, #[expect(dead_code, reason = "kept for its drop")] Share);
+        struct Held(
+            String,
+            #[expect(dead_code, reason = "kept for its drop")] Share,
+        );
         impl AsRef<[u8]> for Held {
             fn as_ref(&self) -> &[u8] {
                 self.0.as_bytes()
@@ -97,7 +119,9 @@ pub async fn discard(mut body: Body) {
     let read_all = async {
         let mut room = 2 * MAX_BODY;
         while let Ok(Some(Ok(frame))) = timeout(Duration::from_secs(1), body.frame()).await {
-            let Some(left) = room.checked_sub(frame.data_ref().map_or(0, |data| data.len())) else { break };
+            let Some(left) = room.checked_sub(frame.data_ref().map_or(0, |data| data.len())) else {
+                break;
+            };
             room = left;
         }
     };

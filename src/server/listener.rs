@@ -57,10 +57,14 @@ impl Listener {
             on_every_interface(address.port, listen)
         } else {
             // Like Go, prefer IPv4 for a name such as localhost.
-            let found = (&*address.host, address.port).to_socket_addrs().map(|all| all.min_by_key(SocketAddr::is_ipv6));
+            let found = (&*address.host, address.port)
+                .to_socket_addrs()
+                .map(|all| all.min_by_key(SocketAddr::is_ipv6));
             found.and_then(|found| listen(found.ok_or(io::ErrorKind::AddrNotAvailable)?))
         };
-        bound.map(Self).with_context(|| format!("cannot listen on {address}"))
+        bound
+            .map(Self)
+            .with_context(|| format!("cannot listen on {address}"))
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
@@ -76,7 +80,12 @@ impl Listener {
         mut phase: watch::Receiver<Phase>,
     ) {
         static LOG: Throttle = Throttle::new();
-        let shared = Arc::new(Shared { routers, tls, limits, phase: phase.clone() });
+        let shared = Arc::new(Shared {
+            routers,
+            tls,
+            limits,
+            phase: phase.clone(),
+        });
         let mut connections = JoinSet::new();
         loop {
             let accepted = tokio::select! {
@@ -86,7 +95,9 @@ impl Listener {
                 () = closing(&mut phase) => break,
             };
             match accepted {
-                Ok(_) if connections.len() >= shared.limits.max_connections + OVERFLOW => Refusal::Connections.count(),
+                Ok(_) if connections.len() >= shared.limits.max_connections + OVERFLOW => {
+                    Refusal::Connections.count()
+                }
                 Ok((socket, _)) => {
                     _ = connections.spawn(connection(
                         socket,
@@ -137,27 +148,46 @@ async fn closing(phase: &mut watch::Receiver<Phase>) {
 async fn connection(socket: TcpStream, shared: Arc<Shared>, over_limit: bool) {
     static LOG: Throttle = Throttle::new();
     _ = socket.set_nodelay(true);
-    let Routers { open, unknown_client, overloaded } = &shared.routers;
+    let Routers {
+        open,
+        unknown_client,
+        overloaded,
+    } = &shared.routers;
     let usual = if over_limit { overloaded } else { open };
     METRICS.connections.inc();
     match &shared.tls {
         None => Box::pin(http(socket, usual, over_limit, &shared)).await,
         Some(tls) => {
             let (peer, mut phase) = (socket.peer_addr().ok(), shared.phase.clone());
-            let handshake = tokio::time::timeout(shared.limits.handshake_timeout, Box::pin(tls.accept(socket)));
+            let handshake = tokio::time::timeout(
+                shared.limits.handshake_timeout,
+                Box::pin(tls.accept(socket)),
+            );
             let handshake = tokio::select! {
                 handshake = handshake => handshake,
                 () = closing(&mut phase) => Ok(Err(io::ErrorKind::UnexpectedEof.into())),
             };
             match handshake.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
                 Ok((stream, known)) => {
-                    Box::pin(http(stream, if known { usual } else { unknown_client }, over_limit, &shared)).await
+                    Box::pin(http(
+                        stream,
+                        if known { usual } else { unknown_client },
+                        over_limit,
+                        &shared,
+                    ))
+                    .await
                 }
                 // Port checks and spare dials hang up without a word.
-                Err(error) if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) => {
-                }
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset
+                    ) => {}
                 Err(error) => {
-                    METRICS.refusals.get_or_create(&[("reason", "handshake")]).inc();
+                    METRICS
+                        .refusals
+                        .get_or_create(&[("reason", "handshake")])
+                        .inc();
                     if LOG.allows() {
                         warn!(
                             peer = peer.map(|peer| peer.to_string()),
@@ -172,20 +202,40 @@ async fn connection(socket: TcpStream, shared: Arc<Shared>, over_limit: bool) {
     METRICS.connections.dec();
 }
 
-async fn http(stream: impl AsyncRead + AsyncWrite + Unpin, router: &Router, over_limit: bool, shared: &Shared) {
+async fn http(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    router: &Router,
+    over_limit: bool,
+    shared: &Shared,
+) {
     // The API server sticks to a connection, so only its end lets a new replica get a share of the traffic.
-    let retire_at = Instant::now() + if over_limit { Duration::ZERO } else { shared.limits.max_connection_age };
+    let retire_at = Instant::now()
+        + if over_limit {
+            Duration::ZERO
+        } else {
+            shared.limits.max_connection_age
+        };
     let service = service_fn(|request| {
         router.clone().oneshot(request).map_ok(move |mut response| {
             if *shared.phase.borrow() != Phase::Serving || Instant::now() >= retire_at {
-                response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+                response
+                    .headers_mut()
+                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
             }
             response
         })
     });
     let mut builder = http1::Builder::new();
-    let idle = if over_limit { Duration::from_secs(2) } else { IDLE };
-    builder.timer(TokioTimer::new()).header_read_timeout(idle).max_buf_size(READ_BUFFER).auto_date_header(false);
+    let idle = if over_limit {
+        Duration::from_secs(2)
+    } else {
+        IDLE
+    };
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(idle)
+        .max_buf_size(READ_BUFFER)
+        .auto_date_header(false);
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
     let mut phase = shared.phase.clone();
     tokio::select! {
@@ -196,7 +246,11 @@ async fn http(stream: impl AsyncRead + AsyncWrite + Unpin, router: &Router, over
         () = tokio::time::sleep_until((retire_at + idle).into()) => {}
     }
     connection.as_mut().graceful_shutdown();
-    _ = tokio::time::timeout(shared.limits.body_timeout + Duration::from_secs(5), connection).await;
+    _ = tokio::time::timeout(
+        shared.limits.body_timeout + Duration::from_secs(5),
+        connection,
+    )
+    .await;
 }
 
 #[cfg(test)]
@@ -207,12 +261,23 @@ mod tests {
     #[tokio::test]
     async fn an_address_without_a_host_takes_both_families_or_ipv4_where_ipv6_is_off() {
         let listener = Listener::bind(&Address::parse(":0").unwrap()).unwrap();
-        let answers = |host: &str| std::net::TcpStream::connect((host, listener.address().unwrap().port())).is_ok();
+        let answers = |host: &str| {
+            std::net::TcpStream::connect((host, listener.address().unwrap().port())).is_ok()
+        };
         assert!(answers("127.0.0.1"));
-        assert_eq!(answers("::1"), std::net::TcpListener::bind("[::1]:0").is_ok());
+        assert_eq!(
+            answers("::1"),
+            std::net::TcpListener::bind("[::1]:0").is_ok()
+        );
 
-        let without_ipv6 =
-            |address: SocketAddr| Some(address).filter(SocketAddr::is_ipv4).ok_or(io::ErrorKind::Unsupported.into());
-        assert_eq!(on_every_interface(1, without_ipv6).unwrap().to_string(), "0.0.0.0:1");
+        let without_ipv6 = |address: SocketAddr| {
+            Some(address)
+                .filter(SocketAddr::is_ipv4)
+                .ok_or(io::ErrorKind::Unsupported.into())
+        };
+        assert_eq!(
+            on_every_interface(1, without_ipv6).unwrap().to_string(),
+            "0.0.0.0:1"
+        );
     }
 }

@@ -45,10 +45,18 @@ enum Attempt {
 
 impl Reviewer {
     pub fn new(settings: Policy, world: World) -> Arc<Self> {
-        Arc::new(Self { settings, world, large: Arc::new(Semaphore::new(1)) })
+        Arc::new(Self {
+            settings,
+            world,
+            large: Arc::new(Semaphore::new(1)),
+        })
     }
 
-    pub async fn answer(self: &Arc<Self>, route: &'static Route, mut body: Vec<u8>) -> Result<Answer, Refusal> {
+    pub async fn answer(
+        self: &Arc<Self>,
+        route: &'static Route,
+        mut body: Vec<u8>,
+    ) -> Result<Answer, Refusal> {
         let mut fetched = None;
         loop {
             let attempt = if body.len() <= LARGE {
@@ -65,24 +73,42 @@ impl Reviewer {
             };
             match attempt.map_err(|error| Refusal::BadReview(error.to_string()))? {
                 Attempt::Done(answer) => return Ok(answer),
-                Attempt::Lacks { need, namespace, dry_run } => {
-                    fetched =
-                        Some(Box::pin(self.world.fetch(need, &namespace, dry_run)).await.ok_or(Refusal::NotSynced)?);
+                Attempt::Lacks {
+                    need,
+                    namespace,
+                    dry_run,
+                } => {
+                    fetched = Some(
+                        Box::pin(self.world.fetch(need, &namespace, dry_run))
+                            .await
+                            .ok_or(Refusal::NotSynced)?,
+                    );
                 }
             }
         }
     }
 
-    fn attempt(&self, route: &Route, body: &[u8], fetched: Option<Facts>) -> Result<Attempt, BadReview> {
+    fn attempt(
+        &self,
+        route: &Route,
+        body: &[u8],
+        fetched: Option<Facts>,
+    ) -> Result<Attempt, BadReview> {
         let document = Document::from_bytes(body)?;
         let request = Request::read(&document.root())?;
         let need = route.need(&request, &self.settings);
         let Some(facts) = fetched.or_else(|| self.world.known(need, &request.namespace)) else {
-            return Ok(Attempt::Lacks { need, namespace: request.namespace.into(), dry_run: request.dry_run });
+            return Ok(Attempt::Lacks {
+                need,
+                namespace: request.namespace.into(),
+                dry_run: request.dry_run,
+            });
         };
         let verdict = route.decide(&request, &self.settings, &facts);
-        let (route, [kind, namespace, name]) =
-            (route.path, [&request.kind, &request.namespace, &request.name].map(|text| move || clip(text, 253)));
+        let (route, [kind, namespace, name]) = (
+            route.path,
+            [&request.kind, &request.namespace, &request.name].map(|text| move || clip(text, 253)),
+        );
         let outcome = match &verdict.outcome {
             Ok(patch) => {
                 debug!(
@@ -93,7 +119,11 @@ impl Reviewer {
                     patched = patch.is_some(),
                     "allowed"
                 );
-                if patch.is_some() { Outcome::Patched } else { Outcome::Allowed }
+                if patch.is_some() {
+                    Outcome::Patched
+                } else {
+                    Outcome::Allowed
+                }
             }
             Err(denial) => {
                 let (user, reason) = (clip(&request.user, 253), clip(&denial.message, 500));
@@ -110,6 +140,9 @@ impl Reviewer {
                 Outcome::Denied
             }
         };
-        Ok(Attempt::Done(Answer { json: verdict.encode(&request), verdict: outcome }))
+        Ok(Attempt::Done(Answer {
+            json: verdict.encode(&request),
+            verdict: outcome,
+        }))
     }
 }

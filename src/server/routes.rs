@@ -35,7 +35,9 @@ pub enum Refusal {
     Buffers,
     #[error("the server has too many connections (server.maxConnections); try again")]
     Connections,
-    #[error("this route needs a client certificate that tls.clientCaFile and tls.clientNames accept")]
+    #[error(
+        "this route needs a client certificate that tls.clientCaFile and tls.clientNames accept"
+    )]
     UnknownClient,
     #[error("the server has not read the cluster yet; try again")]
     NotSynced,
@@ -64,7 +66,12 @@ struct Endpoint {
 impl App {
     pub fn new(settings: Policy, world: World, limits: &Server, traces: Option<Traces>) -> Self {
         let budget = Budget::new(limits.max_buffered_bytes);
-        Self { reviewer: Reviewer::new(settings, world), budget, body_timeout: limits.body_timeout, traces }
+        Self {
+            reviewer: Reviewer::new(settings, world),
+            budget,
+            body_timeout: limits.body_timeout,
+            traces,
+        }
     }
 
     /// `with_floor` adds `/floor`, which reads a body and does nothing: what the benchmark compares routes with.
@@ -72,12 +79,18 @@ impl App {
         let app = Arc::new(self);
         let mut open = probes(readiness).fallback(unknown_route);
         for route in &ROUTES {
-            let endpoint = Arc::new(Endpoint { app: app.clone(), route, metrics: RouteMetrics::new(route.path) });
+            let endpoint = Arc::new(Endpoint {
+                app: app.clone(),
+                route,
+                metrics: RouteMetrics::new(route.path),
+            });
             open = open.route(route.path, post(move |request| endpoint.admit(request)));
         }
         if with_floor {
-            open = open
-                .route("/floor", post(async move |body| app.budget.read(body, app.body_timeout).await.map(|_| "{}")));
+            open = open.route(
+                "/floor",
+                post(async move |body| app.budget.read(body, app.body_timeout).await.map(|_| "{}")),
+            );
         }
         let refusing = |refusal: Refusal| {
             probes(readiness).fallback(async move |body| {
@@ -95,18 +108,32 @@ impl App {
 
     /// For the probe port.
     pub fn probe_routers(readiness: &Readiness) -> Routers {
-        Routers { open: probes(readiness), unknown_client: probes(readiness), overloaded: probes(readiness) }
+        Routers {
+            open: probes(readiness),
+            unknown_client: probes(readiness),
+            overloaded: probes(readiness),
+        }
     }
 }
 
 impl Endpoint {
     async fn admit(self: Arc<Self>, request: Request) -> Response {
-        let (Self { app, route, metrics }, began) = (&*self, Instant::now());
+        let (
+            Self {
+                app,
+                route,
+                metrics,
+            },
+            began,
+        ) = (&*self, Instant::now());
         let _in_flight = metrics.enter();
         let (head, body) = request.into_parts();
         let answer = async {
             let (body, share) = app.budget.read(body, app.body_timeout).await?;
-            app.reviewer.answer(route, body).await.map(|answer| (answer.verdict, share.holding(answer.json)))
+            app.reviewer
+                .answer(route, body)
+                .await
+                .map(|answer| (answer.verdict, share.holding(answer.json)))
         };
         let (verdict, response) = match answer.await {
             Err(refusal) => ("refused", refusal.into_response()),
@@ -118,7 +145,10 @@ impl Endpoint {
                 };
                 counter.inc();
                 let mut response = Response::new(Body::from(json));
-                response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+                response.headers_mut().insert(
+                    header::CONTENT_TYPE,
+                    HeaderValue::from_static("application/json"),
+                );
                 (verdict, response)
             }
         };
@@ -136,19 +166,34 @@ fn probes(readiness: &Readiness) -> Router {
     let readiness = readiness.clone();
     let ready = async move || match readiness.missing() {
         None => (StatusCode::OK, "ok\n".to_owned()),
-        Some(missing) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {missing}\n")),
+        Some(missing) => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("not ready: {missing}\n"),
+        ),
     };
     let metrics = async || {
-        ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], METRICS.render())
+        (
+            [(
+                header::CONTENT_TYPE,
+                "application/openmetrics-text; version=1.0.0; charset=utf-8",
+            )],
+            METRICS.render(),
+        )
     };
-    Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics))
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(metrics))
 }
 
 async fn unknown_route(request: Request) -> (StatusCode, &'static str) {
     static LOG: Throttle = Throttle::new();
     METRICS.unknown.get_or_create(&[("kind", "route")]).inc();
     if LOG.allows() {
-        warn!(path = clip(request.uri().path(), 200), "unknown route; the agent may be newer than this webhook");
+        warn!(
+            path = clip(request.uri().path(), 200),
+            "unknown route; the agent may be newer than this webhook"
+        );
     }
     discard(request.into_body()).await;
     (
@@ -172,7 +217,10 @@ impl Refusal {
 
     pub(super) fn count(&self) {
         static LOG: Throttle = Throttle::new();
-        METRICS.refusals.get_or_create(&[("reason", self.status_and_reason().1)]).inc();
+        METRICS
+            .refusals
+            .get_or_create(&[("reason", self.status_and_reason().1)])
+            .inc();
         if LOG.allows() {
             warn!(reason = clip(&self.to_string(), 300), "refused a request");
         }
@@ -184,8 +232,13 @@ impl IntoResponse for Refusal {
         self.count();
         let status = self.status_and_reason().0;
         let mut response = (status, format!("{self}\n")).into_response();
-        if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
-            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        if matches!(
+            status,
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE
+        ) {
+            response
+                .headers_mut()
+                .insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
         }
         response
     }

@@ -11,10 +11,19 @@ use crate::config::Telemetry;
 pub fn start(settings: &Telemetry) {
     // Dependencies stay silent at every level: some of them log the bodies of API responses, Secrets included.
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), settings.log_level);
-    let lines =
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-    let lines = if settings.json_logs { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
-    _ = tracing_subscriber::registry().with(lines).with(ours).try_init();
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    let lines = if settings.json_logs {
+        lines.json().flatten_event(true).boxed()
+    } else {
+        lines.boxed()
+    };
+    _ = tracing_subscriber::registry()
+        .with(lines)
+        .with(ours)
+        .try_init();
 }
 
 /// Lets a line through once a second, for events that anyone who reaches the port can cause.
@@ -26,7 +35,9 @@ impl Throttle {
     }
 
     pub fn allows(&self) -> bool {
-        let Ok(mut last) = self.0.lock() else { return false };
+        let Ok(mut last) = self.0.lock() else {
+            return false;
+        };
         let allowed = last.is_none_or(|last| last.elapsed() >= Duration::from_secs(1));
         if allowed {
             *last = Some(Instant::now());

@@ -37,8 +37,10 @@ pub struct Metrics {
 }
 
 /// Go's default buckets, which upstream's dashboards use, with finer ones below.
-const BUCKETS: [f64; 16] =
-    [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
+const BUCKETS: [f64; 16] = [
+    0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5,
+    5.0, 10.0,
+];
 
 impl Metrics {
     fn new() -> Self {
@@ -50,32 +52,80 @@ impl Metrics {
 
         let mut registry = Registry::with_prefix("nvca_webhook");
         let latency = By::<Histogram>::new_with_constructor(|| Histogram::new(BUCKETS));
-        registry.register("latency_seconds", "Time from a request's head to its answer", latency.clone());
+        registry.register(
+            "latency_seconds",
+            "Time from a request's head to its answer",
+            latency.clone(),
+        );
         let r = &mut registry;
         Self {
             latency,
             requests: add(r, "requests", "Requests by route and HTTP status"),
             in_flight: add(r, "requests_in_flight", "Requests being answered"),
-            verdicts: add(r, "verdicts", "Reviews that were allowed, patched or denied"),
-            refusals: add(r, "refusals", "Requests and connections refused before any rule ran"),
-            unknown: add(r, "unknown", "Routes and metadata keys that this version does not know"),
+            verdicts: add(
+                r,
+                "verdicts",
+                "Reviews that were allowed, patched or denied",
+            ),
+            refusals: add(
+                r,
+                "refusals",
+                "Requests and connections refused before any rule ran",
+            ),
+            unknown: add(
+                r,
+                "unknown",
+                "Routes and metadata keys that this version does not know",
+            ),
             connections: add(r, "connections", "Open connections"),
             ready: add(r, "ready", "1 if this replica is ready"),
-            certificate_expiry: add(r, "certificate_expiry_timestamp_seconds", "When the served certificate ends"),
-            certificate_start: add(r, "certificate_start_timestamp_seconds", "When the served certificate began"),
-            certificate_reloads: add(r, "certificate_reloads", "Certificates taken up or rejected"),
-            trust_published: add(r, "trust_published", "1 if no certificate waits for its CA to be trusted"),
+            certificate_expiry: add(
+                r,
+                "certificate_expiry_timestamp_seconds",
+                "When the served certificate ends",
+            ),
+            certificate_start: add(
+                r,
+                "certificate_start_timestamp_seconds",
+                "When the served certificate began",
+            ),
+            certificate_reloads: add(
+                r,
+                "certificate_reloads",
+                "Certificates taken up or rejected",
+            ),
+            trust_published: add(
+                r,
+                "trust_published",
+                "1 if no certificate waits for its CA to be trusted",
+            ),
             bundle_writes: add(r, "bundle_writes", "Writes to the webhook configurations"),
-            watch_healthy: add(r, "watch_healthy", "1 if the watch is following the API server"),
-            reconcile_errors: add(r, "reconcile_errors", "Failed attempts to write to the cluster"),
-            live_reads: add(r, "live_reads", "Reads from the API server that an admission waited for"),
+            watch_healthy: add(
+                r,
+                "watch_healthy",
+                "1 if the watch is following the API server",
+            ),
+            reconcile_errors: add(
+                r,
+                "reconcile_errors",
+                "Failed attempts to write to the cluster",
+            ),
+            live_reads: add(
+                r,
+                "live_reads",
+                "Reads from the API server that an admission waited for",
+            ),
             leader: add(r, "leader", "1 if this replica is the leader"),
             registered_twice: add(
                 r,
                 "registered_twice",
                 "1 if both the chart and an NVCA operator register the NVCA routes",
             ),
-            proxy_outdated_pods: add(r, "proxy_outdated_pods", "Pods that started under older proxy settings"),
+            proxy_outdated_pods: add(
+                r,
+                "proxy_outdated_pods",
+                "Pods that started under older proxy settings",
+            ),
             proxy_failing_namespaces: add(
                 r,
                 "proxy_failing_namespaces",
@@ -106,7 +156,11 @@ pub struct RouteMetrics {
 
 impl RouteMetrics {
     pub fn new(path: &'static str) -> Self {
-        let verdict = |verdict| METRICS.verdicts.get_or_create_owned(&[("webhook", path), ("verdict", verdict)]);
+        let verdict = |verdict| {
+            METRICS
+                .verdicts
+                .get_or_create_owned(&[("webhook", path), ("verdict", verdict)])
+        };
         Self {
             path,
             latency: METRICS.latency.get_or_create_owned(&[("webhook", path)]),
@@ -140,5 +194,7 @@ impl RouteMetrics {
 }
 
 fn requests(path: &str, status: u16) -> Counter {
-    METRICS.requests.get_or_create_owned(&[("webhook", path.into()), ("code", status.to_string())])
+    METRICS
+        .requests
+        .get_or_create_owned(&[("webhook", path.into()), ("code", status.to_string())])
 }

@@ -14,7 +14,8 @@ pub struct Readiness(watch::Sender<BTreeMap<&'static str, String>>);
 impl Readiness {
     /// Holds readiness back for a part that has only just started, which is not worth a log line.
     pub fn expect(&self, part: &'static str, waits_for: &str) {
-        self.0.send_modify(|missing| _ = missing.insert(part, waits_for.into()));
+        self.0
+            .send_modify(|missing| _ = missing.insert(part, waits_for.into()));
     }
 
     pub fn set(&self, part: &'static str, waits_for: Option<String>) {
@@ -39,7 +40,12 @@ impl Readiness {
 
     /// `None` when the replica is ready.
     pub fn missing(&self) -> Option<String> {
-        let parts: Vec<_> = self.0.borrow().iter().map(|(part, reason)| format!("{part}: {reason}")).collect();
+        let parts: Vec<_> = self
+            .0
+            .borrow()
+            .iter()
+            .map(|(part, reason)| format!("{part}: {reason}"))
+            .collect();
         (!parts.is_empty()).then(|| parts.join("; "))
     }
 }

@@ -20,23 +20,52 @@ pub struct Traces {
 impl Traces {
     /// Call it outside the async runtime: the exporter has a blocking client on a thread of its own.
     pub fn start(endpoint: &str) -> anyhow::Result<Self> {
-        let url = format!("{}/v1/traces", endpoint.trim_end_matches('/').trim_end_matches("/v1/traces"));
-        let exporter = SpanExporter::builder().with_http().with_endpoint(url).build()?;
-        let resource = Resource::builder().with_service_name(env!("CARGO_PKG_NAME")).build();
-        let provider = SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(exporter).build();
-        Ok(Self { tracer: provider.tracer(env!("CARGO_PKG_NAME")), provider })
+        let url = format!(
+            "{}/v1/traces",
+            endpoint
+                .trim_end_matches('/')
+                .trim_end_matches("/v1/traces")
+        );
+        let exporter = SpanExporter::builder()
+            .with_http()
+            .with_endpoint(url)
+            .build()?;
+        let resource = Resource::builder()
+            .with_service_name(env!("CARGO_PKG_NAME"))
+            .build();
+        let provider = SdkTracerProvider::builder()
+            .with_resource(resource)
+            .with_batch_exporter(exporter)
+            .build();
+        Ok(Self {
+            tracer: provider.tracer(env!("CARGO_PKG_NAME")),
+            provider,
+        })
     }
 
     /// Records a request that has just been answered.
-    pub fn record(&self, route: &'static str, headers: &HeaderMap, took: Duration, status: u16, verdict: &'static str) {
+    pub fn record(
+        &self,
+        route: &'static str,
+        headers: &HeaderMap,
+        took: Duration,
+        status: u16,
+        verdict: &'static str,
+    ) {
         let parent = TraceContextPropagator::new().extract(&Headers(headers));
         let attributes = [
             KeyValue::new("http.route", route),
             KeyValue::new("http.response.status_code", i64::from(status)),
             KeyValue::new("admission.verdict", verdict),
         ];
-        let span = self.tracer.span_builder(route).with_kind(SpanKind::Server).with_attributes(attributes);
-        span.with_start_time(SystemTime::now() - took).start_with_context(&self.tracer, &parent).end();
+        let span = self
+            .tracer
+            .span_builder(route)
+            .with_kind(SpanKind::Server)
+            .with_attributes(attributes);
+        span.with_start_time(SystemTime::now() - took)
+            .start_with_context(&self.tracer, &parent)
+            .end();
     }
 
     /// Sends what is still queued.

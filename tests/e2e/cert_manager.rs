@@ -22,10 +22,15 @@ fn after(release: &Release, reissue: impl FnOnce()) -> String {
     let secret = || release.cluster.get("Secret", CERTIFICATE).unwrap()["data"].take();
     let old = secret();
     reissue();
-    let new = until("a new certificate", || Some(secret()).filter(|new| *new != old).ok_or("none"));
+    let new = until("a new certificate", || {
+        Some(secret()).filter(|new| *new != old).ok_or("none")
+    });
     let leaf = certificates(&decode(&new["tls.crt"])).remove(0);
     eventually("both replicas to serve it", || {
-        release.replicas.iter().all(|replica| replica.server.presented().unwrap() == leaf)
+        release
+            .replicas
+            .iter()
+            .all(|replica| replica.server.presented().unwrap() == leaf)
     });
     decode(&new["ca.crt"])
 }
@@ -35,15 +40,17 @@ fn it_waits_for_the_crds_and_the_issuer_and_then_follows_renewals_and_new_cas() 
     let mut release = Release::prepare(Cluster::start());
     release.helm_upgrade(json!({"tls": {"source": "cert-manager"}}));
     release.add();
-    release.replicas[0].server.wait_until_unready("is its CRD installed?");
+    release.replicas[0]
+        .server
+        .wait_until_unready("is its CRD installed?");
     release.wait_for_condition("Ready", "False", "is its CRD installed?");
     release.wait_for_condition("CertificateValid", "False", "cert-manager");
     release.wait_for_condition("TrustPublished", "False", "waiting for a certificate");
     release.cluster.install_crds("cert-manager");
     let issuer = StandInIssuer::start(&release.cluster, Signer::Ca(Ca::new("first")));
-    release.replicas[0]
-        .server
-        .wait_until_unready("ClusterIssuer compute-plane-ca-issuer is not Ready (DoesNotExist: Issuing certificate");
+    release.replicas[0].server.wait_until_unready(
+        "ClusterIssuer compute-plane-ca-issuer is not Ready (DoesNotExist: Issuing certificate",
+    );
     release.cluster.put(&cluster_issuer());
     release.roll();
     ["Ready", "CertificateValid", "TrustPublished"]
@@ -52,7 +59,9 @@ fn it_waits_for_the_crds_and_the_issuer_and_then_follows_renewals_and_new_cas() 
 
     let load = release.load();
     after(&release, || issuer.renew());
-    release.wait_for_only(&after(&release, || issuer.switch_to(Signer::Ca(Ca::new("second")))));
+    release.wait_for_only(&after(&release, || {
+        issuer.switch_to(Signer::Ca(Ca::new("second")))
+    }));
     after(&release, || issuer.switch_to(Signer::SelfSigned));
     let last = after(&release, || issuer.renew());
     release.wait_for_only(&last);
@@ -67,7 +76,13 @@ fn it_waits_for_the_crds_and_the_issuer_and_then_follows_renewals_and_new_cas() 
 fn the_certificate_is_written_only_when_it_differs() {
     let (mut release, _issuer) = with_issuer(Signer::Ca(Ca::new("issuer")));
     release.upgrade(json!({"tls": {"source": "cert-manager"}}));
-    let spec = |release: &Release| release.cluster.get("Certificate", CERTIFICATE).unwrap_or_default()["spec"].take();
+    let spec = |release: &Release| {
+        release
+            .cluster
+            .get("Certificate", CERTIFICATE)
+            .unwrap_or_default()["spec"]
+            .take()
+    };
     let wanted = json!({
         "secretName": "nvca-webhook-cert", "duration": "8760h", "renewBefore": "360h", "usages": ["server auth"],
         "dnsNames": [HOST, format!("{HOST}.cluster.local")], "privateKey": {"rotationPolicy": "Always"},
@@ -75,13 +90,26 @@ fn the_certificate_is_written_only_when_it_differs() {
     });
     assert_eq!(spec(&release), wanted);
     let copy = object("Certificate", "nvca-webhook/copy", json!({"spec": wanted}));
-    release.cluster.create_with(&copy, "?dryRun=All&fieldValidation=Strict").0.unwrap();
-    let owner = || release.cluster.get("Secret", CERTIFICATE).unwrap()["metadata"]["ownerReferences"].to_string();
-    eventually("the Secret's owner", || owner().contains("nvca-webhook-cert-manager"));
+    release
+        .cluster
+        .create_with(&copy, "?dryRun=All&fieldValidation=Strict")
+        .0
+        .unwrap();
+    let owner = || {
+        release.cluster.get("Secret", CERTIFICATE).unwrap()["metadata"]["ownerReferences"]
+            .to_string()
+    };
+    eventually("the Secret's owner", || {
+        owner().contains("nvca-webhook-cert-manager")
+    });
 
     release
         .cluster
-        .patch("Certificate", CERTIFICATE, json!({"spec": {"dnsNames": ["other.example"], "duration": "2000h"}}))
+        .patch(
+            "Certificate",
+            CERTIFICATE,
+            json!({"spec": {"dnsNames": ["other.example"], "duration": "2000h"}}),
+        )
         .unwrap();
     settles("the edit to be undone", wanted.clone(), || spec(&release));
     release.cluster.delete("Certificate", CERTIFICATE).unwrap();
@@ -91,28 +119,50 @@ fn the_certificate_is_written_only_when_it_differs() {
     let same = json!({"spec": {"duration": "8760h0m0s", "renewBefore": "360h0m0s", "revisionHistoryLimit": 3}});
     release.cluster.wait_for_lists("certificates", 2);
     let from = release.cluster.audit().len();
-    release.cluster.patch("Certificate", CERTIFICATE, same).unwrap();
+    release
+        .cluster
+        .patch("Certificate", CERTIFICATE, same)
+        .unwrap();
     release.restart(0);
     release.restart(0);
     release.leader();
     release.cluster.wait_for_lists("certificates", 3);
     let writes = release.cluster.writes_since(from);
-    assert!(!writes.iter().any(|write| write.contains("certificates") || write.contains("secrets")), "{writes:?}");
+    assert!(
+        !writes
+            .iter()
+            .any(|write| write.contains("certificates") || write.contains("secrets")),
+        "{writes:?}"
+    );
 }
 
 #[test]
 fn with_cainjector_the_server_adds_nothing_but_still_waits_and_revokes() {
     let (mut release, issuer) = with_issuer(Signer::Ca(Ca::new("first")));
-    release.upgrade(json!({"tls": {"source": "cert-manager", "certManager": {"injector": "cainjector"}}}));
+    release.upgrade(
+        json!({"tls": {"source": "cert-manager", "certManager": {"injector": "cainjector"}}}),
+    );
     let load = release.load();
     assert!(!release.logs().contains("wrote the caBundle"));
-    let request =
-        object("CertificateRevocationRequest", "nvca-webhook/leak", json!({"spec": {"signerClass": "serving-ca"}}));
+    let request = object(
+        "CertificateRevocationRequest",
+        "nvca-webhook/leak",
+        json!({"spec": {"signerClass": "serving-ca"}}),
+    );
     release.cluster.create(&request).unwrap();
-    let status = || release.cluster.get("CertificateRevocationRequest", "nvca-webhook/leak").unwrap();
-    eventually("it to be taken up", || status()["status"]["revocationTimestamp"].is_string());
+    let status = || {
+        release
+            .cluster
+            .get("CertificateRevocationRequest", "nvca-webhook/leak")
+            .unwrap()
+    };
+    eventually("it to be taken up", || {
+        status()["status"]["revocationTimestamp"].is_string()
+    });
     let second = after(&release, || issuer.switch_to(Signer::Ca(Ca::new("second"))));
-    settles("the revocation", "True", || condition(&status(), "PreviousCertificatesRevoked")["status"].take());
+    settles("the revocation", "True", || {
+        condition(&status(), "PreviousCertificatesRevoked")["status"].take()
+    });
     release.wait_for_only(&second);
     load.assert_no_failure();
 }
@@ -131,24 +181,61 @@ fn without_a_ca_and_with_empty_bundles_it_serves_and_says_why_nothing_is_publish
 fn the_pki_chart_passes_strict_validation() {
     let cluster = Cluster::start();
     cluster.install_crds("cert-manager");
-    ["cert-manager", "grove-system"].iter().for_each(|name| cluster.namespace(name));
-    let render = |args: &[&str]| cluster.run(&[&["helm", "template", "pki", "charts/webhook-pki"], args].concat(), "");
-    assert_eq!(yaml_objects(&render(&[]).ok()).len(), 3, "Grove's is off by default");
-    assert_has(render(&["--set", "certificates[0].name=x"]).failed(), &["namespace"]);
+    ["cert-manager", "grove-system"]
+        .iter()
+        .for_each(|name| cluster.namespace(name));
+    let render = |args: &[&str]| {
+        cluster.run(
+            &[&["helm", "template", "pki", "charts/webhook-pki"], args].concat(),
+            "",
+        )
+    };
+    assert_eq!(
+        yaml_objects(&render(&[]).ok()).len(),
+        3,
+        "Grove's is off by default"
+    );
+    assert_has(
+        render(&["--set", "certificates[0].name=x"]).failed(),
+        &["namespace"],
+    );
     cluster
-        .run(&["kubectl", "apply", "--validate=strict", "-f", "-"], &render(&["-f", "examples/pki-values.yaml"]).ok())
+        .run(
+            &["kubectl", "apply", "--validate=strict", "-f", "-"],
+            &render(&["-f", "examples/pki-values.yaml"]).ok(),
+        )
         .ok();
 
-    let ca = cluster.get("Certificate", "cert-manager/compute-plane-ca").unwrap()["spec"].take();
-    assert_eq!((&ca["isCA"], &ca["duration"], &ca["renewBefore"]), (&json!(true), &json!("87600h"), &json!("720h")));
+    let ca = cluster
+        .get("Certificate", "cert-manager/compute-plane-ca")
+        .unwrap()["spec"]
+        .take();
     assert_eq!(
-        cluster.get("ClusterIssuer", "compute-plane-ca-issuer").unwrap()["spec"]["ca"]["secretName"],
+        (&ca["isCA"], &ca["duration"], &ca["renewBefore"]),
+        (&json!(true), &json!("87600h"), &json!("720h"))
+    );
+    assert_eq!(
+        cluster
+            .get("ClusterIssuer", "compute-plane-ca-issuer")
+            .unwrap()["spec"]["ca"]["secretName"],
         ca["secretName"]
     );
     assert!(
-        cluster.get("ClusterIssuer", ca["issuerRef"]["name"].as_str().unwrap()).unwrap()["spec"]["selfSigned"]
+        cluster
+            .get("ClusterIssuer", ca["issuerRef"]["name"].as_str().unwrap())
+            .unwrap()["spec"]["selfSigned"]
             .is_object()
     );
-    let grove = cluster.get("Certificate", "grove-system/grove-webhook-cert").unwrap()["spec"].to_string();
-    assert_has(grove, &["grove-webhook-server-cert", "grove-operator.grove-system.svc", "compute-plane-ca-issuer"]);
+    let grove = cluster
+        .get("Certificate", "grove-system/grove-webhook-cert")
+        .unwrap()["spec"]
+        .to_string();
+    assert_has(
+        grove,
+        &[
+            "grove-webhook-server-cert",
+            "grove-operator.grove-system.svc",
+            "compute-plane-ca-issuer",
+        ],
+    );
 }

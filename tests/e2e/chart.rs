@@ -10,17 +10,31 @@ use crate::support::{assert_has, project};
 fn render(values: &Value) -> Output {
     run(
         "helm",
-        ["template", NAME, project("charts/nvca-webhook").to_str().unwrap(), "-n", NAME, "-f", "-"],
+        [
+            "template",
+            NAME,
+            project("charts/nvca-webhook").to_str().unwrap(),
+            "-n",
+            NAME,
+            "-f",
+            "-",
+        ],
         values.to_string(),
     )
 }
 
 fn objects(values: &Value, kind: &str) -> Vec<Value> {
-    yaml_objects(&render(values).ok()).into_iter().filter(|object| object["kind"] == kind).collect()
+    yaml_objects(&render(values).ok())
+        .into_iter()
+        .filter(|object| object["kind"] == kind)
+        .collect()
 }
 
 fn entries(values: &Value) -> Vec<Value> {
-    CONFIGURATIONS.iter().flat_map(|kind| list(&objects(values, kind)[0]["webhooks"]).to_vec()).collect()
+    CONFIGURATIONS
+        .iter()
+        .flat_map(|kind| list(&objects(values, kind)[0]["webhooks"]).to_vec())
+        .collect()
 }
 
 fn everything() -> Value {
@@ -36,15 +50,27 @@ fn everything() -> Value {
 fn two_renders_are_equal_and_suit_gitops() {
     let text = render(&everything()).ok();
     assert_eq!(text, render(&everything()).ok());
-    for absent in ["caBundle:", "helm.sh/hook", "kind: Namespace", "runAsUser", "PRIVATE KEY"] {
+    for absent in [
+        "caBundle:",
+        "helm.sh/hook",
+        "kind: Namespace",
+        "runAsUser",
+        "PRIVATE KEY",
+    ] {
         assert!(!text.contains(absent), "{absent}");
     }
     for template in std::fs::read_dir(project("charts/nvca-webhook/templates")).unwrap() {
         let source = std::fs::read_to_string(template.unwrap().path()).unwrap();
         assert!(!source.contains("lookup") && !source.contains(".Capabilities"));
     }
-    assert_eq!(objects(&everything(), "ServiceMonitor")[0]["metadata"]["labels"]["release"], "prometheus");
-    assert_eq!(list(&objects(&everything(), "PrometheusRule")[0]["spec"]["groups"][0]["rules"]).len(), 6);
+    assert_eq!(
+        objects(&everything(), "ServiceMonitor")[0]["metadata"]["labels"]["release"],
+        "prometheus"
+    );
+    assert_eq!(
+        list(&objects(&everything(), "PrometheusRule")[0]["spec"]["groups"][0]["rules"]).len(),
+        6
+    );
     assert_eq!(
         objects(&everything(), "NetworkPolicy")[0]["spec"]["ingress"][0]["from"],
         everything()["networkPolicy"]["webhookFrom"]
@@ -53,10 +79,21 @@ fn two_renders_are_equal_and_suit_gitops() {
 
 #[test]
 fn a_feature_that_is_off_keeps_its_entry_but_has_no_rule_and_no_permission() {
-    let (off, on) = (entries(&json!({"validation": {"enabled": false}})), entries(&everything()));
-    let names = |entries: &[Value]| entries.iter().map(|entry| entry["name"].clone()).collect::<Vec<_>>();
+    let (off, on) = (
+        entries(&json!({"validation": {"enabled": false}})),
+        entries(&everything()),
+    );
+    let names = |entries: &[Value]| {
+        entries
+            .iter()
+            .map(|entry| entry["name"].clone())
+            .collect::<Vec<_>>()
+    };
     assert_eq!(names(&off), names(&on));
-    assert!(off.iter().all(|entry| entry["rules"].is_null()) && on.iter().all(|entry| entry["rules"].is_array()));
+    assert!(
+        off.iter().all(|entry| entry["rules"].is_null())
+            && on.iter().all(|entry| entry["rules"].is_array())
+    );
     let spared = json!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system", NAME]});
     assert!(on.iter().all(|entry| entry["failurePolicy"] == "Ignore"
         || list(&entry["namespaceSelector"]["matchExpressions"]).contains(&spared)));
@@ -69,9 +106,16 @@ fn a_feature_that_is_off_keeps_its_entry_but_has_no_rule_and_no_permission() {
             .collect::<Vec<_>>()
     };
     let by_default = json!(rules(&json!({}))).to_string();
-    ["cert-manager", "openshift", "nodes", "configmaps", "namespaces", "pods"]
-        .iter()
-        .for_each(|word| assert!(!by_default.contains(word), "{word}"));
+    [
+        "cert-manager",
+        "openshift",
+        "nodes",
+        "configmaps",
+        "namespaces",
+        "pods",
+    ]
+    .iter()
+    .for_each(|word| assert!(!by_default.contains(word), "{word}"));
     let unnamed: Vec<_> = rules(&everything())
         .iter()
         .filter(|rule| rule["resourceNames"].is_null())
@@ -86,21 +130,40 @@ fn a_feature_that_is_off_keeps_its_entry_but_has_no_rule_and_no_permission() {
         "namespaces",
         "pods",
     ];
-    assert!(unnamed.iter().all(|resource| expected.iter().any(|known| resource == known)), "{unnamed:?}");
+    assert!(
+        unnamed
+            .iter()
+            .all(|resource| expected.iter().any(|known| resource == known)),
+        "{unnamed:?}"
+    );
 }
 
 #[test]
 fn every_port_is_a_value_and_the_host_network_comes_with_its_dns_policy() {
-    let values = json!({"hostNetwork": true, "ports": {"service": 4443, "webhook": 10250, "probes": 10251}});
+    let values =
+        json!({"hostNetwork": true, "ports": {"service": 4443, "webhook": 10250, "probes": 10251}});
     let pod = objects(&values, "Deployment")[0]["spec"]["template"].take();
     assert_eq!(
         (&pod["spec"]["hostNetwork"], &pod["spec"]["dnsPolicy"]),
         (&json!(true), &json!("ClusterFirstWithHostNet"))
     );
-    assert_has(pod["spec"]["containers"][0]["ports"].to_string(), &["10250", "10251"]);
-    assert_has(pod["metadata"]["annotations"].to_string(), &[":10250", ":10251"]);
-    assert!(entries(&values).iter().all(|entry| entry["clientConfig"]["service"]["port"] == 4443));
-    assert_eq!(objects(&values, "Service")[0]["spec"]["ports"][0]["port"], 4443);
+    assert_has(
+        pod["spec"]["containers"][0]["ports"].to_string(),
+        &["10250", "10251"],
+    );
+    assert_has(
+        pod["metadata"]["annotations"].to_string(),
+        &[":10250", ":10251"],
+    );
+    assert!(
+        entries(&values)
+            .iter()
+            .all(|entry| entry["clientConfig"]["service"]["port"] == 4443)
+    );
+    assert_eq!(
+        objects(&values, "Service")[0]["spec"]["ports"][0]["port"],
+        4443
+    );
 }
 
 #[test]
@@ -109,7 +172,10 @@ fn the_server_accepts_the_rendered_config_and_a_change_rolls_the_pods() {
         objects(values, "Deployment")[0]["spec"]["template"]["metadata"]["annotations"]["nvca-webhook.io/config"].take()
     };
     let odd = json!({"webhook": {"dcgmAnnotations": {"a/Note": "x: \"y\"\n#z"}}, "agent": {"utilsResources": {"cpu": 2}}, "server": {"maxConnections": 1_000_000}});
-    assert_ne!(config(&everything()), config(&merged(everything(), odd.clone())));
+    assert_ne!(
+        config(&everything()),
+        config(&merged(everything(), odd.clone()))
+    );
     let folder = scratch();
     let file = crate::support::cluster::write(
         folder.path(),
@@ -117,10 +183,23 @@ fn the_server_accepts_the_rendered_config_and_a_change_rolls_the_pods() {
         config(&merged(everything(), odd)).as_str().unwrap(),
     );
     let pod = crate::support::objects::pod("a/b").to_string();
-    let output =
-        webhook(&["check", "--config", &file, "--attributes", "KataRuntimeIsolation", "-o", "json", "-"], pod).ok();
+    let output = webhook(
+        &[
+            "check",
+            "--config",
+            &file,
+            "--attributes",
+            "KataRuntimeIsolation",
+            "-o",
+            "json",
+            "-",
+        ],
+        pod,
+    )
+    .ok();
     assert_eq!(
-        serde_json::from_str::<Value>(&output).unwrap()["results"][0]["object"]["metadata"]["annotations"]["a/Note"],
+        serde_json::from_str::<Value>(&output).unwrap()["results"][0]["object"]["metadata"]["annotations"]
+            ["a/Note"],
         "x: \"y\"\n#z"
     );
 }
@@ -133,23 +212,47 @@ fn unknown_keys_and_impossible_combinations_are_refused() {
         (json!({"tls": {"settleTime": "soon"}}), "settleTime"),
         (json!({"tls": {"source": "secret"}}), "tlsSecretName"),
         (json!({"tls": {"source": "files"}}), "tlsCertFile"),
-        (json!({"webhook": {"tlsSecretName": "unused"}}), "tlsSecretName"),
+        (
+            json!({"webhook": {"tlsSecretName": "unused"}}),
+            "tlsSecretName",
+        ),
         (json!({"tls": {"clientNames": ["a"]}}), "clientCaFile"),
-        (json!({"nvcaRoutes": {"validateInstanceType": true}}), "nvcaRoutes/enabled"),
-        (json!({"cluster": {"attributes": ["HostIsolation", "AccountIsolation=true"]}}), "attributes"),
-        (json!({"agent": {"featureFlags": ["HelmAllowCPUNodes"]}}), "featureFlags"),
+        (
+            json!({"nvcaRoutes": {"validateInstanceType": true}}),
+            "nvcaRoutes/enabled",
+        ),
+        (
+            json!({"cluster": {"attributes": ["HostIsolation", "AccountIsolation=true"]}}),
+            "attributes",
+        ),
+        (
+            json!({"agent": {"featureFlags": ["HelmAllowCPUNodes"]}}),
+            "featureFlags",
+        ),
         (json!({"networkPolicy": {"enabled": true}}), "webhookFrom"),
         (json!({"ports": {"probes": 8443}}), "must differ"),
-        (json!({"fullnameOverride": "nvca"}), "belongs to the NVCA operator"),
-        (json!({"proxy": {"source": "openshift", "trustedCA": "mine"}}), "trustedCA"),
-        (json!({"proxy": {"source": "static", "httpProxy": "proxy:3128"}}), "must be an http:// URL"),
+        (
+            json!({"fullnameOverride": "nvca"}),
+            "belongs to the NVCA operator",
+        ),
+        (
+            json!({"proxy": {"source": "openshift", "trustedCA": "mine"}}),
+            "trustedCA",
+        ),
+        (
+            json!({"proxy": {"source": "static", "httpProxy": "proxy:3128"}}),
+            "must be an http:// URL",
+        ),
         (
             json!({"proxy": {"source": "static", "httpsProxy": "http://me:hunter2@proxy"}}),
             "use proxy.credentialsSecret",
         ),
     ] {
         let message = render(&values).failed();
-        assert!(message.contains(cause) && !message.contains("hunter2"), "{values}: {message}");
+        assert!(
+            message.contains(cause) && !message.contains("hunter2"),
+            "{values}: {message}"
+        );
     }
 }
 
@@ -158,12 +261,26 @@ fn unknown_keys_and_impossible_combinations_are_refused() {
 fn the_values_reference_matches_the_comments_in_values_yaml() {
     let mut page = String::from("# Chart values\n\nGenerated from each chart's `values.yaml`.\n");
     for chart in ["nvca-webhook", "webhook-pki"] {
-        run("helm", ["lint", "--strict", project(&format!("charts/{chart}")).to_str().unwrap()], "").ok();
-        let text = std::fs::read_to_string(project(&format!("charts/{chart}/values.yaml"))).unwrap();
+        run(
+            "helm",
+            [
+                "lint",
+                "--strict",
+                project(&format!("charts/{chart}")).to_str().unwrap(),
+            ],
+            "",
+        )
+        .ok();
+        let text =
+            std::fs::read_to_string(project(&format!("charts/{chart}/values.yaml"))).unwrap();
         let (values, mut path, mut comment) = (yaml_objects(&text).remove(0), Vec::new(), "");
         page += &format!("\n## {chart}\n\n| Value | Default | Meaning |\n|---|---|---|\n");
         for line in text.lines() {
-            let Some((key, _)) = line.trim().split_once(':').filter(|_| !line.trim().starts_with('#')) else {
+            let Some((key, _)) = line
+                .trim()
+                .split_once(':')
+                .filter(|_| !line.trim().starts_with('#'))
+            else {
                 comment = line.trim().trim_start_matches("# ");
                 continue;
             };
@@ -173,7 +290,11 @@ fn the_values_reference_matches_the_comments_in_values_yaml() {
                 Some(default) if !comment.is_empty() => {
                     page += &format!("| `{}` | `{default}` | {comment} |\n", path.join("."))
                 }
-                found => assert!(found.is_none_or(Value::is_object), "{} has no comment", path.join(".")),
+                found => assert!(
+                    found.is_none_or(Value::is_object),
+                    "{} has no comment",
+                    path.join(".")
+                ),
             }
             comment = "";
         }
@@ -181,5 +302,9 @@ fn the_values_reference_matches_the_comments_in_values_yaml() {
     if std::env::var_os("UPDATE_GENERATED").is_some() {
         std::fs::write(project("docs/chart-values.md"), &page).unwrap();
     }
-    assert_eq!(std::fs::read_to_string(project("docs/chart-values.md")).unwrap(), page, "run with UPDATE_GENERATED=1");
+    assert_eq!(
+        std::fs::read_to_string(project("docs/chart-values.md")).unwrap(),
+        page,
+        "run with UPDATE_GENERATED=1"
+    );
 }

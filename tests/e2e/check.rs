@@ -16,7 +16,8 @@ fn example(name: &str) -> String {
 /// The JSON report, without the places that objects came from.
 fn results(args: &[&str], input: impl AsRef<[u8]>) -> Vec<Value> {
     let output = webhook(&[&["check", "-o", "json"], args].concat(), input);
-    let mut report: Value = serde_json::from_str(&output.out).unwrap_or_else(|_| panic!("{output:?}"));
+    let mut report: Value =
+        serde_json::from_str(&output.out).unwrap_or_else(|_| panic!("{output:?}"));
     assert_eq!(report["errors"], json!([]));
     report["results"]
         .as_array_mut()
@@ -46,10 +47,14 @@ fn it_says_what_it_assumed_and_which_route_changed_what() {
         ],
     );
     assert!(!text.contains('\u{1b}'));
-    let admitted = yaml_objects(&webhook(&["check", "-o", "yaml", &example("function.yaml")], "").ok());
+    let admitted =
+        yaml_objects(&webhook(&["check", "-o", "yaml", &example("function.yaml")], "").ok());
     assert_eq!(
         admitted,
-        results(&[&example("function.yaml")], "").iter().map(|result| result["object"].clone()).collect::<Vec<_>>()
+        results(&[&example("function.yaml")], "")
+            .iter()
+            .map(|result| result["object"].clone())
+            .collect::<Vec<_>>()
     );
 }
 
@@ -61,15 +66,21 @@ fn a_workload_without_limits_exits_1_unless_the_options_say_otherwise() {
     assert_eq!(refused.code, 1);
     assert_has(
         refused.out,
-        &["no-limits.yaml:2: Job warm-up: refused by /validate", r#"container "warm-up" must set resources.limits"#],
+        &[
+            "no-limits.yaml:2: Job warm-up: refused by /validate",
+            r#"container "warm-up" must set resources.limits"#,
+        ],
     );
     assert_has(check(&["-o", "yaml"]).err, &["refused by /validate"]);
     assert_has(
         check(&["--config", &write(folder.path(), "lax.yaml", "agent: {}")]).ok(),
         &["does not enforce resource limits"],
     );
-    for lenient in [&["--user", "admin"][..], &["--as-is"], &["--feature-flags", "-EnforceHelmFunctionResourceLimits"]]
-    {
+    for lenient in [
+        &["--user", "admin"][..],
+        &["--as-is"],
+        &["--feature-flags", "-EnforceHelmFunctionResourceLimits"],
+    ] {
         check(lenient).ok();
     }
     for strict in [
@@ -80,33 +91,51 @@ fn a_workload_without_limits_exits_1_unless_the_options_say_otherwise() {
     ] {
         assert_eq!(check(strict).code, 1, "{strict:?}");
     }
-    assert_has(check(&["--attributes", "KataRuntimeIsolaton"]).failed(), &["did you mean KataRuntimeIsolation?"]);
+    assert_has(
+        check(&["--attributes", "KataRuntimeIsolaton"]).failed(),
+        &["did you mean KataRuntimeIsolation?"],
+    );
 }
 
 #[test]
 fn kinds_that_nvca_cannot_create_get_a_warning_and_an_nvcfbackend_is_validated() {
     let others = [
-        object("Ingress", "web", json!({"apiVersion": "networking.k8s.io/v1"})),
+        object(
+            "Ingress",
+            "web",
+            json!({"apiVersion": "networking.k8s.io/v1"}),
+        ),
         object("ConfigMap", "data", json!({})),
     ];
     let found = results(&["-"], json!({"kind": "List", "items": others}).to_string());
     assert_eq!(
         json!([found[0]["warnings"], found[1]["warnings"]]),
-        json!([["by default NVCA cannot create the kind Ingress of networking.k8s.io/v1"], []])
+        json!([
+            ["by default NVCA cannot create the kind Ingress of networking.k8s.io/v1"],
+            []
+        ])
     );
     let backend = std::fs::read_to_string(example("nvcfbackend.yaml")).unwrap();
     assert_has(webhook(&["check"], &backend).ok(), &["warnings: 0"]);
-    assert_has(webhook(&["check"], backend.replace("3.0.4", "3.1")).failed(), &["spec.version: must be a string"]);
+    assert_has(
+        webhook(&["check"], backend.replace("3.0.4", "3.1")).failed(),
+        &["spec.version: must be a string"],
+    );
 }
 
 #[test]
 fn files_saved_in_other_ways_give_the_same_result() {
     let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| {
-        format!("\u{feff}{}", text.replace('\n', "\r\n")).encode_utf16().flat_map(unit).collect::<Vec<u8>>()
+        format!("\u{feff}{}", text.replace('\n', "\r\n"))
+            .encode_utf16()
+            .flat_map(unit)
+            .collect::<Vec<u8>>()
     };
     let saved = |text: &str| {
-        let commented =
-            format!("\u{feff}# é\n---\n--- # empty\n{}\n...\n---\n", text.replace("\nspec:", "\n# note\nspec: # note"));
+        let commented = format!(
+            "\u{feff}# é\n---\n--- # empty\n{}\n...\n---\n",
+            text.replace("\nspec:", "\n# note\nspec: # note")
+        );
         [
             text.replace('\n', "\r\n").into(),
             commented.into(),
@@ -115,10 +144,13 @@ fn files_saved_in_other_ways_give_the_same_result() {
             utf16(text, u16::to_be_bytes),
         ]
     };
-    let [manifests, config] =
-        ["function.yaml", "config.yaml"].map(|name| std::fs::read_to_string(example(name)).unwrap());
-    let (clean, folder, objects) =
-        (results(&["--config", &example("config.yaml"), "-"], &manifests), scratch(), yaml_objects(&manifests));
+    let [manifests, config] = ["function.yaml", "config.yaml"]
+        .map(|name| std::fs::read_to_string(example(name)).unwrap());
+    let (clean, folder, objects) = (
+        results(&["--config", &example("config.yaml"), "-"], &manifests),
+        scratch(),
+        yaml_objects(&manifests),
+    );
     let reshaped = [
         json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string(),
         format!("{:#}\n{}", objects[0], objects[1]),
@@ -127,15 +159,28 @@ fn files_saved_in_other_ways_give_the_same_result() {
             .replace("  labels: {app: inference}", "  labels: {<<: *labels}"),
         manifests.replace("cpu: 4,", "cpu: 1, cpu: 4,"),
     ];
-    let configs = saved(&config)
+    let configs = saved(&config).into_iter().chain([config
+        .replace("agent:", "AGENT:")
+        .replace("[KataRuntimeIsolation]", "KataRuntimeIsolation,X")
+        .into()]);
+    for (manifests, config) in saved(&manifests)
         .into_iter()
-        .chain([config.replace("agent:", "AGENT:").replace("[KataRuntimeIsolation]", "KataRuntimeIsolation,X").into()]);
-    for (manifests, config) in saved(&manifests).into_iter().chain(reshaped.map(Vec::from)).zip(configs.cycle()) {
-        assert_eq!(results(&["--config", &write(folder.path(), "config", config), "-"], manifests), clean);
+        .chain(reshaped.map(Vec::from))
+        .zip(configs.cycle())
+    {
+        assert_eq!(
+            results(
+                &["--config", &write(folder.path(), "config", config), "-"],
+                manifests
+            ),
+            clean
+        );
     }
-    let octal =
-        "{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {volumes: [{name: v, secret: {defaultMode: 0644}}]}}";
-    assert_eq!(results(&["-"], octal)[0]["object"]["spec"]["volumes"][0]["secret"]["defaultMode"], 420);
+    let octal = "{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {volumes: [{name: v, secret: {defaultMode: 0644}}]}}";
+    assert_eq!(
+        results(&["-"], octal)[0]["object"]["spec"]["volumes"][0]["secret"]["defaultMode"],
+        420
+    );
 }
 
 #[test]
@@ -147,12 +192,25 @@ fn a_broken_document_is_named_with_its_line_and_hides_no_other() {
         "a.yaml",
         format!("{good}\n---\nkind: Pod\nmetadata:\n  a: b\n c: d\n---\njust text\n---\n{good}\n"),
     );
-    write(folder.path(), "deep/b.YML", "apiVersion: v1\nkind: Pod\nmetadata:\n  name: {{ .Release.Name }}\n");
+    write(
+        folder.path(),
+        "deep/b.YML",
+        "apiVersion: v1\nkind: Pod\nmetadata:\n  name: {{ .Release.Name }}\n",
+    );
     write(folder.path(), "deep/c.json", b"{}\n\xff");
-    write(folder.path(), "list.yaml", format!("kind: List\nitems:\n- {good}\n\n- {good}\n"));
+    write(
+        folder.path(),
+        "list.yaml",
+        format!("kind: List\nitems:\n- {good}\n\n- {good}\n"),
+    );
     write(folder.path(), "chart/Chart.yaml", "name: chart");
     write(folder.path(), "notes.txt", "not a manifest");
-    let output = finish(Command::new(binary()).args(["check", ".", "absent.yaml"]).current_dir(&folder), "");
+    let output = finish(
+        Command::new(binary())
+            .args(["check", ".", "absent.yaml"])
+            .current_dir(&folder),
+        "",
+    );
     assert_eq!(output.code, 2);
     assert_has(
         output.out,
@@ -177,38 +235,69 @@ fn a_broken_document_is_named_with_its_line_and_hides_no_other() {
         ("kind: Job", "kind: Job.", "only ASCII"),
         ("batch/v1", "v1", "has the apiVersion batch/v1"),
     ] {
-        assert_has(webhook(&["check", "-"], job.replace(right, slip)).failed(), &[cause]);
+        assert_has(
+            webhook(&["check", "-"], job.replace(right, slip)).failed(),
+            &[cause],
+        );
     }
-    assert_eq!(webhook(&["check", "-"], "# a failed helm template\n").code, 2);
+    assert_eq!(
+        webhook(&["check", "-"], "# a failed helm template\n").code,
+        2
+    );
 }
 
 #[test]
 fn input_past_a_limit_is_refused() {
-    let levels: String =
-        (1..12).map(|level| format!("a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9))).collect();
+    let levels: String = (1..12)
+        .map(|level| {
+            format!(
+                "a{level}: &a{level} [{}]\n",
+                format!("*a{},", level - 1).repeat(9)
+            )
+        })
+        .collect();
     for (input, cause) in [
         (format!("a0: &a0 x\n{levels}"), "alias"),
-        ("a: ".to_owned() + &"[".repeat(100) + &"]".repeat(100), "nested more than 64"),
+        (
+            "a: ".to_owned() + &"[".repeat(100) + &"]".repeat(100),
+            "nested more than 64",
+        ),
         (" ".repeat((64 << 20) + 1), "larger than 64 MiB"),
     ] {
         let output = webhook(&["check", "-"], input);
-        assert!(output.code == 2 && output.out.contains(cause), "{cause}: {output:?}");
+        assert!(
+            output.code == 2 && output.out.contains(cause),
+            "{cause}: {output:?}"
+        );
     }
 }
 
 #[test]
 fn a_terminal_gets_colour_unless_no_color_is_set_and_never_a_manifests_escapes() {
     let folder = scratch();
-    let file = write(folder.path(), "pod.json", pod("a/\u{1b}]0;x\u{7}").to_string());
+    let file = write(
+        folder.path(),
+        "pod.json",
+        pod("a/\u{1b}]0;x\u{7}").to_string(),
+    );
     // Python's pty module gives the program a real terminal.
     let in_terminal = |no_color: &str| {
         let spawn = "import pty, sys; pty.spawn(sys.argv[1:])";
-        finish(Command::new("python3").args(["-c", spawn, &binary(), "check", &file]).env("NO_COLOR", no_color), "")
-            .ok()
+        finish(
+            Command::new("python3")
+                .args(["-c", spawn, &binary(), "check", &file])
+                .env("NO_COLOR", no_color),
+            "",
+        )
+        .ok()
     };
     assert!(in_terminal("").contains("\u{1b}[32m") && !in_terminal("").contains("\u{1b}]"));
     assert!(!in_terminal("1").contains('\u{1b}'));
-    assert!(!webhook(&["check", "-o", "yaml", &file], "").ok().contains('\u{1b}'));
+    assert!(
+        !webhook(&["check", "-o", "yaml", &file], "")
+            .ok()
+            .contains('\u{1b}')
+    );
 }
 
 #[test]
@@ -216,14 +305,33 @@ fn a_closed_pipe_changes_neither_the_exit_status_nor_standard_error() {
     let many = format!("{}\n", pod("a/p")).repeat(300)
         + "---\n"
         + &std::fs::read_to_string(example("no-limits.yaml")).unwrap();
-    let output = run("bash", ["-o", "pipefail", "-c", r#""$0" check - | head -n 1"#, &binary()], many);
+    let output = run(
+        "bash",
+        [
+            "-o",
+            "pipefail",
+            "-c",
+            r#""$0" check - | head -n 1"#,
+            &binary(),
+        ],
+        many,
+    );
     assert_eq!((output.code, &*output.err), (1, ""));
 }
 
 #[test]
 fn help_version_and_completions() {
-    assert_eq!(webhook(&["--version"], "").ok(), format!("nvca-webhook {}\n", env!("CARGO_PKG_VERSION")));
-    assert_has(webhook(&["check", "--help"], "").ok(), &["helm template ./my-function | nvca-webhook check -"]);
+    assert_eq!(
+        webhook(&["--version"], "").ok(),
+        format!("nvca-webhook {}\n", env!("CARGO_PKG_VERSION"))
+    );
+    assert_has(
+        webhook(&["check", "--help"], "").ok(),
+        &["helm template ./my-function | nvca-webhook check -"],
+    );
     let script = webhook(&["completions", "bash"], "").ok();
-    assert_has(run("bash", ["-s"], script + "\ncomplete -p nvca-webhook").ok(), &["-F"]);
+    assert_has(
+        run("bash", ["-s"], script + "\ncomplete -p nvca-webhook").ok(),
+        &["-F"],
+    );
 }

@@ -15,7 +15,8 @@ use crate::support::{eventually, project};
 const P: &str = "nvca.nvcf.nvidia.io";
 
 fn some(fragments: Vec<Value>) -> impl Strategy<Value = Value> {
-    subsequence(fragments.clone(), 0..=fragments.len()).prop_map(|picked| picked.into_iter().fold(json!({}), merged))
+    subsequence(fragments.clone(), 0..=fragments.len())
+        .prop_map(|picked| picked.into_iter().fold(json!({}), merged))
 }
 
 fn any_pod() -> impl Strategy<Value = Value> {
@@ -35,9 +36,11 @@ fn any_pod() -> impl Strategy<Value = Value> {
         json!({"cpu": 1, "memory": "1Mi"}),
         json!({"cpu": "1"}),
     ]);
-    let container = (container, sizes).prop_map(move |(container, sizes)| merged(container, limits(sizes)));
+    let container =
+        (container, sizes).prop_map(move |(container, sizes)| merged(container, limits(sizes)));
     let required = |key: String, value: &str| {
-        let terms = json!([{"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]}]);
+        let terms =
+            json!([{"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]}]);
         json!({"spec": {"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}}})
     };
     let rest = some(vec![
@@ -49,15 +52,27 @@ fn any_pod() -> impl Strategy<Value = Value> {
         required(format!("{P}/schedule"), "false"),
         required("node.kubernetes.io/instance-type".into(), "a10"),
     ]);
-    (select(vec!["p", "p", "p", "utils", "nvcf-smb-server"]), vec(container, 1..3), rest).prop_map(
-        |(name, containers, rest)| {
+    (
+        select(vec!["p", "p", "p", "utils", "nvcf-smb-server"]),
+        vec(container, 1..3),
+        rest,
+    )
+        .prop_map(|(name, containers, rest)| {
             let named = containers
                 .into_iter()
                 .zip(["utils", "app"])
-                .map(|(container, name)| merged(container, json!({"name": name, "image": "app:1"})));
-            merged(object("Pod", name, json!({"spec": {"containers": named.collect::<Vec<_>>()}})), rest)
-        },
-    )
+                .map(|(container, name)| {
+                    merged(container, json!({"name": name, "image": "app:1"}))
+                });
+            merged(
+                object(
+                    "Pod",
+                    name,
+                    json!({"spec": {"containers": named.collect::<Vec<_>>()}}),
+                ),
+                rest,
+            )
+        })
 }
 
 /// What the webhooks may change, as an API server stores it.
@@ -65,10 +80,15 @@ fn essence(object: &Value) -> Value {
     let mut spec = object["spec"].clone();
     // The API server picks these anew each time; `check` knows the default account, whose plug-in is off here.
     let account = spec["serviceAccountName"] == "default";
-    let varying = |key: &str| key.starts_with("clusterIP") || account && key.starts_with("serviceAccount");
-    spec.as_object_mut().into_iter().for_each(|fields| fields.retain(|key, _| !varying(key)));
-    let annotations =
-        merged(object["metadata"]["annotations"].clone(), json!({"nvca-webhook.io/proxy-settings": null}));
+    let varying =
+        |key: &str| key.starts_with("clusterIP") || account && key.starts_with("serviceAccount");
+    spec.as_object_mut()
+        .into_iter()
+        .for_each(|fields| fields.retain(|key, _| !varying(key)));
+    let annotations = merged(
+        object["metadata"]["annotations"].clone(),
+        json!({"nvca-webhook.io/proxy-settings": null}),
+    );
     json!([object["metadata"]["labels"], annotations, spec])
 }
 
@@ -78,14 +98,19 @@ fn check_agrees_with_the_api_server_on_generated_pods_and_the_examples() {
     let state = std::fs::read_to_string(project("examples/cluster-state.yaml")).unwrap();
     cluster.run(&["kubectl", "apply", "-f", "-"], &state).ok();
     cluster.install_crds("nvcfbackends");
-    ["plain", "nvca-operator"].iter().for_each(|name| cluster.namespace(name));
+    ["plain", "nvca-operator"]
+        .iter()
+        .for_each(|name| cluster.namespace(name));
     let settings = json!({
         "agent": {"featureFlags": ["EnforceContainerFunctionResourceLimits", "GXCache"]}, "cluster": {"attributes": ["KataRuntimeIsolation", "NVLinkOptimized"]},
         "proxy": {"source": "static", "httpProxy": "http://proxy.example:3128", "noProxy": ["10.96.0.1"]},
     });
     let release = Release::install(cluster, settings.clone());
     release.wait_for_routes();
-    let (cluster, user) = (&release.cluster, "system:serviceaccount:sr-example:miniservice-instance-permissions");
+    let (cluster, user) = (
+        &release.cluster,
+        "system:serviceaccount:sr-example:miniservice-instance-permissions",
+    );
     cluster.grant(
         user,
         &["", "apps", "batch", "nvcf.nvidia.io"],
@@ -95,9 +120,13 @@ fn check_agrees_with_the_api_server_on_generated_pods_and_the_examples() {
     let config = write(&cluster.path(""), "config.json", settings.to_string());
 
     let mut runner = TestRunner::deterministic();
-    let mut inputs: Vec<_> = (0..80).map(|_| any_pod().new_tree(&mut runner).unwrap().current()).collect();
+    let mut inputs: Vec<_> = (0..80)
+        .map(|_| any_pod().new_tree(&mut runner).unwrap().current())
+        .collect();
     for name in ["function.yaml", "no-limits.yaml", "nvcfbackend.yaml"] {
-        inputs.extend(yaml_objects(&std::fs::read_to_string(project(&format!("examples/{name}"))).unwrap()));
+        inputs.extend(yaml_objects(
+            &std::fs::read_to_string(project(&format!("examples/{name}"))).unwrap(),
+        ));
     }
     inputs.push(
         yaml_objects(&std::fs::read_to_string(project("examples/review.json")).unwrap())[0]["request"]["object"].take(),
@@ -106,7 +135,10 @@ fn check_agrees_with_the_api_server_on_generated_pods_and_the_examples() {
     eventually("the validating rules", || {
         cluster
             .as_user(user)
-            .dry_run(&merged(inputs[82].clone(), json!({"metadata": {"namespace": "sr-example"}})))
+            .dry_run(&merged(
+                inputs[82].clone(),
+                json!({"metadata": {"namespace": "sr-example"}}),
+            ))
             .is_err()
     });
 
@@ -134,30 +166,47 @@ fn check_agrees_with_the_api_server_on_generated_pods_and_the_examples() {
                 .out
         };
         let report: Value = serde_json::from_str(&check("json")).unwrap();
-        let placed =
-            |object: &Value, namespace: &str| merged(object.clone(), json!({"metadata": {"namespace": namespace}}));
+        let placed = |object: &Value, namespace: &str| {
+            merged(
+                object.clone(),
+                json!({"metadata": {"namespace": namespace}}),
+            )
+        };
         let (mut inputs, mut maker) = (inputs.iter(), &Value::Null);
         for result in list(&report["results"]) {
             let actual = if result["madeBy"].is_null() {
                 maker = inputs.next().unwrap();
                 cluster.as_user(user).dry_run(&placed(maker, namespace))
             } else {
-                cluster.dry_run(&object("Pod", &format!("{namespace}/made"), maker["spec"]["template"].clone()))
+                cluster.dry_run(&object(
+                    "Pod",
+                    &format!("{namespace}/made"),
+                    maker["spec"]["template"].clone(),
+                ))
             };
             verdicts[usize::from(actual.is_ok())] += 1;
             match actual {
                 Err(message) => assert!(
-                    result["denial"]["message"].as_str().is_some_and(|ours| message.ends_with(ours)),
+                    result["denial"]["message"]
+                        .as_str()
+                        .is_some_and(|ours| message.ends_with(ours)),
                     "{message}\n{result}"
                 ),
                 Ok(_) if result["kind"] == "Job" => {
-                    assert_eq!((&result["allowed"], &result["changes"]), (&json!(true), &json!([])))
+                    assert_eq!(
+                        (&result["allowed"], &result["changes"]),
+                        (&json!(true), &json!([]))
+                    )
                 }
                 // No webhook sees the namespace `plain`, so there the API server only adds its defaults.
                 Ok(actual) => {
                     assert_eq!(result["allowed"], true, "{result}");
                     assert_eq!(
-                        essence(&cluster.dry_run(&placed(&result["object"], "plain")).unwrap()),
+                        essence(
+                            &cluster
+                                .dry_run(&placed(&result["object"], "plain"))
+                                .unwrap()
+                        ),
                         essence(&actual)
                     );
                 }
@@ -168,15 +217,34 @@ fn check_agrees_with_the_api_server_on_generated_pods_and_the_examples() {
         // kubectl reads our YAML as the objects that we meant.
         let read_back = cluster
             .run(
-                &["kubectl", "create", "--dry-run=client", "--validate=false", "-o", "json", "-f", "-"],
+                &[
+                    "kubectl",
+                    "create",
+                    "--dry-run=client",
+                    "--validate=false",
+                    "-o",
+                    "json",
+                    "-f",
+                    "-",
+                ],
                 &check("yaml"),
             )
             .ok();
-        let read_back: Vec<Value> =
-            serde_json::Deserializer::from_str(&read_back).into_iter().map(Result::unwrap).collect();
-        let admitted = list(&report["results"]).iter().filter(|result| result["allowed"] == true);
+        let read_back: Vec<Value> = serde_json::Deserializer::from_str(&read_back)
+            .into_iter()
+            .map(Result::unwrap)
+            .collect();
+        let admitted = list(&report["results"])
+            .iter()
+            .filter(|result| result["allowed"] == true);
         assert_eq!(read_back.len(), admitted.clone().count());
-        read_back.iter().zip(admitted).for_each(|(read, result)| assert_eq!(*read, result["object"]));
+        read_back
+            .iter()
+            .zip(admitted)
+            .for_each(|(read, result)| assert_eq!(*read, result["object"]));
     }
-    assert!(verdicts.iter().all(|count| *count > 20), "denied and admitted: {verdicts:?}");
+    assert!(
+        verdicts.iter().all(|count| *count > 20),
+        "denied and admitted: {verdicts:?}"
+    );
 }

@@ -1,5 +1,9 @@
 //! The built binary and the charts, driven as their users drive them.
-#![allow(clippy::panic, clippy::unwrap_used, reason = "helpers fail the test that calls them")]
+#![allow(
+    clippy::panic,
+    clippy::unwrap_used,
+    reason = "helpers fail the test that calls them"
+)]
 
 #[path = "../support/mod.rs"]
 mod support;

@@ -26,26 +26,54 @@ impl Operator {
     pub fn start(attributes: &str, may_read_runtime_classes: bool) -> Self {
         let (cluster, ca, service) = (Cluster::start(), Ca::new("operator"), Relay::to(&[]));
         cluster.namespace("nvca-system");
-        cluster.put(&object("RuntimeClass", "kata-qemu-nvidia-gpu", json!({"handler": "kata"})));
+        cluster.put(&object(
+            "RuntimeClass",
+            "kata-qemu-nvidia-gpu",
+            json!({"handler": "kata"}),
+        ));
         cluster.put(&object("ServiceAccount", "nvca-system/nvca", json!({})));
         cluster.put(&object(
             "Service",
             "nvca-system/nvca",
             json!({"spec": {"type": "ExternalName", "externalName": "localhost"}}),
         ));
-        let mut readable =
-            vec!["secrets", "configmaps", "nodes", "mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
+        let mut readable = vec![
+            "secrets",
+            "configmaps",
+            "nodes",
+            "mutatingwebhookconfigurations",
+            "validatingwebhookconfigurations",
+        ];
         readable.extend(may_read_runtime_classes.then_some("runtimeclasses"));
         let groups = ["", "node.k8s.io", "admissionregistration.k8s.io"];
-        cluster.grant("system:serviceaccount:nvca-system:nvca", &groups, &readable, &["get", "list", "watch"]);
-        cluster.grant(TENANT, &["", "apps"], &["pods", "deployments"], &["create", "patch"]);
+        cluster.grant(
+            "system:serviceaccount:nvca-system:nvca",
+            &groups,
+            &readable,
+            &["get", "list", "watch"],
+        );
+        cluster.grant(
+            TENANT,
+            &["", "apps"],
+            &["pods", "deployments"],
+            &["create", "patch"],
+        );
         cluster.put(&function_namespace("sr-1", "miniservice"));
         cluster.put(&function_namespace("functions", "pod_spec"));
         store_certificate(&cluster, &ca);
-        let this = Self { server: launch(&cluster, attributes), ca, service, cluster };
+        let this = Self {
+            server: launch(&cluster, attributes),
+            ca,
+            service,
+            cluster,
+        };
         this.service.set_backends(vec![this.server.port]);
         this.register(&this.ca);
-        eventually("the routes", || this.cluster.dry_run(&pod("functions/p")).is_ok_and(|pod| tolerates_gpus(&pod)));
+        eventually("the routes", || {
+            this.cluster
+                .dry_run(&pod("functions/p"))
+                .is_ok_and(|pod| tolerates_gpus(&pod))
+        });
         this
     }
 
@@ -58,7 +86,10 @@ impl Operator {
             "mutate-helm-storage",
             "nvca-mutating-webhook",
         ];
-        for (kind, routes) in CONFIGURATIONS.into_iter().zip([&mutating[..], &["validate"]]) {
+        for (kind, routes) in CONFIGURATIONS
+            .into_iter()
+            .zip([&mutating[..], &["validate"]])
+        {
             let entry = |route: &&str| {
                 let kinds = if matches!(*route, "mutate-miniservice" | "validate") {
                     json!(["miniservice"])
@@ -73,7 +104,11 @@ impl Operator {
                     "rules": [{"apiGroups": ["", "apps"], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["pods", "deployments"]}],
                 })
             };
-            self.cluster.put(&object(kind, "nvca", json!({"webhooks": routes.iter().map(entry).collect::<Vec<_>>()})));
+            self.cluster.put(&object(
+                kind,
+                "nvca",
+                json!({"webhooks": routes.iter().map(entry).collect::<Vec<_>>()}),
+            ));
         }
     }
 }
@@ -98,15 +133,18 @@ fn launch(cluster: &Cluster, attributes: &str) -> Server {
         .env_clear()
         .env("POD_NAMESPACE", "nvca-system");
     command
-        .env("KUBECONFIG", cluster.kubeconfig_of("nvca-system", "nvca", cluster.port))
+        .env(
+            "KUBECONFIG",
+            cluster.kubeconfig_of("nvca-system", "nvca", cluster.port),
+        )
         .env("NVCA_SERVER_MAX_CONNECTION_AGE", "100ms");
     Server::spawn(&mut command, &cluster.path("")).ready()
 }
 
 fn required_expressions(pod: &Value) -> &[Value] {
     list(
-        &pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
-            [0]["matchExpressions"],
+        &pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+            ["nodeSelectorTerms"][0]["matchExpressions"],
     )
 }
 
@@ -114,7 +152,10 @@ fn required_expressions(pod: &Value) -> &[Value] {
 fn a_gpu_pod_comes_out_right_a_bad_one_is_refused_and_a_finalizer_can_always_go() {
     let mut operator = Operator::start("KataRuntimeIsolation=true", true);
     let (cluster, tenant) = (&operator.cluster, operator.cluster.as_user(TENANT));
-    assert_has(tenant.create(&pod("sr-1/early")).unwrap_err(), &["sr-1 has no ConfigMap nvcf-miniservice-metadata"]);
+    assert_has(
+        tenant.create(&pod("sr-1/early")).unwrap_err(),
+        &["sr-1 has no ConfigMap nvcf-miniservice-metadata"],
+    );
     let metadata = json!({
         "labels": {"FUNCTION_ID": "f"}, "envVars": [{"name": "REGION", "value": "west"}], "serviceAccountName": "function",
         "podAnnotations": {"nvca.nvcf.nvidia.io/storage-sharedstorage-secrets-ro-pvc-name": "nvcf-secrets-data-ro"},
@@ -126,83 +167,169 @@ fn a_gpu_pod_comes_out_right_a_bad_one_is_refused_and_a_finalizer_can_always_go(
         pod("sr-1/gpu"),
         json!({"metadata": {"finalizers": ["example.com/hold"]}, "spec": {"initContainers": [sidecar]}}),
     );
-    tenant.create(&gpu_pod).expect("a ConfigMap made a moment ago counts");
+    tenant
+        .create(&gpu_pod)
+        .expect("a ConfigMap made a moment ago counts");
 
     let stored = cluster.get("Pod", "sr-1/gpu").unwrap();
     let (spec, app) = (&stored["spec"], &stored["spec"]["containers"][0]);
     let resources = json!({"cpu": "1", "memory": "1Gi", "nvidia.com/pgpu": "1"});
-    assert_eq!(app["resources"], json!({"limits": resources, "requests": resources}));
+    assert_eq!(
+        app["resources"],
+        json!({"limits": resources, "requests": resources})
+    );
     assert_eq!(app["env"], json!([{"name": "REGION", "value": "west"}]));
-    assert_eq!(app["ports"], json!([{"name": "dcgm-metrics", "containerPort": 9400, "protocol": "TCP"}]));
-    assert_eq!(app["volumeMounts"], json!([{"name": "secrets-data", "mountPath": "/var/secrets", "readOnly": true}]));
+    assert_eq!(
+        app["ports"],
+        json!([{"name": "dcgm-metrics", "containerPort": 9400, "protocol": "TCP"}])
+    );
+    assert_eq!(
+        app["volumeMounts"],
+        json!([{"name": "secrets-data", "mountPath": "/var/secrets", "readOnly": true}])
+    );
     assert_eq!(
         required_expressions(&stored),
-        [json!({"key": "nvca.nvcf.nvidia.io/instance-type", "operator": "In", "values": ["H100_1x"]})]
+        [
+            json!({"key": "nvca.nvcf.nvidia.io/instance-type", "operator": "In", "values": ["H100_1x"]})
+        ]
     );
-    let settings =
-        ["runtimeClassName", "serviceAccountName", "automountServiceAccountToken"].map(|key| spec[key].clone());
-    assert_eq!(json!(settings), json!(["kata-qemu-nvidia-gpu", "function", false]));
+    let settings = [
+        "runtimeClassName",
+        "serviceAccountName",
+        "automountServiceAccountToken",
+    ]
+    .map(|key| spec[key].clone());
+    assert_eq!(
+        json!(settings),
+        json!(["kata-qemu-nvidia-gpu", "function", false])
+    );
     assert_eq!(spec["initContainers"][0]["restartPolicy"], "Always");
     assert!(tolerates_gpus(&stored) && stored["metadata"]["labels"]["FUNCTION_ID"] == "f");
-    assert!(operator.server.metric(r#"unknown_total{kind="metadata_key"}"#) >= 1.0);
+    assert!(
+        operator
+            .server
+            .metric(r#"unknown_total{kind="metadata_key"}"#)
+            >= 1.0
+    );
 
-    let container =
-        json!({"name": "miner", "image": "app:1", "resources": {"limits": {"cpu": "1", "example.com/fpga": "1"}}});
-    let refusal = tenant.create(&merged(pod("sr-1/bad"), json!({"spec": {"containers": [container]}}))).unwrap_err();
+    let container = json!({"name": "miner", "image": "app:1", "resources": {"limits": {"cpu": "1", "example.com/fpga": "1"}}});
+    let refusal = tenant
+        .create(&merged(
+            pod("sr-1/bad"),
+            json!({"spec": {"containers": [container]}}),
+        ))
+        .unwrap_err();
     assert_has(
         refusal,
-        &[r#"container "miner" must set resources.limits for memory"#, "drop its limit for example.com/fpga"],
+        &[
+            r#"container "miner" must set resources.limits for memory"#,
+            "drop its limit for example.com/fpga",
+        ],
     );
 
     // Under the new config this pod would be denied, and patched in ways that the API server refuses.
-    cluster.delete("ConfigMap", "sr-1/nvcf-miniservice-metadata").unwrap();
+    cluster
+        .delete("ConfigMap", "sr-1/nvcf-miniservice-metadata")
+        .unwrap();
     cluster.delete("Pod", "sr-1/gpu").unwrap();
     operator.server = launch(cluster, "AccountIsolation, TimeSlicingGPUEnabled");
     operator.service.set_backends(vec![operator.server.port]);
     until("the new server", || {
-        cluster.dry_run(&pod("functions/p")).err().filter(|message| message.contains("nca-id")).ok_or("no denial")
+        cluster
+            .dry_run(&pod("functions/p"))
+            .err()
+            .filter(|message| message.contains("nca-id"))
+            .ok_or("no denial")
     });
-    tenant.patch("Pod", "sr-1/gpu", json!({"metadata": {"finalizers": null}})).unwrap();
+    tenant
+        .patch("Pod", "sr-1/gpu", json!({"metadata": {"finalizers": null}}))
+        .unwrap();
     assert!(cluster.get("Pod", "sr-1/gpu").is_err());
-    assert!(!cluster.writes_since(0).iter().any(|write| !write.contains(" pods ")), "the server writes nothing");
+    assert!(
+        !cluster
+            .writes_since(0)
+            .iter()
+            .any(|write| !write.contains(" pods ")),
+        "the server writes nothing"
+    );
 }
 
 #[test]
 fn answers_follow_the_cluster_and_outlive_the_api_server() {
     let mut operator = Operator::start("KataRuntimeIsolation", true);
     let cluster = &operator.cluster;
-    let cpu_pod = merged(pod("functions/p"), json!({"spec": {"containers": [{"name": "app", "image": "app:1"}]}}));
-    let class_patch = || decode(&operator.server.ask("/mutate-pod-enforcement", &review(&cpu_pod))["patch"]);
+    let cpu_pod = merged(
+        pod("functions/p"),
+        json!({"spec": {"containers": [{"name": "app", "image": "app:1"}]}}),
+    );
+    let class_patch = || {
+        decode(
+            &operator
+                .server
+                .ask("/mutate-pod-enforcement", &review(&cpu_pod))["patch"],
+        )
+    };
     assert_has(class_patch(), &["kata-qemu-nvidia-gpu"]);
-    cluster.put(&object("RuntimeClass", "kata-qemu", json!({"handler": "kata"})));
-    eventually("the new RuntimeClass", || class_patch().contains(r#""kata-qemu""#));
+    cluster.put(&object(
+        "RuntimeClass",
+        "kata-qemu",
+        json!({"handler": "kata"}),
+    ));
+    eventually("the new RuntimeClass", || {
+        class_patch().contains(r#""kata-qemu""#)
+    });
     cluster.delete("RuntimeClass", "kata-qemu").unwrap();
-    eventually("its removal", || class_patch().contains("kata-qemu-nvidia-gpu"));
+    eventually("its removal", || {
+        class_patch().contains("kata-qemu-nvidia-gpu")
+    });
 
     let is_shared = |server: &Server| {
-        decode(&server.ask("/mutate-pod-nodeaffinity", &review(&cpu_pod))["patch"]).contains("nvidia.io/schedule")
+        decode(&server.ask("/mutate-pod-nodeaffinity", &review(&cpu_pod))["patch"])
+            .contains("nvidia.io/schedule")
     };
     let labels = json!({"nvidia.com/gpu.present": "true", "nvca.nvcf.nvidia.io/schedule": "true"});
-    cluster.put(&object("Node", "gpu-1", json!({"metadata": {"labels": labels}})));
-    assert!(!is_shared(&operator.server), "with Kata the node must also pass its GPUs through");
+    cluster.put(&object(
+        "Node",
+        "gpu-1",
+        json!({"metadata": {"labels": labels}}),
+    ));
+    assert!(
+        !is_shared(&operator.server),
+        "with Kata the node must also pass its GPUs through"
+    );
     cluster
-        .patch("Node", "gpu-1", json!({"metadata": {"labels": {"nvidia.com/gpu.workload.config": "vm-passthrough"}}}))
+        .patch(
+            "Node",
+            "gpu-1",
+            json!({"metadata": {"labels": {"nvidia.com/gpu.workload.config": "vm-passthrough"}}}),
+        )
         .unwrap();
     eventually("a shared cluster", || is_shared(&operator.server));
 
-    let label = |server: &Server| decode(&server.ask("/mutate-miniservice", &review(&pod("sr-1/p")))["patch"]);
+    let label = |server: &Server| {
+        decode(&server.ask("/mutate-miniservice", &review(&pod("sr-1/p")))["patch"])
+    };
     for version in ["one", "two"] {
-        cluster.put(&metadata_config_map("sr-1", json!({"labels": {"version": version}})));
-        eventually("the new metadata", || label(&operator.server).contains(version));
+        cluster.put(&metadata_config_map(
+            "sr-1",
+            json!({"labels": {"version": version}}),
+        ));
+        eventually("the new metadata", || {
+            label(&operator.server).contains(version)
+        });
     }
 
     let server = &operator.server;
     operator.cluster.restart_api_server(|| {
-        eventually("the watch to fail", || server.metric(r#"watch_healthy{watch="metadata"}"#) == 0.0);
+        eventually("the watch to fail", || {
+            server.metric(r#"watch_healthy{watch="metadata"}"#) == 0.0
+        });
         server.wait_until_ready();
         assert!(is_shared(server) && label(server).contains("two"));
     });
-    until("the API server", || operator.cluster.delete("Node", "gpu-1"));
+    until("the API server", || {
+        operator.cluster.delete("Node", "gpu-1")
+    });
     eventually("the watch to come back", || !is_shared(server));
 }
 
@@ -210,8 +337,15 @@ fn answers_follow_the_cluster_and_outlive_the_api_server() {
 fn nothing_is_answered_from_a_watch_that_has_not_synced() {
     let operator = Operator::start("KataRuntimeIsolation", false);
     let cluster = &operator.cluster;
-    cluster.put(&object("RuntimeClass", "kata-qemu", json!({"handler": "kata"})));
-    let cpu_pod = merged(pod("functions/p"), json!({"spec": {"containers": [{"name": "app", "image": "app:1"}]}}));
+    cluster.put(&object(
+        "RuntimeClass",
+        "kata-qemu",
+        json!({"handler": "kata"}),
+    ));
+    let cpu_pod = merged(
+        pod("functions/p"),
+        json!({"spec": {"containers": [{"name": "app", "image": "app:1"}]}}),
+    );
     assert_eq!(
         cluster.dry_run(&cpu_pod).unwrap()["spec"]["runtimeClassName"],
         "kata-qemu-nvidia-gpu",
@@ -221,7 +355,10 @@ fn nothing_is_answered_from_a_watch_that_has_not_synced() {
     cluster.put(&object("ServiceAccount", "nvca-system/nobody", json!({})));
     let mut command = Server::command(&json!({}), &cluster.path(""));
     let blind = Server::spawn(
-        command.env("KUBECONFIG", cluster.kubeconfig_of("nvca-system", "nobody", cluster.port)),
+        command.env(
+            "KUBECONFIG",
+            cluster.kubeconfig_of("nvca-system", "nobody", cluster.port),
+        ),
         &cluster.path(""),
     );
     blind.wait_until_unready("nodes is forbidden");
@@ -231,7 +368,14 @@ fn nothing_is_answered_from_a_watch_that_has_not_synced() {
             .build()
             .unwrap()
             .post(format!("http://127.0.0.1:{}/{route}", blind.port));
-        assert_eq!(request.body(review(&pod("sr-1/p")).to_string()).send().unwrap().status(), 503);
+        assert_eq!(
+            request
+                .body(review(&pod("sr-1/p")).to_string())
+                .send()
+                .unwrap()
+                .status(),
+            503
+        );
     }
 }
 
@@ -240,11 +384,15 @@ fn a_new_ca_is_served_only_once_the_bundles_have_it() {
     let operator = Operator::start("", true);
     let (cluster, server) = (&operator.cluster, &operator.server);
     let renewed = store_certificate(cluster, &operator.ca);
-    eventually("a renewal, at once", || server.presented().unwrap() == renewed);
+    eventually("a renewal, at once", || {
+        server.presented().unwrap() == renewed
+    });
 
     let (load, next) = (Load::start(cluster, Default::default()), Ca::new("next"));
     let leaf = store_certificate(cluster, &next);
-    eventually("it to be held back", || server.log().contains("trust only the previous certificate"));
+    eventually("it to be held back", || {
+        server.log().contains("trust only the previous certificate")
+    });
     (0..8).for_each(|_| load.go_on());
     assert_eq!(server.presented().unwrap(), renewed);
     load.assert_no_failure();
@@ -253,10 +401,17 @@ fn a_new_ca_is_served_only_once_the_bundles_have_it() {
     operator.register(&next);
     eventually("the switch", || server.presented().unwrap() == leaf);
     until("an admission", || cluster.dry_run(&pod("functions/p")));
-    println!("admissions worked again {:?} after the bundles were replaced", began.elapsed());
+    println!(
+        "admissions worked again {:?} after the bundles were replaced",
+        began.elapsed()
+    );
 
-    CONFIGURATIONS.iter().for_each(|kind| _ = cluster.delete(kind, "nvca").unwrap());
+    CONFIGURATIONS
+        .iter()
+        .for_each(|kind| _ = cluster.delete(kind, "nvca").unwrap());
     let unregistered = store_certificate(cluster, &Ca::new("unregistered"));
-    eventually("a switch with no configuration", || server.presented().unwrap() == unregistered);
+    eventually("a switch with no configuration", || {
+        server.presented().unwrap() == unregistered
+    });
     assert_eq!(cluster.writes_since(0), [""; 0]);
 }

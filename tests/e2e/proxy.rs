@@ -23,29 +23,50 @@ pub fn credentials(cluster: &Cluster, name: &str, password: &str) {
 }
 
 pub fn trusted_ca(cluster: &Cluster, name: &str, pem: &str) {
-    cluster.put(&object("ConfigMap", &format!("{NAME}/{name}"), json!({"data": {"ca-bundle.crt": pem}})));
+    cluster.put(&object(
+        "ConfigMap",
+        &format!("{NAME}/{name}"),
+        json!({"data": {"ca-bundle.crt": pem}}),
+    ));
 }
 
 pub fn data(cluster: &Cluster, kind: &str, place: &str) -> BTreeMap<String, String> {
     let object = cluster.get(kind, place).unwrap_or_default();
-    let text = |value: &Value| if kind == "Secret" { decode(value) } else { value.as_str().unwrap().into() };
-    object["data"].as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value))).collect()
+    let text = |value: &Value| {
+        if kind == "Secret" {
+            decode(value)
+        } else {
+            value.as_str().unwrap().into()
+        }
+    };
+    object["data"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, value)| (key.clone(), text(value)))
+        .collect()
 }
 
 /// The upper-case proxy variables that a namespace holds, once their lower-case twins agree.
 fn variables(cluster: &Cluster, namespace: &str) -> Value {
     let place = format!("{namespace}/nvca-proxy");
-    let all: BTreeMap<_, _> = ["ConfigMap", "Secret"].iter().flat_map(|kind| data(cluster, kind, &place)).collect();
+    let all: BTreeMap<_, _> = ["ConfigMap", "Secret"]
+        .iter()
+        .flat_map(|kind| data(cluster, kind, &place))
+        .collect();
     json!(
         all.iter()
-            .filter(|(key, value)| key.ends_with("_PROXY") && all.get(&key.to_lowercase()) == Some(value))
+            .filter(|(key, value)| key.ends_with("_PROXY")
+                && all.get(&key.to_lowercase()) == Some(value))
             .collect::<BTreeMap<_, _>>()
     )
 }
 
 fn bundle(cluster: &Cluster, namespace: &str) -> Vec<Vec<u8>> {
     certificates(
-        &data(cluster, "ConfigMap", &format!("{namespace}/nvca-proxy-ca")).remove("ca-bundle.crt").unwrap_or_default(),
+        &data(cluster, "ConfigMap", &format!("{namespace}/nvca-proxy-ca"))
+            .remove("ca-bundle.crt")
+            .unwrap_or_default(),
     )
 }
 
@@ -62,47 +83,91 @@ fn openshifts_status_reaches_every_namespace_and_each_removal_is_exact() {
     let cluster = Cluster::start();
     cluster.install_crds("openshift");
     cluster.put(&function_namespace("second", "pod_spec"));
-    let release = Release::install(cluster, json!({"proxy": {"source": "openshift"}, "agent": {"logLevel": "trace"}}));
+    let release = Release::install(
+        cluster,
+        json!({"proxy": {"source": "openshift"}, "agent": {"logLevel": "trace"}}),
+    );
     let (cluster, ca) = (&release.cluster, Ca::new("corporate"));
-    assert!(!is_injected(&cluster.dry_run(&pod("functions/p")).unwrap()), "no Proxy object means no proxy");
+    assert!(
+        !is_injected(&cluster.dry_run(&pod("functions/p")).unwrap()),
+        "no Proxy object means no proxy"
+    );
     let filled = cluster
-        .patch("ConfigMap", "nvca-webhook/nvca-webhook-trusted-ca", json!({"data": {"ca-bundle.crt": ca.pem()}}))
+        .patch(
+            "ConfigMap",
+            "nvca-webhook/nvca-webhook-trusted-ca",
+            json!({"data": {"ca-bundle.crt": ca.pem()}}),
+        )
         .unwrap();
-    assert_eq!(filled["metadata"]["labels"]["config.openshift.io/inject-trusted-cabundle"], "true");
+    assert_eq!(
+        filled["metadata"]["labels"]["config.openshift.io/inject-trusted-cabundle"],
+        "true"
+    );
     let bad = object(
         "Proxy",
         "cluster",
         json!({"spec": {"httpProxy": "https://me:hunter2@proxy.example", "noProxy": "*.corp.example"}}),
     );
-    let refusal = until("a refusal", || cluster.dry_run(&bad).err().ok_or("it was allowed"));
+    let refusal = until("a refusal", || {
+        cluster.dry_run(&bad).err().ok_or("it was allowed")
+    });
     assert!(
         refusal.contains("spec.httpProxy must start with http://")
             && refusal.contains("spec.noProxy")
             && !refusal.contains("hunter2"),
         "{refusal}"
     );
-    cluster.put(&object("Proxy", "cluster", json!({"spec": {"httpProxy": "http://wish.example"}})));
+    cluster.put(&object(
+        "Proxy",
+        "cluster",
+        json!({"spec": {"httpProxy": "http://wish.example"}}),
+    ));
 
     let expect = |status: Value, wanted: Value| {
         let began = std::time::Instant::now();
         cluster.patch_status("Proxy", "cluster", status).unwrap();
-        ["functions", "second"]
-            .iter()
-            .for_each(|namespace| settles(namespace, wanted.clone(), || variables(cluster, namespace)));
-        println!("the change reached every namespace in {:?}", began.elapsed());
+        ["functions", "second"].iter().for_each(|namespace| {
+            settles(namespace, wanted.clone(), || variables(cluster, namespace))
+        });
+        println!(
+            "the change reached every namespace in {:?}",
+            began.elapsed()
+        );
     };
-    let (http, https) = ("http://proxy.example:3128", "http://me:hunter2@proxy.example:3129");
-    let mut wanted =
-        json!({"HTTP_PROXY": http, "HTTPS_PROXY": https, "NO_PROXY": AUTOMATIC.replace(".svc", ".corp.example,.svc")});
-    expect(json!({"httpProxy": http, "httpsProxy": https, "noProxy": "*.Corp.example, localhost,"}), wanted.clone());
-    assert!(!json!(data(cluster, "ConfigMap", "functions/nvca-proxy")).to_string().contains("hunter2"));
+    let (http, https) = (
+        "http://proxy.example:3128",
+        "http://me:hunter2@proxy.example:3129",
+    );
+    let mut wanted = json!({"HTTP_PROXY": http, "HTTPS_PROXY": https, "NO_PROXY": AUTOMATIC.replace(".svc", ".corp.example,.svc")});
+    expect(
+        json!({"httpProxy": http, "httpsProxy": https, "noProxy": "*.Corp.example, localhost,"}),
+        wanted.clone(),
+    );
     assert!(
-        bundle(cluster, "functions").len() > 100 && bundle(cluster, "functions").contains(&certificates(&ca.pem())[0])
+        !json!(data(cluster, "ConfigMap", "functions/nvca-proxy"))
+            .to_string()
+            .contains("hunter2")
+    );
+    assert!(
+        bundle(cluster, "functions").len() > 100
+            && bundle(cluster, "functions").contains(&certificates(&ca.pem())[0])
     );
     let running = cluster.create(&pod("functions/running")).unwrap();
 
-    cluster.patch("Proxy", "cluster", json!({"spec": {"httpProxy": "http://another-wish.example"}})).unwrap();
-    cluster.patch_status("Proxy", "cluster", json!({"httpsProxy": "http://me:hunter2/x@proxy.example"})).unwrap();
+    cluster
+        .patch(
+            "Proxy",
+            "cluster",
+            json!({"spec": {"httpProxy": "http://another-wish.example"}}),
+        )
+        .unwrap();
+    cluster
+        .patch_status(
+            "Proxy",
+            "cluster",
+            json!({"httpsProxy": "http://me:hunter2/x@proxy.example"}),
+        )
+        .unwrap();
     release.wait_for_condition("ProxyApplied", "False", "%2F");
     assert_eq!(variables(cluster, "functions"), wanted);
     assert_eq!(release.status()["status"]["proxy"]["outdatedPods"], 0);
@@ -110,22 +175,42 @@ fn openshifts_status_reaches_every_namespace_and_each_removal_is_exact() {
 
     wanted["NO_PROXY"] = AUTOMATIC.into();
     expect(json!({"httpsProxy": https, "noProxy": null}), wanted);
-    settles("the outdated pod", 1, || release.status()["status"]["proxy"]["outdatedPods"].take());
+    settles("the outdated pod", 1, || {
+        release.status()["status"]["proxy"]["outdatedPods"].take()
+    });
     let status = cluster.run(&["nvca-webhook", "status"], "").out;
-    assert_has(&status, &["older proxy settings: 1 (functions/running)", "http://***@proxy.example:3129"]);
-    assert_eq!(release.replicas[0].server.metric("proxy_outdated_pods"), 1.0);
-    expect(json!({"httpsProxy": null}), json!({"HTTP_PROXY": http, "NO_PROXY": AUTOMATIC}));
+    assert_has(
+        &status,
+        &[
+            "older proxy settings: 1 (functions/running)",
+            "http://***@proxy.example:3129",
+        ],
+    );
+    assert_eq!(
+        release.replicas[0].server.metric("proxy_outdated_pods"),
+        1.0
+    );
+    expect(
+        json!({"httpsProxy": null}),
+        json!({"HTTP_PROXY": http, "NO_PROXY": AUTOMATIC}),
+    );
     expect(json!({"httpProxy": null}), json!({}));
 
     // A running process still points at the file.
     eventually("the private CA to go", || {
-        !bundle(cluster, "functions").contains(&certificates(&ca.pem())[0]) && bundle(cluster, "second").is_empty()
+        !bundle(cluster, "functions").contains(&certificates(&ca.pem())[0])
+            && bundle(cluster, "second").is_empty()
     });
     assert!(bundle(cluster, "functions").len() > 100);
-    assert!(!is_injected(&cluster.dry_run(&pod("functions/new")).unwrap()));
+    assert!(!is_injected(
+        &cluster.dry_run(&pod("functions/new")).unwrap()
+    ));
     cluster.delete("Pod", "functions/running").unwrap();
     settles("every object to go", 0, || {
-        ["ConfigMap", "Secret"].iter().flat_map(|kind| cluster.list(kind, "functions")).count()
+        ["ConfigMap", "Secret"]
+            .iter()
+            .flat_map(|kind| cluster.list(kind, "functions"))
+            .count()
     });
 
     let metrics = probe(release.replicas[0].server.probes, "/metrics").unwrap();
@@ -143,24 +228,41 @@ fn openshifts_status_reaches_every_namespace_and_each_removal_is_exact() {
 #[test]
 fn an_unreadable_source_stops_start_up_and_later_trouble_keeps_the_last_good_settings() {
     let mut release = Release::prepare(Cluster::start());
-    let values = merged(static_proxy(), json!({"proxy": {"credentialsSecret": "login", "trustedCA": "corporate"}}));
+    let values = merged(
+        static_proxy(),
+        json!({"proxy": {"credentialsSecret": "login", "trustedCA": "corporate"}}),
+    );
     for (values, cause) in [
-        (json!({"proxy": {"source": "openshift"}}), "OpenShift's Proxy cluster: the API server has no such resource"),
+        (
+            json!({"proxy": {"source": "openshift"}}),
+            "OpenShift's Proxy cluster: the API server has no such resource",
+        ),
         (values.clone(), "the Secret login does not exist"),
     ] {
         release.helm_upgrade(values);
         release.add();
         assert_eq!(release.replicas[0].server.process.wait().code(), Some(2));
-        assert_has(release.replicas[0].server.log(), &["cannot read the proxy's settings", cause]);
+        assert_has(
+            release.replicas[0].server.log(),
+            &["cannot read the proxy's settings", cause],
+        );
         release.kill(0);
     }
     let mut command = Server::command(
         &json!({"proxy": {"source": "static", "credentialsSecret": "other"}}),
         &release.cluster.path(""),
     );
-    command.env("KUBECONFIG", release.cluster.kubeconfig_of(NAME, NAME, release.cluster.port));
+    command.env(
+        "KUBECONFIG",
+        release
+            .cluster
+            .kubeconfig_of(NAME, NAME, release.cluster.port),
+    );
     let mut forbidden = Server::spawn(&mut command, &release.cluster.path(""));
-    assert!(!forbidden.process.wait().success() && forbidden.log().contains(r#"secrets "other" is forbidden"#));
+    assert!(
+        !forbidden.process.wait().success()
+            && forbidden.log().contains(r#"secrets "other" is forbidden"#)
+    );
 
     let ca = Ca::new("corporate");
     credentials(&release.cluster, "login", "first");
@@ -168,14 +270,22 @@ fn an_unreadable_source_stops_start_up_and_later_trouble_keeps_the_last_good_set
     release.roll();
     let cluster = &release.cluster;
     let url = || variables(cluster, "functions")["HTTP_PROXY"].take();
-    settles("the credentials", "http://user:first@proxy.example:3128", url);
+    settles(
+        "the credentials",
+        "http://user:first@proxy.example:3128",
+        url,
+    );
     let fingerprint = || {
         cluster.dry_run(&pod("functions/p")).unwrap()["metadata"]["annotations"]["nvca-webhook.io/proxy-settings"]
             .take()
     };
     let before = fingerprint();
     credentials(cluster, "login", "p@ss/w$$rd\n");
-    settles("new credentials", "http://user:p%40ss%2Fw%24%24rd@proxy.example:3128", url);
+    settles(
+        "new credentials",
+        "http://user:p%40ss%2Fw%24%24rd@proxy.example:3128",
+        url,
+    );
     eventually("a new name for the settings", || fingerprint() != before);
 
     let held = (url(), bundle(cluster, "functions"));
@@ -185,27 +295,41 @@ fn an_unreadable_source_stops_start_up_and_later_trouble_keeps_the_last_good_set
     release.wait_for_condition("ProxyApplied", "False", "the Secret login does not exist");
     cluster.put(&function_namespace("late", "pod_spec"));
     cluster.create(&pod("late/p")).unwrap();
-    assert_eq!((variables(cluster, "late")["HTTP_PROXY"].take(), bundle(cluster, "late")), held);
+    assert_eq!(
+        (
+            variables(cluster, "late")["HTTP_PROXY"].take(),
+            bundle(cluster, "late")
+        ),
+        held
+    );
 }
 
 #[test]
 fn an_admission_sets_its_namespace_up_unless_it_is_a_dry_run_or_the_namespace_is_not_picked() {
-    let mut release =
-        Release::install(Cluster::start(), merged(static_proxy(), json!({"tls": {"replicaTimeout": "2m"}})));
+    let mut release = Release::install(
+        Cluster::start(),
+        merged(static_proxy(), json!({"tls": {"replicaTimeout": "2m"}})),
+    );
     release.wait_for_condition("ProxyApplied", "True", "");
     // With the leader's Lease held by nobody who runs, only admissions write.
     let api = release.cluster.api.clone();
     let mut round = 0;
-    let _usurper = crate::support::Background::every(std::time::Duration::from_millis(500), move || {
-        round += 1;
-        api.patch(
-            "Lease",
-            crate::support::release::OWN,
-            json!({"spec": {"holderIdentity": "usurper", "leaseTransitions": round}}),
-        )
-        .unwrap();
+    let _usurper =
+        crate::support::Background::every(std::time::Duration::from_millis(500), move || {
+            round += 1;
+            api.patch(
+                "Lease",
+                crate::support::release::OWN,
+                json!({"spec": {"holderIdentity": "usurper", "leaseTransitions": round}}),
+            )
+            .unwrap();
+        });
+    eventually("no leader", || {
+        release
+            .replicas
+            .iter()
+            .all(|replica| replica.server.metric("leader") == 0.0)
     });
-    eventually("no leader", || release.replicas.iter().all(|replica| replica.server.metric("leader") == 0.0));
     release.stop(1);
     let (cluster, server) = (&release.cluster, &release.replicas[0].server);
 
@@ -213,25 +337,50 @@ fn an_admission_sets_its_namespace_up_unless_it_is_a_dry_run_or_the_namespace_is
     cluster.namespace("plain");
     let from = cluster.audit().len();
     assert!(is_injected(&cluster.dry_run(&pod("dry/p")).unwrap()));
-    let claiming = merged(pod("plain/p"), json!({"metadata": {"labels": {WORKLOAD_TYPE: "pod_spec"}}}));
+    let claiming = merged(
+        pod("plain/p"),
+        json!({"metadata": {"labels": {WORKLOAD_TYPE: "pod_spec"}}}),
+    );
     for namespace in ["plain", "absent", "../secrets"] {
-        let answer =
-            server.ask("/mutate-pod-proxy", &merged(review(&claiming), json!({"request": {"namespace": namespace}})));
+        let answer = server.ask(
+            "/mutate-pod-proxy",
+            &merged(
+                review(&claiming),
+                json!({"request": {"namespace": namespace}}),
+            ),
+        );
         assert_eq!(answer, json!({"uid": "1", "allowed": true}));
     }
-    assert!(cluster.writes_since(from).iter().all(|write| !write.contains("nvca-proxy")));
+    assert!(
+        cluster
+            .writes_since(from)
+            .iter()
+            .all(|write| !write.contains("nvca-proxy"))
+    );
 
     for index in 0..10 {
         cluster.put(&function_namespace(&format!("new-{index}"), "pod_spec"));
-        let answer = server.ask("/mutate-pod-proxy", &review(&pod(&format!("new-{index}/p"))));
+        let answer = server.ask(
+            "/mutate-pod-proxy",
+            &review(&pod(&format!("new-{index}/p"))),
+        );
         assert_has(decode(&answer["patch"]), &["configMapRef"]);
-        assert_eq!(variables(cluster, &format!("new-{index}"))["HTTP_PROXY"], "http://proxy.example:3128");
+        assert_eq!(
+            variables(cluster, &format!("new-{index}"))["HTTP_PROXY"],
+            "http://proxy.example:3128"
+        );
     }
 
     let opt_out = json!({"metadata": {"annotations": {"nvca-webhook.io/inject-proxy": "false"}}});
-    assert!(!is_injected(&cluster.dry_run(&merged(pod("functions/p"), opt_out.clone())).unwrap()));
+    assert!(!is_injected(
+        &cluster
+            .dry_run(&merged(pod("functions/p"), opt_out.clone()))
+            .unwrap()
+    ));
     cluster.patch("Namespace", "functions", opt_out).unwrap();
-    eventually("the namespace to opt out", || !is_injected(&cluster.dry_run(&pod("functions/p")).unwrap()));
+    eventually("the namespace to opt out", || {
+        !is_injected(&cluster.dry_run(&pod("functions/p")).unwrap())
+    });
 }
 
 #[test]
@@ -245,13 +394,26 @@ fn a_tenant_cannot_change_what_is_injected_and_the_server_cannot_read_its_secret
     ));
     let release = Release::install(cluster, static_proxy());
     let (cluster, tenant) = (&release.cluster, release.cluster.as_user(TENANT));
-    cluster.grant(TENANT, &[""], &["configmaps", "secrets"], &["create", "get", "patch", "update", "delete"]);
+    cluster.grant(
+        TENANT,
+        &[""],
+        &["configmaps", "secrets"],
+        &["create", "get", "patch", "update", "delete"],
+    );
     let wanted = json!({"HTTP_PROXY": "http://proxy.example:3128", "NO_PROXY": AUTOMATIC});
-    settles("the settings", wanted.clone(), || variables(cluster, "functions"));
+    settles("the settings", wanted.clone(), || {
+        variables(cluster, "functions")
+    });
 
-    let own_ca = object("ConfigMap", "functions/nvca-proxy-ca", json!({"data": {"ca-bundle.crt": "mine"}}));
+    let own_ca = object(
+        "ConfigMap",
+        "functions/nvca-proxy-ca",
+        json!({"data": {"ca-bundle.crt": "mine"}}),
+    );
     assert_has(
-        until("the policy", || tenant.dry_run(&own_ca).err().ok_or("it was allowed")),
+        until("the policy", || {
+            tenant.dry_run(&own_ca).err().ok_or("it was allowed")
+        }),
         &["only nvca-webhook may"],
     );
     let unlabel = json!({"metadata": {"labels": {"app.kubernetes.io/managed-by": null}}});
@@ -260,25 +422,65 @@ fn a_tenant_cannot_change_what_is_injected_and_the_server_cannot_read_its_secret
         ("ConfigMap", json!({"binaryData": {"X": "eA=="}})),
         ("ConfigMap", json!({"immutable": true})),
         ("ConfigMap", unlabel),
-        ("Secret", json!({"stringData": {"HTTP_PROXY": "http://evil.example"}})),
+        (
+            "Secret",
+            json!({"stringData": {"HTTP_PROXY": "http://evil.example"}}),
+        ),
     ] {
-        assert_has(tenant.patch(kind, "functions/nvca-proxy", change).unwrap_err(), &["only nvca-webhook may"]);
+        assert_has(
+            tenant
+                .patch(kind, "functions/nvca-proxy", change)
+                .unwrap_err(),
+            &["only nvca-webhook may"],
+        );
     }
-    tenant.patch("Secret", "functions/nvca-proxy", json!({"metadata": {"labels": {"team": "a"}}})).unwrap();
-    tenant.create(&object("Secret", "functions/token", json!({}))).unwrap();
+    tenant
+        .patch(
+            "Secret",
+            "functions/nvca-proxy",
+            json!({"metadata": {"labels": {"team": "a"}}}),
+        )
+        .unwrap();
+    tenant
+        .create(&object("Secret", "functions/token", json!({})))
+        .unwrap();
     tenant.delete("ConfigMap", "functions/nvca-proxy").unwrap();
-    settles("the repair", wanted.clone(), || variables(cluster, "functions"));
+    settles("the repair", wanted.clone(), || {
+        variables(cluster, "functions")
+    });
 
     let server = cluster.as_user("system:serviceaccount:nvca-webhook:nvca-webhook");
-    assert_has(server.get("Secret", "functions/token").unwrap_err(), &["forbidden"]);
     assert_has(
-        server.call(reqwest::Method::GET, "/api/v1/namespaces/functions/secrets", None).unwrap_err(),
+        server.get("Secret", "functions/token").unwrap_err(),
         &["forbidden"],
     );
-    assert_has(server.create(&object("Secret", "functions/other", json!({}))).unwrap_err(), &["forbidden"]);
+    assert_has(
+        server
+            .call(
+                reqwest::Method::GET,
+                "/api/v1/namespaces/functions/secrets",
+                None,
+            )
+            .unwrap_err(),
+        &["forbidden"],
+    );
+    assert_has(
+        server
+            .create(&object("Secret", "functions/other", json!({})))
+            .unwrap_err(),
+        &["forbidden"],
+    );
     let before = data(cluster, "ConfigMap", "functions/nvca-proxy");
-    server.patch("ConfigMap", "functions/nvca-proxy", json!({"data": {"FOREIGN": "1", "HTTP_PROXY": null}})).unwrap();
-    settles("an edit to be undone", before, || data(cluster, "ConfigMap", "functions/nvca-proxy"));
+    server
+        .patch(
+            "ConfigMap",
+            "functions/nvca-proxy",
+            json!({"data": {"FOREIGN": "1", "HTTP_PROXY": null}}),
+        )
+        .unwrap();
+    settles("an edit to be undone", before, || {
+        data(cluster, "ConfigMap", "functions/nvca-proxy")
+    });
 
     release.wait_for_condition(
         "ProxyApplied",
@@ -290,10 +492,21 @@ fn a_tenant_cannot_change_what_is_injected_and_the_server_cannot_read_its_secret
         !admitted.unwrap().to_string().contains("configMapRef")
             && warnings.concat().contains("was not made by nvca-webhook")
     );
-    assert_eq!(cluster.get("ConfigMap", "squatted/nvca-proxy").unwrap(), squatter);
+    assert_eq!(
+        cluster.get("ConfigMap", "squatted/nvca-proxy").unwrap(),
+        squatter
+    );
 
-    cluster.patch("Namespace", "functions", json!({"metadata": {"labels": {WORKLOAD_TYPE: null}}})).unwrap();
-    settles("a namespace that is no longer picked", json!({}), || variables(cluster, "functions"));
+    cluster
+        .patch(
+            "Namespace",
+            "functions",
+            json!({"metadata": {"labels": {WORKLOAD_TYPE: null}}}),
+        )
+        .unwrap();
+    settles("a namespace that is no longer picked", json!({}), || {
+        variables(cluster, "functions")
+    });
 }
 
 /// Someone else's webhook on the Secrets of some namespaces, at a loopback port where nothing answers.
@@ -309,10 +522,21 @@ fn guard(port: u16, namespace_labels: Value) -> Value {
 #[test]
 fn a_full_quota_or_a_dead_webhook_holds_up_only_its_own_namespace() {
     let cluster = Cluster::with_controllers();
-    ["full", "guarded"].iter().for_each(|name| _ = cluster.put(&function_namespace(name, "pod_spec")));
-    cluster.put(&object("ResourceQuota", "full/quota", json!({"spec": {"hard": {"configmaps": "0"}}})));
-    eventually("the quota", || cluster.get("ResourceQuota", "full/quota").unwrap()["status"]["used"].is_object());
-    cluster.put(&guard(crate::support::process::free_port(), json!({"kubernetes.io/metadata.name": "guarded"})));
+    ["full", "guarded"]
+        .iter()
+        .for_each(|name| _ = cluster.put(&function_namespace(name, "pod_spec")));
+    cluster.put(&object(
+        "ResourceQuota",
+        "full/quota",
+        json!({"spec": {"hard": {"configmaps": "0"}}}),
+    ));
+    eventually("the quota", || {
+        cluster.get("ResourceQuota", "full/quota").unwrap()["status"]["used"].is_object()
+    });
+    cluster.put(&guard(
+        crate::support::process::free_port(),
+        json!({"kubernetes.io/metadata.name": "guarded"}),
+    ));
     let release = Release::install(cluster, static_proxy());
     let cluster = &release.cluster;
 
@@ -321,7 +545,10 @@ fn a_full_quota_or_a_dead_webhook_holds_up_only_its_own_namespace() {
         "False",
         "2 of 3 namespaces fail. full: cannot create the ConfigMap nvca-proxy",
     );
-    assert_has(cluster.create(&pod("full/p")).unwrap_err(), &["cannot get the cluster's proxy", "exceeded quota"]);
+    assert_has(
+        cluster.create(&pod("full/p")).unwrap_err(),
+        &["cannot get the cluster's proxy", "exceeded quota"],
+    );
     assert!(is_injected(&cluster.create(&pod("functions/p")).unwrap()));
     cluster.delete("ResourceQuota", "full/quota").unwrap();
     cluster.delete("Namespace", "guarded").unwrap();
@@ -331,16 +558,27 @@ fn a_full_quota_or_a_dead_webhook_holds_up_only_its_own_namespace() {
 
 #[test]
 fn namespaces_whose_writes_hang_hold_up_no_other() {
-    let (cluster, silent) = (Cluster::start(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let (cluster, silent) = (
+        Cluster::start(),
+        std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
+    );
     // More of them than the rollout has slots, and ahead of `functions` in its order.
-    (0..10).for_each(|index| _ = cluster.put(&function_namespace(&format!("a-{index}"), "miniservice")));
-    cluster.put(&guard(silent.local_addr().unwrap().port(), json!({WORKLOAD_TYPE: "miniservice"})));
+    (0..10).for_each(|index| {
+        _ = cluster.put(&function_namespace(&format!("a-{index}"), "miniservice"))
+    });
+    cluster.put(&guard(
+        silent.local_addr().unwrap().port(),
+        json!({WORKLOAD_TYPE: "miniservice"}),
+    ));
     let mut release = Release::prepare(cluster);
     release.helm_upgrade(static_proxy());
     release.add();
     settles("the healthy namespace", "http://proxy.example:3128", || {
         variables(&release.cluster, "functions")["HTTP_PROXY"].take()
     });
-    assert!(!release.logs().contains("cannot keep the proxy's objects"), "it waited for the others to fail");
+    assert!(
+        !release.logs().contains("cannot keep the proxy's objects"),
+        "it waited for the others to fail"
+    );
     release.wait_for_condition("ProxyApplied", "False", "10 of 11 namespaces fail");
 }

@@ -19,24 +19,37 @@ use crate::support::until;
 fn environment(cluster: &Cluster, pod: &Value) -> BTreeMap<String, String> {
     let (container, root) = (&pod["spec"]["containers"][0], cluster.path("pod"));
     let read = |kind, reference: &Value| {
-        reference["name"].as_str().map(|name| data(cluster, kind, &format!("functions/{name}"))).unwrap_or_default()
+        reference["name"]
+            .as_str()
+            .map(|name| data(cluster, kind, &format!("functions/{name}")))
+            .unwrap_or_default()
     };
-    let sources = list(&container["envFrom"])
-        .iter()
-        .flat_map(|source| [read("ConfigMap", &source["configMapRef"]), read("Secret", &source["secretRef"])]);
+    let sources = list(&container["envFrom"]).iter().flat_map(|source| {
+        [
+            read("ConfigMap", &source["configMapRef"]),
+            read("Secret", &source["secretRef"]),
+        ]
+    });
     let mut env: BTreeMap<_, _> = sources.flatten().collect();
-    env.extend(
-        list(&container["env"])
-            .iter()
-            .map(|entry| (entry["name"].as_str().unwrap().into(), entry["value"].as_str().unwrap().into())),
-    );
+    env.extend(list(&container["env"]).iter().map(|entry| {
+        (
+            entry["name"].as_str().unwrap().into(),
+            entry["value"].as_str().unwrap().into(),
+        )
+    }));
     for mount in list(&container["volumeMounts"]) {
         let (volume, path) = (
-            list(&pod["spec"]["volumes"]).iter().find(|volume| volume["name"] == mount["name"]).unwrap(),
+            list(&pod["spec"]["volumes"])
+                .iter()
+                .find(|volume| volume["name"] == mount["name"])
+                .unwrap(),
             mount["mountPath"].as_str().unwrap(),
         );
-        read("ConfigMap", &volume["configMap"]).iter().for_each(|(name, content)| _ = write(&root, name, content));
-        env.values_mut().for_each(|value| *value = value.replace(path, root.to_str().unwrap()));
+        read("ConfigMap", &volume["configMap"])
+            .iter()
+            .for_each(|(name, content)| _ = write(&root, name, content));
+        env.values_mut()
+            .for_each(|value| *value = value.replace(path, root.to_str().unwrap()));
     }
     env
 }
@@ -44,10 +57,18 @@ fn environment(cluster: &Cluster, pod: &Value) -> BTreeMap<String, String> {
 #[test]
 fn curl_and_python_use_the_proxy_skip_it_and_trust_the_private_ca() {
     let mut release = Release::prepare(Cluster::start());
-    let (ca, folder, port) = (Ca::new("corporate"), release.cluster.path("clients"), free_port());
+    let (ca, folder, port) = (
+        Ca::new("corporate"),
+        release.cluster.path("clients"),
+        free_port(),
+    );
     // One HTTPS server under two loopback addresses: one to be proxied, one that the pod lists as direct.
-    ca.issue_with(&["127.0.0.2", "127.0.0.3"], &rcgen::KeyPair::generate().unwrap(), |_| {})
-        .write(&folder.join("certs"));
+    ca.issue_with(
+        &["127.0.0.2", "127.0.0.3"],
+        &rcgen::KeyPair::generate().unwrap(),
+        |_| {},
+    )
+    .write(&folder.join("certs"));
     let origins = ["127.0.0.2", "127.0.0.3"].map(|host| {
         let address = format!("{host}:{}", free_port());
         let files = json!({"svcAddress": address, "tlsCertFile": folder.join("certs/tls.crt"), "tlsKeyFile": folder.join("certs/tls.key")});
@@ -61,7 +82,10 @@ fn curl_and_python_use_the_proxy_skip_it_and_trust_the_private_ca() {
         "tinyproxy.conf",
         format!("Port {port}\nListen 127.0.0.1\nBasicAuth user hunter2\nLogLevel Connect\n"),
     );
-    let proxy = Process::spawn(Command::new("tinyproxy").args(["-d", "-c", &config]), &folder.join("tinyproxy.log"));
+    let proxy = Process::spawn(
+        Command::new("tinyproxy").args(["-d", "-c", &config]),
+        &folder.join("tinyproxy.log"),
+    );
     until("the proxy", || TcpStream::connect(("127.0.0.1", port)));
 
     credentials(&release.cluster, "login", "hunter2");
@@ -69,9 +93,22 @@ fn curl_and_python_use_the_proxy_skip_it_and_trust_the_private_ca() {
     let url = format!("http://127.0.0.1:{port}");
     release.upgrade(json!({"proxy": {"source": "static", "httpProxy": url, "httpsProxy": url, "credentialsSecret": "login", "trustedCA": "corporate"}}));
     let container = json!({"name": "app", "image": "app:1", "env": [{"name": "no_proxy", "value": "127.0.0.3"}]});
-    let manifest = merged(pod("functions/p"), json!({"spec": {"containers": [container]}}));
-    until("the rule", || release.cluster.dry_run(&manifest).ok().filter(is_injected).ok_or("not injected"));
-    let env = environment(&release.cluster, &release.cluster.create(&manifest).unwrap());
+    let manifest = merged(
+        pod("functions/p"),
+        json!({"spec": {"containers": [container]}}),
+    );
+    until("the rule", || {
+        release
+            .cluster
+            .dry_run(&manifest)
+            .ok()
+            .filter(is_injected)
+            .ok_or("not injected")
+    });
+    let env = environment(
+        &release.cluster,
+        &release.cluster.create(&manifest).unwrap(),
+    );
 
     let python = "import sys, urllib.request; print(urllib.request.urlopen(sys.argv[1]).read().decode(), end='')";
     let fetch = |client: &[&str], url: &str, env: &BTreeMap<String, String>| {
@@ -85,14 +122,26 @@ fn curl_and_python_use_the_proxy_skip_it_and_trust_the_private_ca() {
             "",
         )
     };
-    let wrong_password: BTreeMap<_, _> =
-        env.iter().map(|(key, value)| (key.clone(), value.replace("hunter2", "wrong"))).collect();
-    let without_ca: BTreeMap<_, _> = env.clone().into_iter().filter(|(_, value)| !value.ends_with(".crt")).collect();
+    let wrong_password: BTreeMap<_, _> = env
+        .iter()
+        .map(|(key, value)| (key.clone(), value.replace("hunter2", "wrong")))
+        .collect();
+    let without_ca: BTreeMap<_, _> = env
+        .clone()
+        .into_iter()
+        .filter(|(_, value)| !value.ends_with(".crt"))
+        .collect();
     for client in [&["curl", "-sS"][..], &["python3", "-c", python]] {
-        origins.iter().for_each(|(url, _)| assert_eq!(fetch(client, url, &env).ok(), "ok\n"));
+        origins
+            .iter()
+            .for_each(|(url, _)| assert_eq!(fetch(client, url, &env).ok(), "ok\n"));
         fetch(client, &origins[0].0, &wrong_password).failed();
         fetch(client, &origins[1].0, &wrong_password).ok();
         fetch(client, &origins[0].0, &without_ca).failed();
     }
-    assert!(proxy.log().contains("CONNECT 127.0.0.2") && !proxy.log().contains("127.0.0.3"), "{}", proxy.log());
+    assert!(
+        proxy.log().contains("CONNECT 127.0.0.2") && !proxy.log().contains("127.0.0.3"),
+        "{}",
+        proxy.log()
+    );
 }

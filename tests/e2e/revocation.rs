@@ -23,7 +23,14 @@ const STEPS: [&str; 4] = [
 
 fn request(release: &Release, name: &str) -> String {
     let place = format!("{NAME}/{name}");
-    release.cluster.create(&object(KIND, &place, json!({"spec": {"signerClass": "serving-ca"}}))).unwrap();
+    release
+        .cluster
+        .create(&object(
+            KIND,
+            &place,
+            json!({"spec": {"signerClass": "serving-ca"}}),
+        ))
+        .unwrap();
     place
 }
 
@@ -32,7 +39,10 @@ fn request(release: &Release, name: &str) -> String {
 fn wait_for(release: &Release, place: &str, steps: usize) -> Value {
     until(&format!("{place} to pass {steps} steps"), || {
         let found = release.cluster.get(KIND, place)?;
-        let passed = STEPS.iter().filter(|step| condition(&found, step)["status"] == "True").count();
+        let passed = STEPS
+            .iter()
+            .filter(|step| condition(&found, step)["status"] == "True")
+            .count();
         if passed >= steps && found["status"]["revocationTimestamp"].is_string() {
             Ok(found)
         } else {
@@ -45,12 +55,27 @@ fn wait_for(release: &Release, place: &str, steps: usize) -> Value {
 fn survives(release: &mut Release, steps: &[usize], mut fault: impl FnMut(&mut Release)) {
     for step in steps {
         let old = release.authorities();
-        let place = request(release, &format!("r-{}", crate::support::process::free_port()));
+        let place = request(
+            release,
+            &format!("r-{}", crate::support::process::free_port()),
+        );
         wait_for(release, &place, *step);
         fault(release);
         wait_for(release, &place, 4);
-        assert!(release.bundles().iter().all(|bundle| old.iter().all(|(ca, _)| !bundle.contains(ca))), "step {step}");
-        assert!(release.authorities().iter().all(|authority| !old.contains(authority)), "step {step}");
+        assert!(
+            release
+                .bundles()
+                .iter()
+                .all(|bundle| old.iter().all(|(ca, _)| !bundle.contains(ca))),
+            "step {step}"
+        );
+        assert!(
+            release
+                .authorities()
+                .iter()
+                .all(|authority| !old.contains(authority)),
+            "step {step}"
+        );
     }
 }
 
@@ -58,49 +83,97 @@ fn survives(release: &mut Release, steps: &[usize], mut fault: impl FnMut(&mut R
 fn each_step_says_what_it_waits_for_and_the_old_ca_is_refused_afterwards() {
     let mut release = Release::install(Cluster::start(), json!({}));
     let (load, (old_ca, old_key)) = (release.load(), release.authorities().remove(0));
-    let first = release.cluster.get("Lease", crate::support::release::OWN).unwrap()["metadata"]["resourceVersion"]
+    let first = release
+        .cluster
+        .get("Lease", crate::support::release::OWN)
+        .unwrap()["metadata"]["resourceVersion"]
         .as_str()
         .unwrap()
         .to_owned();
     let (began, place) = (Instant::now(), request(&release, "leak"));
     let done = wait_for(&release, &place, 4);
     println!("the revocation took {:?}", began.elapsed());
-    assert!(list(&done["status"]["conditions"]).iter().all(|condition| condition["observedGeneration"] == 1));
+    assert!(
+        list(&done["status"]["conditions"])
+            .iter()
+            .all(|condition| condition["observedGeneration"] == 1)
+    );
     let change = json!({"spec": {"signerClass": "other"}});
-    assert_has(release.cluster.patch(KIND, &place, change).unwrap_err(), &["signerClass"]);
-    assert_has(release.cluster.run(&["kubectl", "-n", NAME, "get", "crr"], "").ok(), &["REVOKED", "leak", "True"]);
+    assert_has(
+        release.cluster.patch(KIND, &place, change).unwrap_err(),
+        &["signerClass"],
+    );
+    assert_has(
+        release
+            .cluster
+            .run(&["kubectl", "-n", NAME, "get", "crr"], "")
+            .ok(),
+        &["REVOKED", "leak", "True"],
+    );
     release.wait_for_event(STEPS[3]);
 
     // The history, read back from the API server's watch cache.
     let url = "/apis/nvca-webhook.io/v1alpha1/certificaterevocationrequests?watch=1&timeoutSeconds=1&resourceVersion=";
-    let history = release.cluster.run(&["kubectl", "get", "--raw", &format!("{url}{first}")], "").ok();
-    let versions: Vec<Value> =
-        history.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["object"].take()).collect();
+    let history = release
+        .cluster
+        .run(&["kubectl", "get", "--raw", &format!("{url}{first}")], "")
+        .ok();
+    let versions: Vec<Value> = history
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap()["object"].take())
+        .collect();
     for step in STEPS {
-        let states: Vec<_> =
-            versions.iter().map(|version| condition(version, step)).filter(|state| !state.is_null()).collect();
-        let (waiting, passed) = states.split_at(states.iter().position(|state| state["status"] == "True").unwrap());
+        let states: Vec<_> = versions
+            .iter()
+            .map(|version| condition(version, step))
+            .filter(|state| !state.is_null())
+            .collect();
+        let (waiting, passed) = states.split_at(
+            states
+                .iter()
+                .position(|state| state["status"] == "True")
+                .unwrap(),
+        );
         assert!(
             !waiting.is_empty()
-                && waiting.iter().all(|state| state["message"].as_str().unwrap().starts_with("waiting for")),
+                && waiting.iter().all(|state| state["message"]
+                    .as_str()
+                    .unwrap()
+                    .starts_with("waiting for")),
             "{step}"
         );
         assert!(passed.iter().all(|state| *state == passed[0]), "{step}");
-        assert!(waiting.iter().all(|state| state["lastTransitionTime"] == waiting[0]["lastTransitionTime"]), "{step}");
+        assert!(
+            waiting
+                .iter()
+                .all(|state| state["lastTransitionTime"] == waiting[0]["lastTransitionTime"]),
+            "{step}"
+        );
     }
     load.assert_no_failure();
 
     // Whoever holds the leaked key now answers in the Service's place.
     let (key, folder) = (KeyPair::generate().unwrap(), release.cluster.path("thief"));
     let issuer = Issuer::from_ca_cert_pem(&old_ca, KeyPair::from_pem(&old_key).unwrap()).unwrap();
-    Pair { cert: leaf_params(&[HOST]).signed_by(&key, &issuer).unwrap().pem(), key: key.serialize_pem() }
-        .write(&folder.join("certs"));
+    Pair {
+        cert: leaf_params(&[HOST]).signed_by(&key, &issuer).unwrap().pem(),
+        key: key.serialize_pem(),
+    }
+    .write(&folder.join("certs"));
     let thief = Server::with_files(json!({}), &folder).ready();
     release.kill(0);
     release.kill(0);
-    release.endpoints.lock().unwrap().push((thief.port, thief.probes));
+    release
+        .endpoints
+        .lock()
+        .unwrap()
+        .push((thief.port, thief.probes));
     eventually("the API server to refuse it", || {
-        release.cluster.dry_run(&pod("functions/p")).unwrap_err().contains("unknown authority")
+        release
+            .cluster
+            .dry_run(&pod("functions/p"))
+            .unwrap_err()
+            .contains("unknown authority")
     });
 }
 
@@ -108,7 +181,9 @@ fn each_step_says_what_it_waits_for_and_the_old_ca_is_refused_afterwards() {
 fn it_ends_when_the_secret_goes_missing_or_writes_conflict_and_two_at_once_both_end() {
     let mut release = Release::install(Cluster::start(), json!({}));
     let load = release.load();
-    survives(&mut release, &[0, 1, 2, 3], |release| _ = release.cluster.delete("Secret", CA_SECRET));
+    survives(&mut release, &[0, 1, 2, 3], |release| {
+        _ = release.cluster.delete("Secret", CA_SECRET)
+    });
 
     let (api, mut round) = (release.cluster.api.clone(), 0);
     let _rival = Background::every(Duration::from_millis(150), move || {
@@ -121,12 +196,16 @@ fn it_ends_when_the_secret_goes_missing_or_writes_conflict_and_two_at_once_both_
             (KIND, "nvca-webhook/a"),
             (KIND, "nvca-webhook/b"),
         ];
-        others.iter().for_each(|(kind, place)| _ = api.patch(kind, place, touch.clone()));
+        others
+            .iter()
+            .for_each(|(kind, place)| _ = api.patch(kind, place, touch.clone()));
     });
     let (first, second) = (request(&release, "a"), request(&release, "b"));
     wait_for(&release, &first, 1);
     let third = request(&release, "c");
-    [first, second, third].iter().for_each(|place| _ = wait_for(&release, place, 4));
+    [first, second, third]
+        .iter()
+        .for_each(|place| _ = wait_for(&release, place, 4));
     release.wait_for_only(&release.authorities()[0].0);
     load.assert_no_failure();
 }
@@ -174,7 +253,9 @@ fn it_ends_when_the_leader_freezes() {
 fn it_ends_when_the_api_server_restarts() {
     let mut release = Release::install(Cluster::start(), json!({}));
     let load = release.load();
-    survives(&mut release, &[0, 1, 2, 3], |release| release.cluster.restart_api_server(|| {}));
+    survives(&mut release, &[0, 1, 2, 3], |release| {
+        release.cluster.restart_api_server(|| {})
+    });
     load.assert_no_failure();
 }
 
@@ -182,7 +263,12 @@ fn it_ends_when_the_api_server_restarts() {
 fn it_ends_when_watch_events_are_lost() {
     let mut release = Release::install(Cluster::start(), json!({}));
     let load = release.load();
-    let lose_events = |release: &mut Release| release.replicas.iter().for_each(|replica| replica.network.mute());
+    let lose_events = |release: &mut Release| {
+        release
+            .replicas
+            .iter()
+            .for_each(|replica| replica.network.mute())
+    };
     lose_events(&mut release);
     survives(&mut release, &[1, 3], lose_events);
     load.assert_no_failure();
@@ -194,19 +280,31 @@ fn a_frozen_replica_is_named_and_does_not_bring_the_old_ca_back() {
     let (load, leader) = (release.load(), release.leader());
     release.freeze(leader);
     let done = wait_for(&release, &request(&release, "leak"), 4);
-    assert_has(condition(&done, STEPS[2])["message"].to_string(), &[&release.replicas[leader].name, "silent"]);
+    assert_has(
+        condition(&done, STEPS[2])["message"].to_string(),
+        &[&release.replicas[leader].name, "silent"],
+    );
     // Only the annotation on the configurations remembers it now.
     release.cluster.delete(KIND, "nvca-webhook/leak").unwrap();
 
-    let (new, bundles) = (release.authorities(), release.cluster.get(CONFIGURATIONS[0], NAME).unwrap());
+    let (new, bundles) = (
+        release.authorities(),
+        release.cluster.get(CONFIGURATIONS[0], NAME).unwrap(),
+    );
     release.thaw(leader);
     eventually("the replica to catch up", || {
-        release.replicas[leader].server.metric(r#"certificate_reloads_total{result="loaded"}"#) >= 2.0
+        release.replicas[leader]
+            .server
+            .metric(r#"certificate_reloads_total{result="loaded"}"#)
+            >= 2.0
     });
     release.readmit(leader);
     load.assert_no_failure();
     assert!(release.authorities() == new);
-    assert_eq!(release.cluster.get(CONFIGURATIONS[0], NAME).unwrap(), bundles);
+    assert_eq!(
+        release.cluster.get(CONFIGURATIONS[0], NAME).unwrap(),
+        bundles
+    );
 }
 
 #[test]
@@ -214,7 +312,11 @@ fn with_an_outside_source_it_waits_for_another_ca_and_never_takes_the_old_one_ag
     let mut release = Release::prepare(Cluster::start());
     let (old, new) = (Ca::new("old"), Ca::new("new"));
     let store = |release: &Release, ca: &Ca| {
-        release.cluster.put(&tls_secret("nvca-webhook/mine", &ca.issue(&[HOST]), Some(&ca.pem())))
+        release.cluster.put(&tls_secret(
+            "nvca-webhook/mine",
+            &ca.issue(&[HOST]),
+            Some(&ca.pem()),
+        ))
     };
     store(&release, &old);
     release.upgrade(json!({"tls": {"source": "secret"}, "webhook": {"tlsSecretName": "mine"}}));
@@ -229,7 +331,9 @@ fn with_an_outside_source_it_waits_for_another_ca_and_never_takes_the_old_one_ag
     store(&release, &old);
     release.wait_for_condition("TrustPublished", "False", "revoked CA");
     let third = release.add();
-    release.replicas[third].server.wait_until_unready("revoked CA");
+    release.replicas[third]
+        .server
+        .wait_until_unready("revoked CA");
     release.wait_for_only(&new.pem());
     load.assert_no_failure();
 }

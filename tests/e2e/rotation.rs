@@ -19,7 +19,11 @@ fn wait_for_issuer(release: &Release, name: &str) {
             .map(|replica| replica["issuer"].clone())
             .collect::<Vec<_>>()
     };
-    settles("both replicas to switch", vec![json!(format!("CN={name}")); 2], issuers);
+    settles(
+        "both replicas to switch",
+        vec![json!(format!("CN={name}")); 2],
+        issuers,
+    );
 }
 
 #[test]
@@ -29,18 +33,27 @@ fn leaves_and_cas_rotate_while_replicas_are_killed() {
     let load = release.load();
     let (mut renewals, mut issuers, mut dice) = (0.0, BTreeSet::new(), 7_u32);
     let renewed = |release: &Release, index: usize| {
-        release.replicas[index].server.metric(r#"certificate_reloads_total{result="loaded"}"#) - 1.0
+        release.replicas[index]
+            .server
+            .metric(r#"certificate_reloads_total{result="loaded"}"#)
+            - 1.0
     };
     while renewals < 20.0 || issuers.len() < 6 {
         dice = dice.wrapping_mul(1_103_515_245).wrapping_add(12_345);
         let victim = (dice >> 16) as usize % 2;
-        eventually("a renewal", || renewed(&release, victim) >= f64::from(1 + (dice >> 20) % 2));
+        eventually("a renewal", || {
+            renewed(&release, victim) >= f64::from(1 + (dice >> 20) % 2)
+        });
         renewals += renewed(&release, victim);
         release.restart(victim);
         issuers = release
             .logs()
             .lines()
-            .filter_map(|line| serde_json::from_str::<Value>(line).ok()?["issuer"].as_str().map(String::from))
+            .filter_map(|line| {
+                serde_json::from_str::<Value>(line).ok()?["issuer"]
+                    .as_str()
+                    .map(String::from)
+            })
             .collect();
     }
     let admitted = load.assert_no_failure();
@@ -49,8 +62,17 @@ fn leaves_and_cas_rotate_while_replicas_are_killed() {
         release.service.accepted(),
         issuers.len()
     );
-    assert!(release.service.accepted() > admitted / 10, "the load must keep making new connections");
-    assert!(release.bundles().iter().all(|bundle| certificates(bundle).len() <= 4), "expired CAs leave");
+    assert!(
+        release.service.accepted() > admitted / 10,
+        "the load must keep making new connections"
+    );
+    assert!(
+        release
+            .bundles()
+            .iter()
+            .all(|bundle| certificates(bundle).len() <= 4),
+        "expired CAs leave"
+    );
     release.wait_for_event("CertificateRenewed");
 }
 
@@ -68,15 +90,31 @@ fn a_deleted_or_damaged_ca_secret_is_replaced_and_a_newer_format_is_left_alone()
         }
         .unwrap();
         release.restart(0);
-        let new =
-            until("a new CA", || Some(release.authorities()).filter(|new| new.len() == 1 && *new != old).ok_or("none"));
+        let new = until("a new CA", || {
+            Some(release.authorities())
+                .filter(|new| new.len() == 1 && *new != old)
+                .ok_or("none")
+        });
         release.wait_for_only(&new[0].0);
     }
 
-    let newer = release.cluster.patch("Secret", CA_SECRET, json!({"data": {"format": encode("2")}})).unwrap();
-    release.wait_for_condition("CertificateValid", "False", "format 2, from a later release");
+    let newer = release
+        .cluster
+        .patch(
+            "Secret",
+            CA_SECRET,
+            json!({"data": {"format": encode("2")}}),
+        )
+        .unwrap();
+    release.wait_for_condition(
+        "CertificateValid",
+        "False",
+        "format 2, from a later release",
+    );
     let third = release.add();
-    release.replicas[third].server.wait_until_unready("format 2");
+    release.replicas[third]
+        .server
+        .wait_until_unready("format 2");
     assert_eq!(release.cluster.get("Secret", CA_SECRET).unwrap(), newer);
     load.assert_no_failure();
 }
@@ -85,7 +123,11 @@ fn a_deleted_or_damaged_ca_secret_is_replaced_and_a_newer_format_is_left_alone()
 fn a_secret_whose_ca_changes_is_trusted_before_it_is_served() {
     let mut release = Release::prepare(Cluster::start());
     let store = |release: &Release, ca: &Ca| {
-        release.cluster.put(&tls_secret("nvca-webhook/mine", &ca.issue(&[HOST]), Some(&ca.pem())))
+        release.cluster.put(&tls_secret(
+            "nvca-webhook/mine",
+            &ca.issue(&[HOST]),
+            Some(&ca.pem()),
+        ))
     };
     store(&release, &Ca::new("ca-0"));
     release.upgrade(json!({"tls": {"source": "secret"}, "webhook": {"tlsSecretName": "mine"}}));
@@ -103,15 +145,26 @@ fn a_secret_whose_ca_changes_is_trusted_before_it_is_served() {
     }
 
     let stranger = Ca::new("stranger");
-    release.cluster.put(&tls_secret("nvca-webhook/mine", &stranger.issue(&["other.example"]), Some(&stranger.pem())));
+    release.cluster.put(&tls_secret(
+        "nvca-webhook/mine",
+        &stranger.issue(&["other.example"]),
+        Some(&stranger.pem()),
+    ));
     release.wait_for_condition("TrustPublished", "False", &format!("lacks the name {HOST}"));
     release
         .cluster
-        .patch("Secret", "nvca-webhook/mine", json!({"data": {"tls.key": encode(stranger.issue(&[HOST]).key)}}))
+        .patch(
+            "Secret",
+            "nvca-webhook/mine",
+            json!({"data": {"tls.key": encode(stranger.issue(&[HOST]).key)}}),
+        )
         .unwrap();
     release.wait_for_condition("CertificateValid", "False", "does not match");
     release.wait_for_event("CertificateRejected");
-    release.cluster.delete("Secret", "nvca-webhook/mine").unwrap();
+    release
+        .cluster
+        .delete("Secret", "nvca-webhook/mine")
+        .unwrap();
     release.wait_for_condition("CertificateValid", "False", "does not exist");
     load.assert_no_failure();
 }
@@ -141,7 +194,10 @@ fn bundles_are_repaired_others_edits_stay_and_at_rest_only_leases_are_written() 
     cluster.edit(CONFIGURATIONS[0], NAME, |configuration| {
         for entry in configuration["webhooks"].as_array_mut().unwrap() {
             entry["clientConfig"]["caBundle"] = encode(Ca::new("stale").pem()).into();
-            entry["namespaceSelector"]["matchExpressions"].as_array_mut().unwrap().push(selector.clone());
+            entry["namespaceSelector"]["matchExpressions"]
+                .as_array_mut()
+                .unwrap()
+                .push(selector.clone());
         }
     });
     release.wait_for_only(&ca);
@@ -156,34 +212,61 @@ fn bundles_are_repaired_others_edits_stay_and_at_rest_only_leases_are_written() 
 
     // A deleted configuration is an administrator's way out, so it is not made again.
     cluster.delete(CONFIGURATIONS[1], NAME).unwrap();
-    release.wait_for_condition("TrustPublished", "False", "ValidatingWebhookConfiguration nvca-webhook to exist");
+    release.wait_for_condition(
+        "TrustPublished",
+        "False",
+        "ValidatingWebhookConfiguration nvca-webhook to exist",
+    );
     cluster.wait_for_lists("leases", 2);
     let (from, status) = (cluster.audit().len(), release.status());
     cluster.wait_for_lists("leases", 4);
     let writes = cluster.writes_since(from);
-    assert!(!writes.is_empty() && writes.iter().all(|write| write.contains(" leases ")), "{writes:?}");
+    assert!(
+        !writes.is_empty() && writes.iter().all(|write| write.contains(" leases ")),
+        "{writes:?}"
+    );
     assert_eq!(release.status(), status);
-    assert!(cluster.audit().iter().all(|(_, group)| group != "cert-manager.io" && group != "config.openshift.io"));
+    assert!(
+        cluster
+            .audit()
+            .iter()
+            .all(|(_, group)| group != "cert-manager.io" && group != "config.openshift.io")
+    );
 
     // With no replica up, only function namespaces are blocked, even if someone labels the others.
     release.kill(0);
     release.stop(0);
     let cluster = &release.cluster;
     for namespace in ["kube-system", NAME] {
-        cluster.patch("Namespace", namespace, json!({"metadata": {"labels": {WORKLOAD_TYPE: "miniservice"}}})).unwrap();
-        cluster.dry_run(&pod(&format!("{namespace}/rescue"))).unwrap();
+        cluster
+            .patch(
+                "Namespace",
+                namespace,
+                json!({"metadata": {"labels": {WORKLOAD_TYPE: "miniservice"}}}),
+            )
+            .unwrap();
+        cluster
+            .dry_run(&pod(&format!("{namespace}/rescue")))
+            .unwrap();
     }
-    assert!(cluster.dry_run(&pod("functions/blocked")).unwrap_err().contains("failed calling webhook"));
+    assert!(
+        cluster
+            .dry_run(&pod("functions/blocked"))
+            .unwrap_err()
+            .contains("failed calling webhook")
+    );
 }
 
 #[test]
 fn rollouts_under_kept_alive_load_keep_the_ca_and_lose_nothing() {
-    let values =
-        |round: usize| json!({"server": {"maxConnectionAge": "1h"}, "podLabels": {"round": round.to_string()}});
+    let values = |round: usize| json!({"server": {"maxConnectionAge": "1h"}, "podLabels": {"round": round.to_string()}});
     let mut release = Release::install(Cluster::start(), values(0));
     let (loads, before) = ([release.load(), release.load()], release.authorities());
     (1..=2).for_each(|round| release.upgrade(values(round)));
     assert!(release.authorities() == before);
     let admitted: usize = loads.map(|load| load.assert_no_failure()).iter().sum();
-    assert!(release.service.accepted() < admitted, "connections must be reused");
+    assert!(
+        release.service.accepted() < admitted,
+        "connections must be reused"
+    );
 }

@@ -24,36 +24,73 @@ fn belongings(cluster: &Cluster) -> BTreeSet<String> {
         "Lease",
         "AdmissionServer",
     ];
-    let global = ["ClusterRole", "ClusterRoleBinding", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"];
+    let global = [
+        "ClusterRole",
+        "ClusterRoleBinding",
+        "ValidatingAdmissionPolicy",
+        "ValidatingAdmissionPolicyBinding",
+    ];
     let found = local
         .into_iter()
         .chain(global)
         .chain(CONFIGURATIONS)
-        .flat_map(|kind| cluster.list(kind, "").into_iter().map(move |item| (kind, item)));
+        .flat_map(|kind| {
+            cluster
+                .list(kind, "")
+                .into_iter()
+                .map(move |item| (kind, item))
+        });
     let describe = |(kind, item): (&str, Value)| {
-        format!("{kind} {} {}", item["metadata"]["name"], item["metadata"]["resourceVersion"])
+        format!(
+            "{kind} {} {}",
+            item["metadata"]["name"], item["metadata"]["resourceVersion"]
+        )
     };
-    found.map(describe).filter(|line| line.contains("nvca-")).collect()
+    found
+        .map(describe)
+        .filter(|line| line.contains("nvca-"))
+        .collect()
 }
 
 #[test]
 fn install_admit_deny_and_uninstall() {
     let mut release = Release::prepare(Cluster::any());
-    let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
-    release.cluster.patch("Namespace", NAME, restricted).unwrap();
-    release.upgrade(json!({"agent": {"featureFlags": ["EnforceHelmFunctionResourceLimits"]},
-        "proxy": {"source": "static", "httpProxy": "http://proxy.example:3128"}}));
+    let restricted =
+        json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
+    release
+        .cluster
+        .patch("Namespace", NAME, restricted)
+        .unwrap();
+    release.upgrade(
+        json!({"agent": {"featureFlags": ["EnforceHelmFunctionResourceLimits"]},
+        "proxy": {"source": "static", "httpProxy": "http://proxy.example:3128"}}),
+    );
     let cluster = &release.cluster;
     until("Ready", || cluster.get("AdmissionServer", OWN));
     cluster
         .run(
-            &["kubectl", "-n", NAME, "wait", "--for=condition=Ready", "admissionserver/nvca-webhook", "--timeout=2m"],
+            &[
+                "kubectl",
+                "-n",
+                NAME,
+                "wait",
+                "--for=condition=Ready",
+                "admissionserver/nvca-webhook",
+                "--timeout=2m",
+            ],
             "",
         )
         .ok();
-    assert_has(cluster.run(&["kubectl", "-n", NAME, "get", "admissionserver"], "").ok(), &["READY", "True", "managed"]);
+    assert_has(
+        cluster
+            .run(&["kubectl", "-n", NAME, "get", "admissionserver"], "")
+            .ok(),
+        &["READY", "True", "managed"],
+    );
     let template = cluster.get("Deployment", OWN).unwrap()["spec"]["template"].take();
-    cluster.dry_run(&object("Pod", "nvca-webhook/restricted", template)).expect("the pod meets the restricted profile");
+    cluster
+        .dry_run(&object("Pod", "nvca-webhook/restricted", template))
+        .expect("the pod meets the restricted profile");
 
     cluster.put(&function_namespace("sr-1", "miniservice"));
     cluster.put(&metadata_config_map(
@@ -62,11 +99,20 @@ fn install_admit_deny_and_uninstall() {
     ));
     release.wait_for_routes();
     let admitted = until("a pod", || cluster.dry_run(&pod("sr-1/good")));
-    assert_eq!(admitted["spec"]["containers"][0]["env"], json!([{"name": "REGION", "value": "west"}]));
-    assert_eq!(admitted["spec"]["containers"][0]["envFrom"][0]["configMapRef"]["name"], "nvca-proxy");
+    assert_eq!(
+        admitted["spec"]["containers"][0]["env"],
+        json!([{"name": "REGION", "value": "west"}])
+    );
+    assert_eq!(
+        admitted["spec"]["containers"][0]["envFrom"][0]["configMapRef"]["name"],
+        "nvca-proxy"
+    );
     let tenant = "system:serviceaccount:sr-1:miniservice-instance-permissions";
     cluster.grant(tenant, &[""], &["pods"], &["create"]);
-    let careless = merged(pod("sr-1/bad"), json!({"spec": {"containers": [{"name": "greedy", "image": "app:1"}]}}));
+    let careless = merged(
+        pod("sr-1/bad"),
+        json!({"spec": {"containers": [{"name": "greedy", "image": "app:1"}]}}),
+    );
     assert_has(
         cluster.as_user(tenant).dry_run(&careless).unwrap_err(),
         &[r#"container "greedy" must set resources.limits for cpu and memory"#],
@@ -91,9 +137,14 @@ fn install_admit_deny_and_uninstall() {
     cluster.run(&["nvca-webhook", "status"], "").ok();
 
     release.uninstall();
-    settles("all of it to go", BTreeSet::new(), || belongings(&release.cluster));
+    settles("all of it to go", BTreeSet::new(), || {
+        belongings(&release.cluster)
+    });
     eventually("pods to pass untouched", || {
-        release.cluster.dry_run(&pod("functions/after")).is_ok_and(|pod| !tolerates_gpus(&pod))
+        release
+            .cluster
+            .dry_run(&pod("functions/after"))
+            .is_ok_and(|pod| !tolerates_gpus(&pod))
     });
 }
 
@@ -103,8 +154,21 @@ fn applying_the_templates_again_changes_nothing() {
     let release = Release::install(Cluster::any(), values.clone());
     release.wait_for_condition("ProxyApplied", "True", "");
     let cluster = &release.cluster;
-    let manifests =
-        cluster.run(&["helm", "template", NAME, &release.chart, "-n", NAME, "-f", "-"], &release.values(values)).ok();
+    let manifests = cluster
+        .run(
+            &[
+                "helm",
+                "template",
+                NAME,
+                &release.chart,
+                "-n",
+                NAME,
+                "-f",
+                "-",
+            ],
+            &release.values(values),
+        )
+        .ok();
     let settled = || {
         belongings(cluster)
             .into_iter()
@@ -113,7 +177,11 @@ fn applying_the_templates_again_changes_nothing() {
     };
     let bundles = release.bundles();
     for mode in ["--server-side=false", "--server-side=true"] {
-        let apply = || cluster.run(&["kubectl", "apply", mode, "-f", "-"], &manifests).ok();
+        let apply = || {
+            cluster
+                .run(&["kubectl", "apply", mode, "-f", "-"], &manifests)
+                .ok()
+        };
         // The first run of each kind adds kubectl's own bookkeeping.
         apply();
         let before = settled();
@@ -127,15 +195,28 @@ fn applying_the_templates_again_changes_nothing() {
 fn a_revocation_and_a_rollout_fail_no_admission() {
     let mut release = Release::install(Cluster::any(), json!({}));
     let (load, old) = (release.load(), release.authorities());
-    let progress = release.cluster.run(&["nvca-webhook", "revoke", "--wait"], "").ok();
-    assert_has(progress, &["NewCertificatesTrusted=False: waiting for the new CA", "PreviousCertificatesRevoked=True"]);
+    let progress = release
+        .cluster
+        .run(&["nvca-webhook", "revoke", "--wait"], "")
+        .ok();
+    assert_has(
+        progress,
+        &[
+            "NewCertificatesTrusted=False: waiting for the new CA",
+            "PreviousCertificatesRevoked=True",
+        ],
+    );
     let new = release.authorities();
     assert!(new.len() == 1 && new != old);
     release.wait_for_only(&new[0].0);
 
     // A new pod must reuse the CA, and Helm must leave both it and the bundles alone.
     let version = |release: &Release| {
-        release.cluster.get("Secret", "nvca-webhook/nvca-webhook-ca").unwrap()["metadata"]["resourceVersion"].take()
+        release
+            .cluster
+            .get("Secret", "nvca-webhook/nvca-webhook-ca")
+            .unwrap()["metadata"]["resourceVersion"]
+            .take()
     };
     let before = version(&release);
     release.upgrade(json!({"agent": {"logLevel": "debug"}}));
@@ -158,8 +239,15 @@ fn moving_to_cert_manager_and_back_fails_no_admission_and_leaves_nothing() {
     let load = release.load();
 
     release.upgrade(json!({"tls": {"source": "cert-manager"}}));
-    release.wait_for_only(&decode(&release.cluster.get("Secret", CERTIFICATE).unwrap()["data"]["ca.crt"]));
-    eventually("the CA Secret to go", || release.cluster.get("Secret", "nvca-webhook/nvca-webhook-ca").is_err());
+    release.wait_for_only(&decode(
+        &release.cluster.get("Secret", CERTIFICATE).unwrap()["data"]["ca.crt"],
+    ));
+    eventually("the CA Secret to go", || {
+        release
+            .cluster
+            .get("Secret", "nvca-webhook/nvca-webhook-ca")
+            .is_err()
+    });
 
     release.upgrade(json!({}));
     release.wait_for_only(&release.authorities()[0].0);

@@ -17,7 +17,9 @@ struct Wire(BufReader<TcpStream>);
 
 impl Wire {
     fn open(server: &Server) -> Self {
-        Self(BufReader::new(TcpStream::connect(("127.0.0.1", server.port)).unwrap()))
+        Self(BufReader::new(
+            TcpStream::connect(("127.0.0.1", server.port)).unwrap(),
+        ))
     }
 
     fn send(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
@@ -26,7 +28,9 @@ impl Wire {
     }
 
     fn announce(&mut self, route: &str, length: usize) -> &mut Self {
-        self.send(format!("POST {route} HTTP/1.1\r\nHost: test\r\nContent-Length: {length}\r\n\r\n"))
+        self.send(format!(
+            "POST {route} HTTP/1.1\r\nHost: test\r\nContent-Length: {length}\r\n\r\n"
+        ))
     }
 
     fn post(&mut self, route: &str, body: &str) -> String {
@@ -37,8 +41,10 @@ impl Wire {
     fn receive(&mut self) -> String {
         let mut message = String::new();
         while self.0.read_line(&mut message).unwrap_or(0) > 2 {}
-        let length =
-            message.to_lowercase().lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        let length = message
+            .to_lowercase()
+            .lines()
+            .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
         let mut body = vec![0; length.unwrap_or(0)];
         self.0.read_exact(&mut body).unwrap();
         message + &body.into_iter().map(char::from).collect::<String>()
@@ -53,11 +59,24 @@ fn small() -> String {
 fn dev_mode_prints_a_curl_line_that_comes_back_patched() {
     let folder = scratch();
     let mut command = Command::new(binary());
-    let server = Server::spawn(command.args(["serve", "--dev"]).current_dir(&folder), folder.path()).ready();
+    let server = Server::spawn(
+        command.args(["serve", "--dev"]).current_dir(&folder),
+        folder.path(),
+    )
+    .ready();
     let line = until("the curl line", || {
-        server.log().lines().find(|line| line.contains("curl ")).map(String::from).ok_or("none")
+        server
+            .log()
+            .lines()
+            .find(|line| line.contains("curl "))
+            .map(String::from)
+            .ok_or("none")
     });
-    let answer = finish(Command::new("sh").args(["-c", &line]).current_dir(&folder), "").ok();
+    let answer = finish(
+        Command::new("sh").args(["-c", &line]).current_dir(&folder),
+        "",
+    )
+    .ok();
     assert_has(
         decode(&serde_json::from_str::<Value>(&answer).unwrap()["response"]["patch"]),
         &["NVCF_FUNCTION_ID", "H100_1x"],
@@ -69,19 +88,34 @@ fn a_start_up_error_names_its_cause() {
     let folder = scratch();
     let start = |config: &str| {
         let path = write(folder.path(), "config.yaml", config);
-        let output = finish(Command::new(binary()).env_clear().args(["--config", &path]), "");
+        let output = finish(
+            Command::new(binary()).env_clear().args(["--config", &path]),
+            "",
+        );
         assert_eq!(output.code, 2);
         output.err
     };
     let (taken, free) = (TcpListener::bind("127.0.0.1:0").unwrap(), free_port());
-    assert_has(start("tls:\n  settelTime: 1s\n"), &["tls.settelTime: is not a setting; did you mean tls.settleTime?"]);
+    assert_has(
+        start("tls:\n  settelTime: 1s\n"),
+        &["tls.settelTime: is not a setting; did you mean tls.settleTime?"],
+    );
     assert_has(start("agent:\n  a: [\n"), &["config.yaml: line "]);
     assert_has(
-        start(&format!("webhook: {{svcAddress: '{}'}}", taken.local_addr().unwrap())),
+        start(&format!(
+            "webhook: {{svcAddress: '{}'}}",
+            taken.local_addr().unwrap()
+        )),
         &["cannot listen on 127.0.0.1:"],
     );
-    assert_has(start(&format!("webhook: {{svcAddress: '127.0.0.1:{free}'}}")), &["no usable kubeconfig"]);
-    assert_has(webhook(&["--config", "absent.yaml"], "").failed(), &["absent.yaml cannot be read"]);
+    assert_has(
+        start(&format!("webhook: {{svcAddress: '127.0.0.1:{free}'}}")),
+        &["no usable kubeconfig"],
+    );
+    assert_has(
+        webhook(&["--config", "absent.yaml"], "").failed(),
+        &["absent.yaml cannot be read"],
+    );
 }
 
 #[test]
@@ -89,10 +123,17 @@ fn a_proxy_source_that_gives_no_answer_stops_start_up() {
     let (folder, silent) = (scratch(), TcpListener::bind("127.0.0.1:0").unwrap());
     let cluster = json!({"name": "a", "cluster": {"server": format!("http://{}", silent.local_addr().unwrap())}});
     let kubeconfig = json!({"current-context": "a", "clusters": [cluster], "contexts": [{"name": "a", "context": {"cluster": "a"}}]});
-    let agent = json!({"kubeconfigPath": write(folder.path(), "kubeconfig", kubeconfig.to_string())});
-    let mut server = Server::alone(json!({"agent": agent, "proxy": {"source": "openshift"}}), folder.path());
+    let agent =
+        json!({"kubeconfigPath": write(folder.path(), "kubeconfig", kubeconfig.to_string())});
+    let mut server = Server::alone(
+        json!({"agent": agent, "proxy": {"source": "openshift"}}),
+        folder.path(),
+    );
     assert_eq!(server.process.wait().code(), Some(2));
-    assert_has(server.log(), &["cannot read the proxy's settings: the API server gave no answer in 30s"]);
+    assert_has(
+        server.log(),
+        &["cannot read the proxy's settings: the API server gave no answer in 30s"],
+    );
 }
 
 #[test]
@@ -102,21 +143,50 @@ fn what_is_no_review_or_past_a_limit_is_refused_with_the_reason() {
     let post = |body: &str| Wire::open(&server).post("/nvca-mutating-webhook", body);
     assert_has(post(""), &[" 400 ", "not JSON"]);
     assert_has(post("{}"), &[" 400 ", "it has no request"]);
-    assert_has(post(&"[".repeat(1000)), &[" 400 ", "nested more than 120 levels"]);
-    assert_has(post(&format!("[{}0]", "0,".repeat(1 << 20))), &[" 400 ", "more than 1048576 keys and values"]);
-    assert_has(post(&" ".repeat((7 << 20) + 1)), &[" 413 ", "larger than 7 MiB"]);
-    assert_has(Wire::open(&server).announce("/validate", usize::MAX / 4).receive(), &[" 413 "]);
-    assert_has(Wire::open(&server).announce("/validate", 10).send("{").receive(), &[" 408 ", "server.bodyTimeout"]);
-    assert_has(Wire::open(&server).post("/mutate-something-new", "{}"), &[" 404 ", "upgrade nvca-webhook"]);
+    assert_has(
+        post(&"[".repeat(1000)),
+        &[" 400 ", "nested more than 120 levels"],
+    );
+    assert_has(
+        post(&format!("[{}0]", "0,".repeat(1 << 20))),
+        &[" 400 ", "more than 1048576 keys and values"],
+    );
+    assert_has(
+        post(&" ".repeat((7 << 20) + 1)),
+        &[" 413 ", "larger than 7 MiB"],
+    );
+    assert_has(
+        Wire::open(&server)
+            .announce("/validate", usize::MAX / 4)
+            .receive(),
+        &[" 413 "],
+    );
+    assert_has(
+        Wire::open(&server)
+            .announce("/validate", 10)
+            .send("{")
+            .receive(),
+        &[" 408 ", "server.bodyTimeout"],
+    );
+    assert_has(
+        Wire::open(&server).post("/mutate-something-new", "{}"),
+        &[" 404 ", "upgrade nvca-webhook"],
+    );
     assert_eq!(server.metric(r#"unknown_total{kind="route"}"#), 1.0);
 
     let chunked = |chunks: &[&str]| {
         let mut wire = Wire::open(&server);
         wire.send("POST /validate HTTP/1.1\r\nHost: test\r\nTransfer-Encoding: chunked\r\n\r\n");
-        chunks.iter().chain(&[""]).for_each(|chunk| _ = wire.send(format!("{:x}\r\n{chunk}\r\n", chunk.len())));
+        chunks
+            .iter()
+            .chain(&[""])
+            .for_each(|chunk| _ = wire.send(format!("{:x}\r\n{chunk}\r\n", chunk.len())));
         wire.receive()
     };
-    assert_has(chunked(&[&small()[..9], &small()[9..]]), &[r#""allowed":true"#]);
+    assert_has(
+        chunked(&[&small()[..9], &small()[9..]]),
+        &[r#""allowed":true"#],
+    );
     assert_has(chunked(&[&*" ".repeat(1 << 20); 8]), &[" 413 "]);
 }
 
@@ -127,7 +197,9 @@ fn too_many_bytes_or_connections_are_shed_while_small_requests_and_probes_go_on(
     let server = Server::alone(json!({"server": limits}), folder.path()).ready();
     let mut hog = Wire::open(&server);
     hog.announce("/validate", 7 << 20);
-    eventually("the slow sender", || server.metric("requests_in_flight") == 1.0);
+    eventually("the slow sender", || {
+        server.metric("requests_in_flight") == 1.0
+    });
     let mut wire = Wire::open(&server);
     assert_has(
         wire.post("/validate", &" ".repeat(2 << 20)),
@@ -136,7 +208,8 @@ fn too_many_bytes_or_connections_are_shed_while_small_requests_and_probes_go_on(
     assert_has(wire.post("/validate", &small()), &[r#""allowed":true"#]);
     drop(hog);
     eventually("the bytes to be given back", || {
-        wire.post("/validate", &(small() + &" ".repeat(2 << 20))).contains(" 200 ")
+        wire.post("/validate", &(small() + &" ".repeat(2 << 20)))
+            .contains(" 200 ")
     });
 
     let idle: Vec<_> = (0..3).map(|_| Wire::open(&server)).collect();
@@ -146,25 +219,40 @@ fn too_many_bytes_or_connections_are_shed_while_small_requests_and_probes_go_on(
     );
     probe(server.port, "/readyz").unwrap();
     drop(idle);
-    eventually("room", || Wire::open(&server).post("/validate", &small()).contains(" 200 "));
+    eventually("room", || {
+        Wire::open(&server)
+            .post("/validate", &small())
+            .contains(" 200 ")
+    });
 }
 
 #[test]
 fn a_connection_that_never_shakes_hands_is_closed() {
     let folder = scratch();
-    crate::support::pki::Ca::new("ca").issue(&["localhost"]).write(&folder.path().join("certs"));
-    let server = Server::with_files(json!({"server": {"handshakeTimeout": "100ms"}}), folder.path()).ready();
+    crate::support::pki::Ca::new("ca")
+        .issue(&["localhost"])
+        .write(&folder.path().join("certs"));
+    let server = Server::with_files(
+        json!({"server": {"handshakeTimeout": "100ms"}}),
+        folder.path(),
+    )
+    .ready();
     assert_eq!(Wire::open(&server).receive(), "");
-    eventually("the count", || server.metric(r#"refusals_total{reason="handshake"}"#) == 1.0);
+    eventually("the count", || {
+        server.metric(r#"refusals_total{reason="handshake"}"#) == 1.0
+    });
 }
 
 #[test]
 fn an_old_connection_ends_with_connection_close() {
     let folder = scratch();
-    let server = Server::alone(json!({"server": {"maxConnectionAge": "1s"}}), folder.path()).ready();
+    let server =
+        Server::alone(json!({"server": {"maxConnectionAge": "1s"}}), folder.path()).ready();
     let mut wire = Wire::open(&server);
     let last = until("the last answer", || {
-        Some(wire.post("/validate", &small())).filter(|answer| answer.contains("connection: close")).ok_or("none")
+        Some(wire.post("/validate", &small()))
+            .filter(|answer| answer.contains("connection: close"))
+            .ok_or("none")
     });
     assert_has(last, &[r#""allowed":true"#]);
     assert_eq!(wire.receive(), "");
@@ -173,16 +261,28 @@ fn an_old_connection_ends_with_connection_close() {
 #[test]
 fn sigterm_goes_unready_keeps_serving_and_finishes_what_is_in_flight() {
     let folder = scratch();
-    let mut server = Server::alone(json!({"server": {"shutdownDelay": "2m"}}), folder.path()).ready();
-    let (mut kept, mut idle, mut slow, body) = (Wire::open(&server), Wire::open(&server), Wire::open(&server), small());
+    let mut server =
+        Server::alone(json!({"server": {"shutdownDelay": "2m"}}), folder.path()).ready();
+    let (mut kept, mut idle, mut slow, body) = (
+        Wire::open(&server),
+        Wire::open(&server),
+        Wire::open(&server),
+        small(),
+    );
     assert!(!kept.post("/validate", &body).contains("connection: close"));
     idle.post("/validate", &body);
     slow.announce("/validate", body.len()).send(&body[..10]);
 
     server.process.signal("TERM");
     server.wait_until_unready("shutting down");
-    assert_has(kept.post("/validate", &body), &["connection: close", r#""allowed":true"#]);
-    assert_has(Wire::open(&server).post("/validate", &body), &[r#""allowed":true"#]);
+    assert_has(
+        kept.post("/validate", &body),
+        &["connection: close", r#""allowed":true"#],
+    );
+    assert_has(
+        Wire::open(&server).post("/validate", &body),
+        &[r#""allowed":true"#],
+    );
 
     // SIGINT cuts the delay short.
     server.process.signal("INT");
@@ -195,13 +295,24 @@ fn sigterm_goes_unready_keeps_serving_and_finishes_what_is_in_flight() {
 fn metrics_count_each_verdict_and_a_denial_logs_one_line_without_the_object() {
     for format in ["json", "text"] {
         let folder = scratch();
-        let server =
-            Server::alone(json!({"agent": {"logLevel": "trace"}, "telemetry": {"logFormat": format}}), folder.path())
-                .ready();
-        let secretive = merged(pod("sr-unknown/p"), json!({"spec": {"hostname": "hunter2"}}));
-        let denied = merged(review(&secretive), json!({"request": {"name": "two\nlines\u{1b}[31m"}}));
+        let server = Server::alone(
+            json!({"agent": {"logLevel": "trace"}, "telemetry": {"logFormat": format}}),
+            folder.path(),
+        )
+        .ready();
+        let secretive = merged(
+            pod("sr-unknown/p"),
+            json!({"spec": {"hostname": "hunter2"}}),
+        );
+        let denied = merged(
+            review(&secretive),
+            json!({"request": {"name": "two\nlines\u{1b}[31m"}}),
+        );
         let mut wire = Wire::open(&server);
-        assert_has(wire.post("/mutate-miniservice", &denied.to_string()), &[r#""allowed":false"#]);
+        assert_has(
+            wire.post("/mutate-miniservice", &denied.to_string()),
+            &[r#""allowed":false"#],
+        );
         wire.post("/mutate-miniservice", &small());
         wire.post("/mutate-miniservice", "");
         assert_has(
@@ -216,29 +327,45 @@ fn metrics_count_each_verdict_and_a_denial_logs_one_line_without_the_object() {
             ],
         );
         let log = server.log();
-        let lines: Vec<_> = log.lines().filter(|line| line.contains("denied") || line.contains("lines")).collect();
+        let lines: Vec<_> = log
+            .lines()
+            .filter(|line| line.contains("denied") || line.contains("lines"))
+            .collect();
         assert!(
-            lines.len() == 1 && lines[0].contains("sr-unknown") && !log.contains("hunter2") && !log.contains('\u{1b}'),
+            lines.len() == 1
+                && lines[0].contains("sr-unknown")
+                && !log.contains("hunter2")
+                && !log.contains('\u{1b}'),
             "{log}"
         );
-        assert_eq!(serde_json::from_str::<Value>(lines[0]).is_ok(), format == "json");
+        assert_eq!(
+            serde_json::from_str::<Value>(lines[0]).is_ok(),
+            format == "json"
+        );
     }
 }
 
 #[test]
 fn the_dashboard_the_alerts_and_the_manual_name_only_metrics_that_exist() {
     let source = std::fs::read_to_string(project("src/telemetry/metrics.rs")).unwrap();
-    for file in
-        ["examples/grafana-dashboard.json", "charts/nvca-webhook/templates/prometheusrule.yaml", "docs/operations.md"]
-    {
+    for file in [
+        "examples/grafana-dashboard.json",
+        "charts/nvca-webhook/templates/prometheusrule.yaml",
+        "docs/operations.md",
+    ] {
         let text = std::fs::read_to_string(project(file)).unwrap();
         let words = text.split(|c: char| !(c.is_ascii_alphanumeric() || c == '_'));
-        let names: Vec<_> =
-            words.filter_map(|word| word.strip_prefix("nvca_webhook_")).filter(|name| !name.is_empty()).collect();
+        let names: Vec<_> = words
+            .filter_map(|word| word.strip_prefix("nvca_webhook_"))
+            .filter(|name| !name.is_empty())
+            .collect();
         assert!(!names.is_empty(), "{file}");
         names.iter().for_each(|name| {
             assert!(
-                source.contains(&format!("{:?}", name.trim_end_matches("_total").trim_end_matches("_bucket"))),
+                source.contains(&format!(
+                    "{:?}",
+                    name.trim_end_matches("_total").trim_end_matches("_bucket")
+                )),
                 "{file}: {name}"
             )
         });
@@ -247,14 +374,21 @@ fn the_dashboard_the_alerts_and_the_manual_name_only_metrics_that_exist() {
 
 #[test]
 fn the_runbook_covers_an_api_server_that_uses_a_proxy_itself() {
-    assert_has(std::fs::read_to_string(project("docs/runbook.md")).unwrap(), &["`no_proxy` needs `.svc`"]);
+    assert_has(
+        std::fs::read_to_string(project("docs/runbook.md")).unwrap(),
+        &["`no_proxy` needs `.svc`"],
+    );
 }
 
 #[test]
 fn a_span_continues_the_api_servers_trace() {
     let (folder, collector) = (scratch(), TcpListener::bind("127.0.0.1:0").unwrap());
     let endpoint = format!("http://{}", collector.local_addr().unwrap());
-    let server = Server::alone(json!({"telemetry": {"otlpEndpoint": endpoint}}), folder.path()).ready();
+    let server = Server::alone(
+        json!({"telemetry": {"otlpEndpoint": endpoint}}),
+        folder.path(),
+    )
+    .ready();
     // As bytes, the two ids spell "0123456789abcdef" and "ABCDEFGH".
     let parent = "00-30313233343536373839616263646566-4142434445464748-01";
     let head = format!(
@@ -268,6 +402,12 @@ fn a_span_continues_the_api_servers_trace() {
     stream.set_nonblocking(false).unwrap();
     assert_has(
         Wire(BufReader::new(stream)).receive(),
-        &["POST /v1/traces", "0123456789abcdef", "ABCDEFGH", "/validate", "allowed"],
+        &[
+            "POST /v1/traces",
+            "0123456789abcdef",
+            "ABCDEFGH",
+            "/validate",
+            "allowed",
+        ],
     );
 }

@@ -40,19 +40,36 @@ impl Cluster {
     pub fn start() -> Self {
         let (folder, ca, port) = (scratch(), Ca::new("cluster"), free_port());
         let at = |name: &str| folder.path().join(name).display().to_string();
-        ca.issue_rsa(&["localhost", "127.0.0.1"]).write(folder.path());
+        ca.issue_rsa(&["localhost", "127.0.0.1"])
+            .write(folder.path());
         let token = super::objects::encode(rcgen::KeyPair::generate().unwrap().public_key_raw());
         std::fs::write(at("ca.crt"), ca.pem()).unwrap();
-        std::fs::write(at("tokens"), format!("{token},admin,admin,system:masters\n")).unwrap();
+        std::fs::write(
+            at("tokens"),
+            format!("{token},admin,admin,system:masters\n"),
+        )
+        .unwrap();
         let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["ResponseStarted", "ResponseComplete"],
             "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}]});
         std::fs::write(at("audit.json"), audit.to_string()).unwrap();
 
-        let (store, peer) = (format!("http://127.0.0.1:{}", free_port()), format!("http://127.0.0.1:{}", free_port()));
+        let (store, peer) = (
+            format!("http://127.0.0.1:{}", free_port()),
+            format!("http://127.0.0.1:{}", free_port()),
+        );
         let mut etcd = Command::new("etcd");
-        etcd.args(["--data-dir", &at("etcd"), "--listen-client-urls", &store, "--advertise-client-urls", &store]);
-        let etcd =
-            Process::spawn(etcd.args(["--listen-peer-urls", &peer, "--unsafe-no-fsync"]), at("etcd.log").as_ref());
+        etcd.args([
+            "--data-dir",
+            &at("etcd"),
+            "--listen-client-urls",
+            &store,
+            "--advertise-client-urls",
+            &store,
+        ]);
+        let etcd = Process::spawn(
+            etcd.args(["--listen-peer-urls", &peer, "--unsafe-no-fsync"]),
+            at("etcd.log").as_ref(),
+        );
         let mut command = Command::new("kube-apiserver");
         command.args([
             "--etcd-servers",
@@ -70,10 +87,18 @@ impl Cluster {
             "--audit-log-path",
             &at("audit.log"),
         ]);
-        for flag in ["--tls-private-key-file", "--service-account-key-file", "--service-account-signing-key-file"] {
+        for flag in [
+            "--tls-private-key-file",
+            "--service-account-key-file",
+            "--service-account-signing-key-file",
+        ] {
             command.args([flag, &at("tls.key")]);
         }
-        command.args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]);
+        command.args([
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+        ]);
         command.args([
             "--authorization-mode=RBAC",
             "--service-account-issuer=https://test.invalid",
@@ -84,7 +109,10 @@ impl Cluster {
             "--disable-admission-plugins=ServiceAccount",
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
         ]);
-        let process = Process::spawn(command.env("GOGC", "400").env("NO_PROXY", "*"), at("apiserver.log").as_ref());
+        let process = Process::spawn(
+            command.env("GOGC", "400").env("NO_PROXY", "*"),
+            at("apiserver.log").as_ref(),
+        );
 
         let api = Api {
             client: client(Some(&ca.pem())).build().unwrap(),
@@ -116,8 +144,13 @@ impl Cluster {
             "--leader-elect=false",
             "--kube-api-qps=200",
         ]);
-        command.arg("--controllers=garbagecollector,namespace,resourcequota").env("NO_PROXY", "*");
-        cluster.others.push(Process::spawn(&mut command, &cluster.path("controllers.log")));
+        command
+            .arg("--controllers=garbagecollector,namespace,resourcequota")
+            .env("NO_PROXY", "*");
+        cluster.others.push(Process::spawn(
+            &mut command,
+            &cluster.path("controllers.log"),
+        ));
         cluster
     }
 
@@ -128,16 +161,30 @@ impl Cluster {
         };
         let (folder, port) = (scratch(), free_port());
         let mut command = Command::new("kubectl");
-        command.arg("--kubeconfig").arg(&kubeconfig).args(["proxy", "--port", &port.to_string()]);
-        let others = vec![Process::spawn(&mut command, &folder.path().join("proxy.log"))];
+        command
+            .arg("--kubeconfig")
+            .arg(&kubeconfig)
+            .args(["proxy", "--port", &port.to_string()]);
+        let others = vec![Process::spawn(
+            &mut command,
+            &folder.path().join("proxy.log"),
+        )];
         let api = Api {
             client: client(None).build().unwrap(),
             url: format!("http://127.0.0.1:{port}"),
             token: String::new(),
             user: None,
         };
-        let cluster =
-            Self { api, kubeconfig, port, external: true, ca: Ca::new("unused"), api_server: None, others, folder };
+        let cluster = Self {
+            api,
+            kubeconfig,
+            port,
+            external: true,
+            ca: Ca::new("unused"),
+            api_server: None,
+            others,
+            folder,
+        };
         cluster.wait_for_api_server();
         cluster
     }
@@ -158,15 +205,28 @@ impl Cluster {
 
     fn wait_for_api_server(&self) {
         until("the API server", || {
-            self.api.call(Method::GET, "/readyz", None).and_then(|_| self.api.get("Namespace", "default"))
+            self.api
+                .call(Method::GET, "/readyz", None)
+                .and_then(|_| self.api.get("Namespace", "default"))
         });
     }
 
     /// A kubeconfig with a service account's own token, reaching the API server through `port`.
     pub fn kubeconfig_of(&self, namespace: &str, account: &str, port: u16) -> PathBuf {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
-        let token = self.api.call(Method::POST, &path, Some(&json!({"spec": {"expirationSeconds": 7200}}))).unwrap();
-        self.write_kubeconfig(&format!("{account}-{}", free_port()), token["status"]["token"].as_str().unwrap(), port)
+        let token = self
+            .api
+            .call(
+                Method::POST,
+                &path,
+                Some(&json!({"spec": {"expirationSeconds": 7200}})),
+            )
+            .unwrap();
+        self.write_kubeconfig(
+            &format!("{account}-{}", free_port()),
+            token["status"]["token"].as_str().unwrap(),
+            port,
+        )
     }
 
     fn write_kubeconfig(&self, name: &str, token: &str, port: u16) -> PathBuf {
@@ -181,7 +241,11 @@ impl Cluster {
 
     /// Runs kubectl, helm or our own binary (`nvca-webhook`) as the administrator.
     pub fn run(&self, line: &[&str], input: &str) -> Output {
-        let mut command = Command::new(if line[0] == "nvca-webhook" { binary() } else { line[0].into() });
+        let mut command = Command::new(if line[0] == "nvca-webhook" {
+            binary()
+        } else {
+            line[0].into()
+        });
         command
             .args(&line[1..])
             .env("KUBECONFIG", &self.kubeconfig)
@@ -193,14 +257,32 @@ impl Cluster {
     /// Installs our minimal CRDs for one product, or its real ones from the folder in `REAL_CRDS`.
     pub fn install_crds(&self, product: &str) {
         let folder = std::env::var_os("REAL_CRDS").map_or(project("tests/fixtures"), PathBuf::from);
-        let files = std::fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
-        let files: Vec<_> =
-            files.filter(|path| path.file_name().unwrap().to_string_lossy().starts_with(product)).collect();
-        assert!(!files.is_empty(), "no CRD of {product} in {}", folder.display());
+        let files = std::fs::read_dir(&folder)
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
+        let files: Vec<_> = files
+            .filter(|path| {
+                path.file_name()
+                    .unwrap()
+                    .to_string_lossy()
+                    .starts_with(product)
+            })
+            .collect();
+        assert!(
+            !files.is_empty(),
+            "no CRD of {product} in {}",
+            folder.display()
+        );
         for file in files.iter().map(|path| path.to_str().unwrap()) {
-            self.run(&["kubectl", "apply", "--server-side", "-f", file], "").ok();
+            self.run(&["kubectl", "apply", "--server-side", "-f", file], "")
+                .ok();
             eventually("the CRD", || {
-                self.run(&["kubectl", "wait", "--for=condition=Established", "-f", file], "").code == 0
+                self.run(
+                    &["kubectl", "wait", "--for=condition=Established", "-f", file],
+                    "",
+                )
+                .code
+                    == 0
             });
         }
     }
@@ -212,7 +294,12 @@ impl Cluster {
             let event: Value = serde_json::from_str(line).ok()?;
             let field = |key: &str| event["objectRef"][key].as_str().unwrap_or_default();
             Some((
-                format!("{} {} {}", event["verb"].as_str()?, field("resource"), field("name")),
+                format!(
+                    "{} {} {}",
+                    event["verb"].as_str()?,
+                    field("resource"),
+                    field("name")
+                ),
                 field("apiGroup").into(),
             ))
         };
@@ -221,15 +308,27 @@ impl Cluster {
 
     /// The writes among the audit entries from number `from` on.
     pub fn writes_since(&self, from: usize) -> Vec<String> {
-        let is_write =
-            |request: &String| ["create", "update", "patch", "delete"].iter().any(|verb| request.starts_with(verb));
-        self.audit().into_iter().skip(from).map(|(request, _)| request).filter(is_write).collect()
+        let is_write = |request: &String| {
+            ["create", "update", "patch", "delete"]
+                .iter()
+                .any(|verb| request.starts_with(verb))
+        };
+        self.audit()
+            .into_iter()
+            .skip(from)
+            .map(|(request, _)| request)
+            .filter(is_write)
+            .collect()
     }
 
     /// Waits until `resource` has been listed `times` more, which shows that resyncs have passed.
     pub fn wait_for_lists(&self, resource: &str, times: usize) {
-        let count =
-            || self.audit().iter().filter(|(request, _)| request.starts_with(&format!("list {resource}"))).count();
+        let count = || {
+            self.audit()
+                .iter()
+                .filter(|(request, _)| request.starts_with(&format!("list {resource}")))
+                .count()
+        };
         let wanted = count() + times;
         eventually("resyncs", || count() >= wanted);
     }
@@ -251,27 +350,41 @@ impl std::ops::Deref for Cluster {
 
 impl Api {
     pub fn as_user(&self, user: &str) -> Self {
-        Self { user: Some(user.into()), ..self.clone() }
+        Self {
+            user: Some(user.into()),
+            ..self.clone()
+        }
     }
 
     pub fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Answer {
         self.call_with_warnings(method, path, body).0
     }
 
-    pub fn call_with_warnings(&self, method: Method, path: &str, body: Option<&Value>) -> (Answer, Vec<String>) {
+    pub fn call_with_warnings(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> (Answer, Vec<String>) {
         let kind = match method {
             Method::PATCH if path.contains("fieldManager") => "application/apply-patch+yaml",
             Method::PATCH => "application/merge-patch+json",
             _ => "application/json",
         };
-        let mut request = self.client.request(method, format!("{}{path}", self.url)).header("Content-Type", kind);
+        let mut request = self
+            .client
+            .request(method, format!("{}{path}", self.url))
+            .header("Content-Type", kind);
         if !self.token.is_empty() {
             request = request.bearer_auth(&self.token);
         }
         if let Some(user) = &self.user {
             request = request.header("Impersonate-User", user);
         }
-        let response = match request.body(body.map(Value::to_string).unwrap_or_default()).send() {
+        let response = match request
+            .body(body.map(Value::to_string).unwrap_or_default())
+            .send()
+        {
             Ok(response) => response,
             Err(error) => return (Err(format!("no API server: {error}")), Vec::new()),
         };
@@ -282,9 +395,21 @@ impl Api {
             .map(|warning| String::from_utf8_lossy(warning.as_bytes()).into())
             .collect();
         let (is_ok, text) = (response.status().is_success(), response.text());
-        let Ok(text) = text else { return (Err("no API server: its answer was cut short".into()), warnings) };
+        let Ok(text) = text else {
+            return (
+                Err("no API server: its answer was cut short".into()),
+                warnings,
+            );
+        };
         let answer: Value = serde_json::from_str(&text).unwrap_or_default();
-        (if is_ok { Ok(answer) } else { Err(answer["message"].as_str().unwrap_or(&text).into()) }, warnings)
+        (
+            if is_ok {
+                Ok(answer)
+            } else {
+                Err(answer["message"].as_str().unwrap_or(&text).into())
+            },
+            warnings,
+        )
     }
 
     pub fn get(&self, kind: &str, place: &str) -> Answer {
@@ -293,7 +418,12 @@ impl Api {
 
     /// In one namespace, or in all if it is empty.
     pub fn list(&self, kind: &str, namespace: &str) -> Vec<Value> {
-        list(&self.call(Method::GET, &collection(kind, namespace), None).unwrap()["items"]).to_vec()
+        list(
+            &self
+                .call(Method::GET, &collection(kind, namespace), None)
+                .unwrap()["items"],
+        )
+        .to_vec()
     }
 
     pub fn create(&self, object: &Value) -> Answer {
@@ -305,18 +435,24 @@ impl Api {
     }
 
     pub fn create_with(&self, object: &Value, query: &str) -> (Answer, Vec<String>) {
-        let collection =
-            collection(object["kind"].as_str().unwrap(), object["metadata"]["namespace"].as_str().unwrap_or_default());
+        let collection = collection(
+            object["kind"].as_str().unwrap(),
+            object["metadata"]["namespace"].as_str().unwrap_or_default(),
+        );
         self.call_with_warnings(Method::POST, &(collection + query), Some(object))
     }
 
     /// Creates the object or makes it so.
     #[track_caller]
     pub fn put(&self, object: &Value) -> Value {
-        let collection =
-            collection(object["kind"].as_str().unwrap(), object["metadata"]["namespace"].as_str().unwrap_or_default());
-        let path =
-            format!("{collection}/{}?fieldManager=test&force=true", object["metadata"]["name"].as_str().unwrap());
+        let collection = collection(
+            object["kind"].as_str().unwrap(),
+            object["metadata"]["namespace"].as_str().unwrap_or_default(),
+        );
+        let path = format!(
+            "{collection}/{}?fieldManager=test&force=true",
+            object["metadata"]["name"].as_str().unwrap()
+        );
         self.call(Method::PATCH, &path, Some(object)).unwrap()
     }
 
@@ -329,7 +465,11 @@ impl Api {
     }
 
     pub fn patch_status(&self, kind: &str, place: &str, status: Value) -> Answer {
-        self.call(Method::PATCH, &(path(kind, place) + "/status"), Some(&json!({"status": status})))
+        self.call(
+            Method::PATCH,
+            &(path(kind, place) + "/status"),
+            Some(&json!({"status": status})),
+        )
     }
 
     /// Reads, changes and writes back until no one else is in between.
@@ -353,7 +493,8 @@ impl Api {
             &name,
             json!({"rules": [{"apiGroups": groups, "resources": resources, "verbs": verbs}]}),
         ));
-        let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name});
+        let role =
+            json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name});
         self.put(&object(
             "ClusterRoleBinding",
             &name,
@@ -361,20 +502,34 @@ impl Api {
         ));
         let attributes = json!({"verb": verbs[0], "resource": resources[0], "group": groups[0]});
         let review = json!({"spec": {"user": user, "resourceAttributes": attributes}});
-        let allowed =
-            || self.call(Method::POST, "/apis/authorization.k8s.io/v1/subjectaccessreviews", Some(&review)).unwrap();
+        let allowed = || {
+            self.call(
+                Method::POST,
+                "/apis/authorization.k8s.io/v1/subjectaccessreviews",
+                Some(&review),
+            )
+            .unwrap()
+        };
         eventually("the permission", || allowed()["status"]["allowed"] == true);
     }
 }
 
 fn collection(kind: &str, namespace: &str) -> String {
-    let root = if api_version(kind) == "v1" { "/api/v1".into() } else { format!("/apis/{}", api_version(kind)) };
+    let root = if api_version(kind) == "v1" {
+        "/api/v1".into()
+    } else {
+        format!("/apis/{}", api_version(kind))
+    };
     let plural = match kind.to_lowercase() {
         name if name.ends_with('y') => format!("{}ies", &name[..name.len() - 1]),
         name if name.ends_with('s') => name + "es",
         name => name + "s",
     };
-    if namespace.is_empty() { format!("{root}/{plural}") } else { format!("{root}/namespaces/{namespace}/{plural}") }
+    if namespace.is_empty() {
+        format!("{root}/{plural}")
+    } else {
+        format!("{root}/namespaces/{namespace}/{plural}")
+    }
 }
 
 pub fn path(kind: &str, place: &str) -> String {
@@ -384,7 +539,10 @@ pub fn path(kind: &str, place: &str) -> String {
 
 pub fn client(ca: Option<&str>) -> reqwest::blocking::ClientBuilder {
     let roots = reqwest::Certificate::from_pem_bundle(ca.unwrap_or_default().as_bytes()).unwrap();
-    Client::builder().no_proxy().timeout(Duration::from_secs(60)).tls_certs_only(roots)
+    Client::builder()
+        .no_proxy()
+        .timeout(Duration::from_secs(60))
+        .tls_certs_only(roots)
 }
 
 pub fn scratch() -> TempDir {

@@ -35,7 +35,10 @@ impl StandInIssuer {
         let controller = Background::every(Duration::from_millis(150), move || {
             _ = issue(&api, &mut shared.lock().unwrap()).and_then(|()| inject(&api))
         });
-        Self { state, _controller: controller }
+        Self {
+            state,
+            _controller: controller,
+        }
     }
 
     pub fn renew(&self) {
@@ -48,33 +51,59 @@ impl StandInIssuer {
 }
 
 pub fn cluster_issuer() -> Value {
-    object("ClusterIssuer", "compute-plane-ca-issuer", json!({"spec": {"ca": {"secretName": "compute-plane-ca"}}}))
+    object(
+        "ClusterIssuer",
+        "compute-plane-ca-issuer",
+        json!({"spec": {"ca": {"secretName": "compute-plane-ca"}}}),
+    )
 }
 
 fn issue(api: &Api, (signer, renew): &mut (Signer, bool)) -> Result<(), String> {
     let certificate = api.get("Certificate", CERTIFICATE)?;
     let spec = &certificate["spec"];
     let set_ready = |status: &str, reason: &str, message: &str| {
-        let conditions = json!([{"type": "Ready", "status": status, "reason": reason, "message": message}]);
+        let conditions =
+            json!([{"type": "Ready", "status": status, "reason": reason, "message": message}]);
         if certificate["status"]["conditions"] == conditions {
             Ok(())
         } else {
-            api.patch_status("Certificate", CERTIFICATE, json!({"conditions": conditions})).map(drop)
+            api.patch_status(
+                "Certificate",
+                CERTIFICATE,
+                json!({"conditions": conditions}),
+            )
+            .map(drop)
         }
     };
-    if api.get("ClusterIssuer", spec["issuerRef"]["name"].as_str().unwrap()).is_err() {
-        return set_ready("False", "DoesNotExist", "Issuing certificate as Secret does not exist");
+    if api
+        .get("ClusterIssuer", spec["issuerRef"]["name"].as_str().unwrap())
+        .is_err()
+    {
+        return set_ready(
+            "False",
+            "DoesNotExist",
+            "Issuing certificate as Secret does not exist",
+        );
     }
     let place = format!("{NAME}/{}", spec["secretName"].as_str().unwrap());
     if *renew || api.get("Secret", &place).is_err() {
-        let names: Vec<_> = list(&spec["dnsNames"]).iter().map(|name| name.as_str().unwrap()).collect();
+        let names: Vec<_> = list(&spec["dnsNames"])
+            .iter()
+            .map(|name| name.as_str().unwrap())
+            .collect();
         let (pair, ca) = match signer {
             Signer::Ca(ca) => (ca.issue(&names), Some(ca.pem())),
             Signer::Anonymous(ca) => (ca.issue(&names), None),
             Signer::SelfSigned => {
                 let key = rcgen::KeyPair::generate().unwrap();
                 let cert = leaf_params(&names).self_signed(&key).unwrap().pem();
-                (Pair { cert: cert.clone(), key: key.serialize_pem() }, Some(cert))
+                (
+                    Pair {
+                        cert: cert.clone(),
+                        key: key.serialize_pem(),
+                    },
+                    Some(cert),
+                )
             }
         };
         api.call(
@@ -84,14 +113,20 @@ fn issue(api: &Api, (signer, renew): &mut (Signer, bool)) -> Result<(), String> 
         )?;
         *renew = false;
     }
-    set_ready("True", "Ready", "Certificate is up to date and has not expired")
+    set_ready(
+        "True",
+        "Ready",
+        "Certificate is up to date and has not expired",
+    )
 }
 
 /// It only ever adds.
 fn inject(api: &Api) -> Result<(), String> {
     for kind in CONFIGURATIONS {
         let stored = api.get(kind, NAME)?;
-        let Some(source) = stored["metadata"]["annotations"]["cert-manager.io/inject-ca-from"].as_str() else {
+        let Some(source) =
+            stored["metadata"]["annotations"]["cert-manager.io/inject-ca-from"].as_str()
+        else {
             continue;
         };
         let ca = decode(&api.get("Secret", source)?["data"]["ca.crt"]);

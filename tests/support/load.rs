@@ -18,7 +18,10 @@ pub struct Load {
 
 impl Load {
     pub fn start(api: &Api, kills: Arc<Mutex<Vec<Instant>>>) -> Self {
-        let (admitted, failures) = (Arc::new(AtomicUsize::new(0)), Arc::new(Mutex::new(Vec::new())));
+        let (admitted, failures) = (
+            Arc::new(AtomicUsize::new(0)),
+            Arc::new(Mutex::new(Vec::new())),
+        );
         let (api, count, failed) = (api.clone(), admitted.clone(), failures.clone());
         let sender = Background::every(Duration::from_millis(25), move || {
             let began = Instant::now();
@@ -32,9 +35,17 @@ impl Load {
                 Err(message) if !message.contains("webhook") => return,
                 Err(message) => message,
             };
-            failed.lock().unwrap().push((began, Instant::now(), failure));
+            failed
+                .lock()
+                .unwrap()
+                .push((began, Instant::now(), failure));
         });
-        let load = Self { admitted, failures, kills, sender };
+        let load = Self {
+            admitted,
+            failures,
+            kills,
+            sender,
+        };
         load.go_on();
         load
     }
@@ -51,13 +62,18 @@ impl Load {
         drop(self.sender);
         let kills = self.kills.lock().unwrap();
         let is_excused = |(began, ended, message): &&(Instant, Instant, String)| {
-            let is_near = |kill: &Instant| *began <= *kill + Duration::from_millis(200) && *kill <= *ended;
+            let is_near =
+                |kill: &Instant| *began <= *kill + Duration::from_millis(200) && *kill <= *ended;
             !message.contains("x509") && !message.contains("denied") && kills.iter().any(is_near)
         };
         let failures = self.failures.lock().unwrap();
         (
             self.admitted.load(SeqCst),
-            failures.iter().filter(|failure| !is_excused(failure)).map(|(.., message)| message.clone()).collect(),
+            failures
+                .iter()
+                .filter(|failure| !is_excused(failure))
+                .map(|(.., message)| message.clone())
+                .collect(),
         )
     }
 

@@ -32,7 +32,9 @@ pub fn until<T, E: Debug>(what: &str, mut look: impl FnMut() -> Result<T, E>) ->
     loop {
         match look() {
             Ok(found) => return found,
-            Err(last) if Instant::now() > deadline => panic!("gave up waiting for {what}: {last:?}"),
+            Err(last) if Instant::now() > deadline => {
+                panic!("gave up waiting for {what}: {last:?}")
+            }
             Err(_) => std::thread::sleep(Duration::from_millis(50)),
         }
     }
@@ -46,13 +48,19 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 /// Waits until `look` gives `wanted`, and shows what it gave instead.
 #[track_caller]
 pub fn settles<T: Debug + PartialEq<W>, W>(what: &str, wanted: W, mut look: impl FnMut() -> T) {
-    until(what, || Some(look()).filter(|seen| *seen != wanted).map_or(Ok(()), Err));
+    until(what, || {
+        Some(look())
+            .filter(|seen| *seen != wanted)
+            .map_or(Ok(()), Err)
+    });
 }
 
 #[track_caller]
 pub fn assert_has(text: impl AsRef<str>, parts: &[&str]) {
     let text = text.as_ref();
-    parts.iter().for_each(|part| assert!(text.contains(part), "no {part:?} in:\n{text}"));
+    parts
+        .iter()
+        .for_each(|part| assert!(text.contains(part), "no {part:?} in:\n{text}"));
 }
 
 /// Runs a step over and over on a thread, until it is dropped.
@@ -76,6 +84,9 @@ impl Drop for Background {
     fn drop(&mut self) {
         self.0.store(true, SeqCst);
         let outcome = self.1.take().unwrap().join();
-        assert!(outcome.is_ok() || std::thread::panicking(), "a background thread panicked");
+        assert!(
+            outcome.is_ok() || std::thread::panicking(),
+            "a background thread panicked"
+        );
     }
 }

@@ -10,7 +10,10 @@ use super::pki::Pair;
 pub const NAME: &str = "nvca-webhook";
 pub const HOST: &str = "nvca-webhook.nvca-webhook.svc";
 pub const WORKLOAD_TYPE: &str = "nvca.nvcf.nvidia.io/workload-instance-type";
-pub const CONFIGURATIONS: [&str; 2] = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
+pub const CONFIGURATIONS: [&str; 2] = [
+    "MutatingWebhookConfiguration",
+    "ValidatingWebhookConfiguration",
+];
 
 pub fn encode(text: impl AsRef<[u8]>) -> String {
     STANDARD.encode(text)
@@ -31,7 +34,11 @@ pub fn merged(mut base: Value, patch: Value) -> Value {
 }
 
 pub fn yaml_objects(text: &str) -> Vec<Value> {
-    serde_saphyr::from_multiple::<Value>(text).unwrap().into_iter().filter(|object| !object.is_null()).collect()
+    serde_saphyr::from_multiple::<Value>(text)
+        .unwrap()
+        .into_iter()
+        .filter(|object| !object.is_null())
+        .collect()
 }
 
 pub fn api_version(kind: &str) -> &'static str {
@@ -46,21 +53,31 @@ pub fn api_version(kind: &str) -> &'static str {
         "NVCFBackend" => "nvcf.nvidia.io/v1",
         "AdmissionServer" | "CertificateRevocationRequest" => "nvca-webhook.io/v1alpha1",
         _ if kind.contains("Role") => "rbac.authorization.k8s.io/v1",
-        _ if kind.starts_with("Mutating") || kind.starts_with("Validating") => "admissionregistration.k8s.io/v1",
+        _ if kind.starts_with("Mutating") || kind.starts_with("Validating") => {
+            "admissionregistration.k8s.io/v1"
+        }
         _ => "v1",
     }
 }
 
 /// `place` is `name` or `namespace/name`.
 pub fn object(kind: &str, place: &str, fields: Value) -> Value {
-    let metadata = place
-        .split_once('/')
-        .map_or(json!({"name": place}), |(namespace, name)| json!({"namespace": namespace, "name": name}));
-    merged(json!({"apiVersion": api_version(kind), "kind": kind, "metadata": metadata}), fields)
+    let metadata = place.split_once('/').map_or(
+        json!({"name": place}),
+        |(namespace, name)| json!({"namespace": namespace, "name": name}),
+    );
+    merged(
+        json!({"apiVersion": api_version(kind), "kind": kind, "metadata": metadata}),
+        fields,
+    )
 }
 
 pub fn function_namespace(name: &str, kind: &str) -> Value {
-    object("Namespace", name, json!({"metadata": {"labels": {WORKLOAD_TYPE: kind}}}))
+    object(
+        "Namespace",
+        name,
+        json!({"metadata": {"labels": {WORKLOAD_TYPE: kind}}}),
+    )
 }
 
 pub fn metadata_config_map(namespace: &str, metadata: Value) -> Value {
@@ -73,11 +90,17 @@ pub fn metadata_config_map(namespace: &str, metadata: Value) -> Value {
 
 pub fn pod(place: &str) -> Value {
     let resources = json!({"limits": {"cpu": "1", "memory": "1Gi", "nvidia.com/gpu": "1"}});
-    object("Pod", place, json!({"spec": {"containers": [{"name": "app", "image": "app:1", "resources": resources}]}}))
+    object(
+        "Pod",
+        place,
+        json!({"spec": {"containers": [{"name": "app", "image": "app:1", "resources": resources}]}}),
+    )
 }
 
 pub fn tolerates_gpus(pod: &Value) -> bool {
-    list(&pod["spec"]["tolerations"]).iter().any(|toleration| toleration["key"] == "nvidia.com/gpu")
+    list(&pod["spec"]["tolerations"])
+        .iter()
+        .any(|toleration| toleration["key"] == "nvidia.com/gpu")
 }
 
 pub fn tls_secret(place: &str, pair: &Pair, ca: Option<&str>) -> Value {
@@ -89,7 +112,11 @@ pub fn tls_secret(place: &str, pair: &Pair, ca: Option<&str>) -> Value {
 }
 
 pub fn review(object: &Value) -> Value {
-    let group = object["apiVersion"].as_str().unwrap().split_once('/').map_or("", |(group, _)| group);
+    let group = object["apiVersion"]
+        .as_str()
+        .unwrap()
+        .split_once('/')
+        .map_or("", |(group, _)| group);
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {
         "uid": "1", "operation": "CREATE", "kind": {"group": group, "kind": object["kind"]},
         "namespace": object["metadata"]["namespace"], "object": object,

@@ -30,21 +30,42 @@ impl Ca {
         self.issue_with(names, &KeyPair::generate().unwrap(), |_| {})
     }
 
-    pub fn issue_with(&self, names: &[&str], key: &KeyPair, change: impl FnOnce(&mut CertificateParams)) -> Pair {
+    pub fn issue_with(
+        &self,
+        names: &[&str],
+        key: &KeyPair,
+        change: impl FnOnce(&mut CertificateParams),
+    ) -> Pair {
         let mut params = leaf_params(names);
         change(&mut params);
-        Pair { cert: params.signed_by(key, &self.0).unwrap().pem(), key: key.serialize_pem() }
+        Pair {
+            cert: params.signed_by(key, &self.0).unwrap().pem(),
+            key: key.serialize_pem(),
+        }
     }
 
     /// With an RSA key in PKCS#1, as the NVCA operator writes it.
     pub fn issue_rsa(&self, names: &[&str]) -> Pair {
-        let pair = self.issue_with(names, &KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256).unwrap(), |_| {});
-        Pair { key: traditional(&pair.key), ..pair }
+        let pair = self.issue_with(
+            names,
+            &KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256).unwrap(),
+            |_| {},
+        );
+        Pair {
+            key: traditional(&pair.key),
+            ..pair
+        }
     }
 }
 
 pub fn leaf_params(names: &[&str]) -> CertificateParams {
-    let mut params = CertificateParams::new(names.iter().map(|name| name.to_string()).collect::<Vec<_>>()).unwrap();
+    let mut params = CertificateParams::new(
+        names
+            .iter()
+            .map(|name| name.to_string())
+            .collect::<Vec<_>>(),
+    )
+    .unwrap();
     params.distinguished_name.push(DnType::CommonName, names[0]);
     params
 }
@@ -65,5 +86,7 @@ impl Pair {
 /// The DER of each certificate in a PEM text.
 pub fn certificates(pem: &str) -> Vec<Vec<u8>> {
     use rustls::pki_types::{CertificateDer, pem::PemObject};
-    CertificateDer::pem_slice_iter(pem.as_bytes()).map(|der| der.unwrap().to_vec()).collect()
+    CertificateDer::pem_slice_iter(pem.as_bytes())
+        .map(|der| der.unwrap().to_vec())
+        .collect()
 }

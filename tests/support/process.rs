@@ -18,10 +18,18 @@ pub struct Process {
 impl Process {
     pub fn spawn(command: &mut Command, log: &Path) -> Self {
         let out = File::options().create(true).append(true).open(log).unwrap();
-        let child = command.stdin(Stdio::null()).stdout(out.try_clone().unwrap()).stderr(out).spawn();
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(out.try_clone().unwrap())
+            .stderr(out)
+            .spawn();
         Self {
-            child: child
-                .unwrap_or_else(|error| panic!("{:?}: {error}; tests/run installs the tools", command.get_program())),
+            child: child.unwrap_or_else(|error| {
+                panic!(
+                    "{:?}: {error}; tests/run installs the tools",
+                    command.get_program()
+                )
+            }),
             log: log.into(),
         }
     }
@@ -43,7 +51,9 @@ impl Process {
     }
 
     pub fn wait(&mut self) -> ExitStatus {
-        until("the process to exit", || self.exited().ok_or("it is running"))
+        until("the process to exit", || {
+            self.exited().ok_or("it is running")
+        })
     }
 }
 
@@ -54,7 +64,11 @@ impl Drop for Process {
         if std::thread::panicking() && self.log.to_string_lossy().contains("webhook") {
             let log = self.log();
             let tail: Vec<_> = log.lines().rev().take(25).collect();
-            eprintln!("--- {}\n{}", self.log.display(), tail.into_iter().rev().collect::<Vec<_>>().join("\n"));
+            eprintln!(
+                "--- {}\n{}",
+                self.log.display(),
+                tail.into_iter().rev().collect::<Vec<_>>().join("\n")
+            );
         }
     }
 }
@@ -80,7 +94,11 @@ impl Output {
     }
 }
 
-pub fn run(program: &str, args: impl IntoIterator<Item: AsRef<OsStr>>, input: impl AsRef<[u8]>) -> Output {
+pub fn run(
+    program: &str,
+    args: impl IntoIterator<Item: AsRef<OsStr>>,
+    input: impl AsRef<[u8]>,
+) -> Output {
     finish(Command::new(program).args(args), input)
 }
 
@@ -89,14 +107,26 @@ pub fn webhook(args: &[&str], input: impl AsRef<[u8]>) -> Output {
 }
 
 pub fn finish(command: &mut Command, input: impl AsRef<[u8]>) -> Output {
-    let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-    let mut child =
-        child.unwrap_or_else(|error| panic!("{:?}: {error}; tests/run installs the tools", command.get_program()));
+    let child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn();
+    let mut child = child.unwrap_or_else(|error| {
+        panic!(
+            "{:?}: {error}; tests/run installs the tools",
+            command.get_program()
+        )
+    });
     let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_ref().to_vec());
     std::thread::spawn(move || stdin.write_all(&input));
     let output = child.wait_with_output().unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into();
-    Output { code: output.status.code().unwrap_or(-1), out: text(&output.stdout), err: text(&output.stderr) }
+    Output {
+        code: output.status.code().unwrap_or(-1),
+        out: text(&output.stdout),
+        err: text(&output.stderr),
+    }
 }
 
 /// A port below the range that outgoing connections take theirs from, so that it stays free across a restart.
@@ -105,5 +135,8 @@ pub fn free_port() -> u16 {
     let candidates = std::iter::repeat_with(|| {
         (11_000 + (std::process::id() % 10 * 2000 + NEXT.fetch_add(1, SeqCst)) % 20_000) as u16
     });
-    candidates.take(20_000).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+    candidates
+        .take(20_000)
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap()
 }

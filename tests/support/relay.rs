@@ -27,9 +27,17 @@ struct Link {
 
 impl Relay {
     pub fn to(backends: &[u16]) -> Self {
-        let (port, shared) =
-            (free_port(), Arc::new(Shared { backends: Mutex::new(backends.into()), ..Default::default() }));
-        let (listener, alive) = (TcpListener::bind(("127.0.0.1", port)).unwrap(), Arc::downgrade(&shared));
+        let (port, shared) = (
+            free_port(),
+            Arc::new(Shared {
+                backends: Mutex::new(backends.into()),
+                ..Default::default()
+            }),
+        );
+        let (listener, alive) = (
+            TcpListener::bind(("127.0.0.1", port)).unwrap(),
+            Arc::downgrade(&shared),
+        );
         std::thread::spawn(move || {
             while let (Ok((client, _)), Some(shared)) = (listener.accept(), alive.upgrade()) {
                 shared.connect(client);
@@ -53,16 +61,27 @@ impl Relay {
 
     /// Ends the connections to one backend.
     pub fn sever(&self, backend: u16) {
-        self.links().iter().filter(|link| link.backend == backend).for_each(|link| link.close());
+        self.links()
+            .iter()
+            .filter(|link| link.backend == backend)
+            .for_each(|link| link.close());
     }
 
     /// Open connections stay open, but what their backend sends is lost.
     pub fn mute(&self) {
-        self.links().iter().for_each(|link| link.mute.store(true, SeqCst));
+        self.links()
+            .iter()
+            .for_each(|link| link.mute.store(true, SeqCst));
     }
 
     fn links(&self) -> Vec<Arc<Link>> {
-        self.shared.links.lock().unwrap().iter().filter_map(Weak::upgrade).collect()
+        self.shared
+            .links
+            .lock()
+            .unwrap()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect()
     }
 }
 
@@ -77,14 +96,25 @@ impl Drop for Relay {
 
 impl Shared {
     fn connect(&self, client: TcpStream) {
-        let (turn, backends) = (self.accepted.fetch_add(1, SeqCst), self.backends.lock().unwrap().clone());
-        let mut in_turn = backends.iter().cycle().skip(turn % backends.len().max(1)).take(backends.len());
+        let (turn, backends) = (
+            self.accepted.fetch_add(1, SeqCst),
+            self.backends.lock().unwrap().clone(),
+        );
+        let mut in_turn = backends
+            .iter()
+            .cycle()
+            .skip(turn % backends.len().max(1))
+            .take(backends.len());
         let Some((backend, server)) =
             in_turn.find_map(|port| Some((*port, TcpStream::connect(("127.0.0.1", *port)).ok()?)))
         else {
             return;
         };
-        let link = Arc::new(Link { backend, ends: [client, server], mute: AtomicBool::new(false) });
+        let link = Arc::new(Link {
+            backend,
+            ends: [client, server],
+            mute: AtomicBool::new(false),
+        });
         let mut links = self.links.lock().unwrap();
         links.retain(|link| link.strong_count() > 0);
         links.push(Arc::downgrade(&link));
@@ -97,7 +127,8 @@ impl Shared {
 
 impl Link {
     fn pump(&self, from: usize) {
-        let (mut source, mut sink, mut buffer) = (&self.ends[from], &self.ends[1 - from], [0; 16384]);
+        let (mut source, mut sink, mut buffer) =
+            (&self.ends[from], &self.ends[1 - from], [0; 16384]);
         _ = sink.set_nodelay(true);
         while let Ok(count @ 1..) = source.read(&mut buffer) {
             if !(from == 1 && self.mute.load(SeqCst)) && sink.write_all(&buffer[..count]).is_err() {
@@ -108,6 +139,8 @@ impl Link {
     }
 
     fn close(&self) {
-        self.ends.iter().for_each(|end| _ = end.shutdown(Shutdown::Both));
+        self.ends
+            .iter()
+            .for_each(|end| _ = end.shutdown(Shutdown::Both));
     }
 }

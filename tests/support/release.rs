@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 
 use super::cluster::{Cluster, write};
 use super::load::Load;
-use super::objects::{CONFIGURATIONS, NAME, condition, decode, function_namespace, list, merged, pod, tolerates_gpus};
+use super::objects::{
+    CONFIGURATIONS, NAME, condition, decode, function_namespace, list, merged, pod, tolerates_gpus,
+};
 use super::process::free_port;
 use super::relay::Relay;
 use super::server::{Server, probe};
@@ -53,13 +55,22 @@ impl Release {
     pub fn prepare(cluster: Cluster) -> Self {
         cluster.namespace(NAME);
         cluster.put(&function_namespace(TENANT, "pod_spec"));
-        let (service, endpoints) = (Arc::new(Relay::to(&[])), Arc::new(Mutex::new(Vec::<(u16, u16)>::new())));
+        let (service, endpoints) = (
+            Arc::new(Relay::to(&[])),
+            Arc::new(Mutex::new(Vec::<(u16, u16)>::new())),
+        );
         let (relay, known) = (service.clone(), endpoints.clone());
         let prober = Background::every(Duration::from_millis(100), move || {
             let mut ready = known.lock().unwrap().clone();
             ready.retain(|(_, probes)| probe(*probes, "/readyz").is_ok());
             let known = known.lock().unwrap();
-            relay.set_backends(ready.iter().filter(|ports| known.contains(ports)).map(|(port, _)| *port).collect());
+            relay.set_backends(
+                ready
+                    .iter()
+                    .filter(|ports| known.contains(ports))
+                    .map(|(port, _)| *port)
+                    .collect(),
+            );
         });
         let chart = "charts/nvca-webhook".into();
         Self {
@@ -77,8 +88,12 @@ impl Release {
     /// `values` over short times, and connections that end at once so that they hide no bad certificate.
     pub fn values(&self, values: Value) -> String {
         let place = match self.cluster.external {
-            true => json!({"image": {"tag": "e2e", "pullPolicy": "Never"}, "tls": {"settleTime": "5s"}}),
-            false => json!({"ports": {"service": self.service.port}, "server": {"shutdownDelay": "1s"}}),
+            true => {
+                json!({"image": {"tag": "e2e", "pullPolicy": "Never"}, "tls": {"settleTime": "5s"}})
+            }
+            false => {
+                json!({"ports": {"service": self.service.port}, "server": {"shutdownDelay": "1s"}})
+            }
         };
         let quick = json!({"nvcaRoutes": {"enabled": true}, "server": {"maxConnectionAge": "100ms"},
             "tls": {"settleTime": format!("{}s", SETTLE.as_secs()), "replicaTimeout": "8s"}});
@@ -88,7 +103,20 @@ impl Release {
     /// `helm upgrade --install`, with nothing started or stopped.
     pub fn helm_upgrade(&self, values: Value) {
         self.cluster
-            .run(&["helm", "upgrade", "--install", NAME, &self.chart, "-n", NAME, "-f", "-"], &self.values(values))
+            .run(
+                &[
+                    "helm",
+                    "upgrade",
+                    "--install",
+                    NAME,
+                    &self.chart,
+                    "-n",
+                    NAME,
+                    "-f",
+                    "-",
+                ],
+                &self.values(values),
+            )
             .ok();
         if !self.cluster.external {
             self.cluster.point_service_here(OWN);
@@ -101,12 +129,16 @@ impl Release {
     }
 
     pub fn roll_back(&mut self) {
-        self.cluster.run(&["helm", "rollback", NAME, "-n", NAME], "").ok();
+        self.cluster
+            .run(&["helm", "rollback", NAME, "-n", NAME], "")
+            .ok();
         self.roll();
     }
 
     pub fn uninstall(&mut self) {
-        self.cluster.run(&["helm", "uninstall", NAME, "-n", NAME], "").ok();
+        self.cluster
+            .run(&["helm", "uninstall", NAME, "-n", NAME], "")
+            .ok();
         while !self.replicas.is_empty() {
             self.stop(0);
         }
@@ -116,35 +148,58 @@ impl Release {
     pub fn roll(&mut self) {
         if self.cluster.external {
             self.cluster
-                .run(&["kubectl", "-n", NAME, "rollout", "status", "deployment/nvca-webhook", "--timeout=5m"], "")
+                .run(
+                    &[
+                        "kubectl",
+                        "-n",
+                        NAME,
+                        "rollout",
+                        "status",
+                        "deployment/nvca-webhook",
+                        "--timeout=5m",
+                    ],
+                    "",
+                )
                 .ok();
         }
         let template = self.template();
         let is_new = |replica: &Replica| replica.template == template;
-        while let Some(stuck) = self
-            .replicas
-            .iter()
-            .position(|replica| !is_new(replica) && probe(replica.server.probes, "/readyz").is_err())
-        {
+        while let Some(stuck) = self.replicas.iter().position(|replica| {
+            !is_new(replica) && probe(replica.server.probes, "/readyz").is_err()
+        }) {
             self.stop(stuck);
         }
-        while !self.cluster.external && self.replicas.iter().filter(|replica| is_new(replica)).count() < 2 {
+        while !self.cluster.external
+            && self
+                .replicas
+                .iter()
+                .filter(|replica| is_new(replica))
+                .count()
+                < 2
+        {
             let added = self.add();
             self.wait_for(added);
-            if let Some(old) =
-                self.replicas.iter().position(|replica| !is_new(replica)).filter(|_| self.replicas.len() > 2)
+            if let Some(old) = self
+                .replicas
+                .iter()
+                .position(|replica| !is_new(replica))
+                .filter(|_| self.replicas.len() > 2)
             {
                 self.stop(old);
             }
         }
         (0..self.replicas.len()).for_each(|index| self.wait_for(index));
-        until("an admission", || self.cluster.dry_run(&pod("functions/first")));
+        until("an admission", || {
+            self.cluster.dry_run(&pod("functions/first"))
+        });
     }
 
     /// Waits until the API server calls the NVCA routes.
     pub fn wait_for_routes(&self) {
         eventually("the routes", || {
-            self.cluster.dry_run(&pod("functions/first")).is_ok_and(|pod| tolerates_gpus(&pod))
+            self.cluster
+                .dry_run(&pod("functions/first"))
+                .is_ok_and(|pod| tolerates_gpus(&pod))
         });
     }
 
@@ -165,8 +220,14 @@ impl Release {
             "metadata.name" => name.clone(),
             "metadata.namespace" => NAME.to_owned(),
             path => {
-                let key = path.strip_prefix("metadata.annotations['").unwrap().trim_end_matches("']");
-                template["metadata"]["annotations"][key].as_str().unwrap().to_owned()
+                let key = path
+                    .strip_prefix("metadata.annotations['")
+                    .unwrap()
+                    .trim_end_matches("']");
+                template["metadata"]["annotations"][key]
+                    .as_str()
+                    .unwrap()
+                    .to_owned()
             }
         };
         let mounts: Vec<_> = list(&container["volumeMounts"])
@@ -177,15 +238,28 @@ impl Release {
             let roots: std::collections::BTreeSet<_> = mounts
                 .iter()
                 .map(|(path, _)| *path)
-                .filter(|path| !mounts.iter().any(|(other, _)| path != other && path.starts_with(other)))
+                .filter(|path| {
+                    !mounts
+                        .iter()
+                        .any(|(other, _)| path != other && path.starts_with(other))
+                })
                 .collect();
-            roots.iter().fold(text.to_owned(), |text, path| text.replace(path, &format!("{}{path}", root.display())))
+            roots.iter().fold(text.to_owned(), |text, path| {
+                text.replace(path, &format!("{}{path}", root.display()))
+            })
         };
         for (path, volume) in &mounts {
-            let volume = list(&spec["volumes"]).iter().find(|candidate| candidate["name"] == **volume).unwrap();
+            let volume = list(&spec["volumes"])
+                .iter()
+                .find(|candidate| candidate["name"] == **volume)
+                .unwrap();
             let folder = root.join(&path[1..]);
             for item in list(&volume["downwardAPI"]["items"]) {
-                write(&folder, item["path"].as_str().unwrap(), moved(&field(&item["fieldRef"]["fieldPath"])));
+                write(
+                    &folder,
+                    item["path"].as_str().unwrap(),
+                    moved(&field(&item["fieldRef"]["fieldPath"])),
+                );
             }
             list(&volume["projected"]["sources"])
                 .iter()
@@ -193,33 +267,69 @@ impl Release {
                 .for_each(|source| self.project(source, &folder));
         }
 
-        let args: Vec<_> = list(&container["args"]).iter().map(|arg| moved(arg.as_str().unwrap())).collect();
+        let args: Vec<_> = list(&container["args"])
+            .iter()
+            .map(|arg| moved(arg.as_str().unwrap()))
+            .collect();
         assert_eq!(args[0], "/usr/bin/nvca-webhook");
         let network = Relay::to(&[self.cluster.port]);
         let mut command = Command::new(binary());
-        command.args(&args[1..]).env_clear().env("KUBERNETES_SERVICE_HOST", "10.96.0.1");
+        command
+            .args(&args[1..])
+            .env_clear()
+            .env("KUBERNETES_SERVICE_HOST", "10.96.0.1");
         command.env(
             "KUBECONFIG",
-            self.cluster.kubeconfig_of(NAME, spec["serviceAccountName"].as_str().unwrap(), network.port),
+            self.cluster.kubeconfig_of(
+                NAME,
+                spec["serviceAccountName"].as_str().unwrap(),
+                network.port,
+            ),
         );
         for variable in list(&container["env"]) {
-            let value = variable["value"]
-                .as_str()
-                .map_or_else(|| field(&variable["valueFrom"]["fieldRef"]["fieldPath"]), String::from);
+            let value = variable["value"].as_str().map_or_else(
+                || field(&variable["valueFrom"]["fieldRef"]["fieldPath"]),
+                String::from,
+            );
             command.env(variable["name"].as_str().unwrap(), value);
         }
         let server = Server::spawn(&mut command, &root);
-        self.endpoints.lock().unwrap().push((server.port, server.probes));
-        self.replicas.push(Replica { name, server, network, template });
+        self.endpoints
+            .lock()
+            .unwrap()
+            .push((server.port, server.probes));
+        self.replicas.push(Replica {
+            name,
+            server,
+            network,
+            template,
+        });
         self.replicas.len() - 1
     }
 
     fn project(&self, source: &Value, folder: &Path) {
-        let secret = source["secret"]["name"].as_str().or(source["secret"]["secretName"].as_str());
-        for (kind, name) in [("Secret", secret), ("ConfigMap", source["configMap"]["name"].as_str())] {
-            let Some(Ok(object)) = name.map(|name| self.cluster.get(kind, &format!("{NAME}/{name}"))) else { continue };
+        let secret = source["secret"]["name"]
+            .as_str()
+            .or(source["secret"]["secretName"].as_str());
+        for (kind, name) in [
+            ("Secret", secret),
+            ("ConfigMap", source["configMap"]["name"].as_str()),
+        ] {
+            let Some(Ok(object)) =
+                name.map(|name| self.cluster.get(kind, &format!("{NAME}/{name}")))
+            else {
+                continue;
+            };
             for (key, value) in object["data"].as_object().into_iter().flatten() {
-                write(folder, key, if kind == "Secret" { decode(value) } else { value.as_str().unwrap().into() });
+                write(
+                    folder,
+                    key,
+                    if kind == "Secret" {
+                        decode(value)
+                    } else {
+                        value.as_str().unwrap().into()
+                    },
+                );
             }
         }
     }
@@ -228,7 +338,11 @@ impl Release {
     #[track_caller]
     pub fn wait_for(&self, index: usize) {
         self.replicas[index].server.wait_until_ready();
-        eventually("an endpoint", || self.service.backends().contains(&self.replicas[index].server.port));
+        eventually("an endpoint", || {
+            self.service
+                .backends()
+                .contains(&self.replicas[index].server.port)
+        });
     }
 
     /// SIGTERM, as when a pod is deleted.
@@ -266,7 +380,10 @@ impl Release {
     /// Lets the Service pick a thawed replica again.
     pub fn readmit(&mut self, index: usize) {
         let server = &self.replicas[index].server;
-        self.endpoints.lock().unwrap().push((server.port, server.probes));
+        self.endpoints
+            .lock()
+            .unwrap()
+            .push((server.port, server.probes));
         self.wait_for(index);
     }
 
@@ -274,7 +391,13 @@ impl Release {
         let port = self.replicas[index].server.port;
         let mut endpoints = self.endpoints.lock().unwrap();
         endpoints.retain(|(known, _)| *known != port);
-        self.service.set_backends(self.service.backends().into_iter().filter(|known| *known != port).collect());
+        self.service.set_backends(
+            self.service
+                .backends()
+                .into_iter()
+                .filter(|known| *known != port)
+                .collect(),
+        );
         self.kills.lock().unwrap().push(Instant::now());
         self.service.sever(port);
         self.kills.lock().unwrap().push(Instant::now());
@@ -282,13 +405,20 @@ impl Release {
 
     fn remove(&mut self, index: usize) -> (String, Value) {
         let replica = self.replicas.remove(index);
-        self.endpoints.lock().unwrap().retain(|(port, _)| *port != replica.server.port);
+        self.endpoints
+            .lock()
+            .unwrap()
+            .retain(|(port, _)| *port != replica.server.port);
         self.old_logs += &replica.server.log();
         (replica.name.clone(), replica.template.clone())
     }
 
     pub fn logs(&self) -> String {
-        self.replicas.iter().fold(self.old_logs.clone(), |logs, replica| logs + &replica.server.log())
+        self.replicas
+            .iter()
+            .fold(self.old_logs.clone(), |logs, replica| {
+                logs + &replica.server.log()
+            })
     }
 
     pub fn leader(&self) -> usize {
@@ -338,29 +468,56 @@ impl Release {
     pub fn wait_for_only(&self, ca: &str) {
         let wanted = super::pki::certificates(ca);
         settles("the bundles", 0, || {
-            self.bundles().iter().filter(|bundle| super::pki::certificates(bundle) != wanted).count()
+            self.bundles()
+                .iter()
+                .filter(|bundle| super::pki::certificates(bundle) != wanted)
+                .count()
         });
     }
 
     /// The CAs in the CA Secret, oldest first, with their keys.
     pub fn authorities(&self) -> Vec<(String, String)> {
-        let secret = until("the CA Secret", || self.cluster.get("Secret", "nvca-webhook/nvca-webhook-ca"));
-        let records: Value = serde_json::from_str(&decode(&secret["data"]["authorities.json"])).unwrap_or_default();
+        let secret = until("the CA Secret", || {
+            self.cluster.get("Secret", "nvca-webhook/nvca-webhook-ca")
+        });
+        let records: Value =
+            serde_json::from_str(&decode(&secret["data"]["authorities.json"])).unwrap_or_default();
         list(&records)
             .iter()
-            .map(|record| (record["certificate"].as_str().unwrap().into(), record["key"].as_str().unwrap().into()))
+            .map(|record| {
+                (
+                    record["certificate"].as_str().unwrap().into(),
+                    record["key"].as_str().unwrap().into(),
+                )
+            })
             .collect()
     }
 
     pub fn wait_for_event(&self, reason: &str) {
-        eventually(reason, || self.cluster.list("Event", NAME).iter().any(|event| event["reason"] == reason));
+        eventually(reason, || {
+            self.cluster
+                .list("Event", NAME)
+                .iter()
+                .any(|event| event["reason"] == reason)
+        });
     }
 }
 
 impl Drop for Release {
     fn drop(&mut self) {
         if self.cluster.external {
-            self.cluster.run(&["helm", "uninstall", NAME, "-n", NAME, "--wait", "--ignore-not-found"], "");
+            self.cluster.run(
+                &[
+                    "helm",
+                    "uninstall",
+                    NAME,
+                    "-n",
+                    NAME,
+                    "--wait",
+                    "--ignore-not-found",
+                ],
+                "",
+            );
         }
     }
 }

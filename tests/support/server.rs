@@ -24,7 +24,11 @@ impl Server {
         command
             .env("NVCA_WEBHOOK_SVC_ADDRESS", format!("127.0.0.1:{port}"))
             .env("NVCA_SERVER_PROBE_ADDRESS", format!("127.0.0.1:{probes}"));
-        Self { process: Process::spawn(command, &folder.join(format!("webhook-{port}.log"))), port, probes }
+        Self {
+            process: Process::spawn(command, &folder.join(format!("webhook-{port}.log"))),
+            port,
+            probes,
+        }
     }
 
     pub fn command(config: &Value, folder: &Path) -> Command {
@@ -41,7 +45,9 @@ impl Server {
     pub fn alone(config: Value, folder: &Path) -> Self {
         let config = merged(json!({"server": {"shutdownDelay": "0s"}}), config);
         Self::spawn(
-            Self::command(&config, folder).arg("--cluster-state").arg(project("examples/cluster-state.yaml")),
+            Self::command(&config, folder)
+                .arg("--cluster-state")
+                .arg(project("examples/cluster-state.yaml")),
             folder,
         )
     }
@@ -74,7 +80,10 @@ impl Server {
 
     /// The sum of the series that start with `nvca_webhook_` and then `series`.
     pub fn metric(&self, series: &str) -> f64 {
-        let (text, prefix) = (until("metrics", || probe(self.probes, "/metrics")), format!("nvca_webhook_{series}"));
+        let (text, prefix) = (
+            until("metrics", || probe(self.probes, "/metrics")),
+            format!("nvca_webhook_{series}"),
+        );
         text.lines()
             .filter(|line| line.starts_with(&prefix))
             .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
@@ -93,14 +102,29 @@ impl Server {
             .tls_info(true)
             .build()?;
         let response = client.get(self.url("/healthz")).send()?;
-        Ok(response.extensions().get::<reqwest::tls::TlsInfo>().unwrap().peer_certificate().unwrap().to_vec())
+        Ok(response
+            .extensions()
+            .get::<reqwest::tls::TlsInfo>()
+            .unwrap()
+            .peer_certificate()
+            .unwrap()
+            .to_vec())
     }
 
     /// Posts a review without checking the certificate, and returns its `response`.
     pub fn ask(&self, route: &str, review: &Value) -> Value {
-        let client =
-            reqwest::blocking::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true).build().unwrap();
-        let text = client.post(self.url(route)).body(review.to_string()).send().unwrap().text().unwrap();
+        let client = reqwest::blocking::Client::builder()
+            .no_proxy()
+            .tls_danger_accept_invalid_certs(true)
+            .build()
+            .unwrap();
+        let text = client
+            .post(self.url(route))
+            .body(review.to_string())
+            .send()
+            .unwrap()
+            .text()
+            .unwrap();
         serde_json::from_str::<Value>(&text).unwrap_or_else(|_| panic!("no review: {text}"))["response"].take()
     }
 
@@ -110,10 +134,21 @@ impl Server {
 }
 
 pub fn probe(port: u16, path: &str) -> Result<String, String> {
-    static CLIENT: std::sync::LazyLock<reqwest::blocking::Client> = std::sync::LazyLock::new(|| {
-        client(None).pool_max_idle_per_host(0).timeout(Duration::from_secs(5)).build().unwrap()
-    });
-    let response = CLIENT.get(format!("http://127.0.0.1:{port}{path}")).send().map_err(|error| error.to_string())?;
-    let (is_ok, text) = (response.status().is_success(), response.text().unwrap_or_default());
+    static CLIENT: std::sync::LazyLock<reqwest::blocking::Client> =
+        std::sync::LazyLock::new(|| {
+            client(None)
+                .pool_max_idle_per_host(0)
+                .timeout(Duration::from_secs(5))
+                .build()
+                .unwrap()
+        });
+    let response = CLIENT
+        .get(format!("http://127.0.0.1:{port}{path}"))
+        .send()
+        .map_err(|error| error.to_string())?;
+    let (is_ok, text) = (
+        response.status().is_success(),
+        response.text().unwrap_or_default(),
+    );
     if is_ok { Ok(text) } else { Err(text) }
 }

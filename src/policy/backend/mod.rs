@@ -22,19 +22,34 @@ pub fn validate<'a>(context: &Context<'a>, backend: &Object<'a>) -> Result {
     let spec = Spec::new(&json);
     let (mut denials, mut warnings) = (types::check(&spec), Faults::new());
     denials.extend(rules::operator_fails(&spec));
-    if settings.strict { &mut denials } else { &mut warnings }.extend(rules::agent_fails(&spec));
+    if settings.strict {
+        &mut denials
+    } else {
+        &mut warnings
+    }
+    .extend(rules::agent_fails(&spec));
     warnings.extend(advice::collect(&spec));
 
     // The operator rewrites the spec at every sync. Denying that would only stop it sooner.
-    if settings.operator_users.iter().any(|user| *user == request.user) {
+    if settings
+        .operator_users
+        .iter()
+        .any(|user| *user == request.user)
+    {
         warnings.splice(..0, denials.drain(..));
     } else if request.operation == Operation::Update
         && without_overrides(spec_of(&request.old_object)?) != without_overrides(json)
     {
         warnings.push("spec: the operator rewrites it, so this edit may be lost; make it under spec.overrides".into());
     }
-    warnings.into_iter().for_each(|warning| context.warn(warning));
-    if denials.is_empty() { Ok(()) } else { Err(Denial::forbidden(denials.join("; "))) }
+    warnings
+        .into_iter()
+        .for_each(|warning| context.warn(warning));
+    if denials.is_empty() {
+        Ok(())
+    } else {
+        Err(Denial::forbidden(denials.join("; ")))
+    }
 }
 
 /// The agent's config file, as far as the operator derives it from this NVCFBackend, and its storage class.
@@ -45,12 +60,18 @@ pub fn agent_config(backend: &Json) -> (Json, Option<String>) {
         "cluster": {"attributes": spec.get("clusterConfig.attributes").texts()},
     });
     let storage = |field| spec.get(&format!("featureGate.internalPersistentStorage.{field}"));
-    (config, storage("enabled").is_true().then(|| storage("storageClassName").text().to_owned()))
+    (
+        config,
+        storage("enabled")
+            .is_true()
+            .then(|| storage("storageClassName").text().to_owned()),
+    )
 }
 
 fn spec_of(backend: &Object) -> Result<Json> {
     let spec = backend.0.get("spec")?;
-    Ok(serde_json::from_str(&spec.to_string()).map_err(|_| spec.must_be("made of numbers that fit 64 bits"))?)
+    Ok(serde_json::from_str(&spec.to_string())
+        .map_err(|_| spec.must_be("made of numbers that fit 64 bits"))?)
 }
 
 fn without_overrides(mut spec: Json) -> Json {

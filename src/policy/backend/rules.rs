@@ -30,29 +30,65 @@ impl Rules<'_> {
 const STATIC_GPUS: &str = "clusterConfig.gpuDiscovery.static";
 
 pub fn operator_fails(spec: &Spec) -> Faults {
-    let mut rules = Rules { spec, faults: Faults::new() };
-    let (set, is_true) = (|path| !spec.get(path).is_empty(), |path| spec.get(path).is_true());
+    let mut rules = Rules {
+        spec,
+        faults: Faults::new(),
+    };
+    let (set, is_true) = (
+        |path| !spec.get(path).is_empty(),
+        |path| spec.get(path).is_true(),
+    );
     let source = spec.get("clusterSource").text();
 
     rules.require_if(true, "version", "set it to the agent's version");
-    let (has_client, vault, secret) =
-        (set("oauthConfig.clientID"), is_true("vaultConfig.enabled"), "oauthConfig.clientSecretKey");
-    rules.fault_if(has_client && vault && set(secret), secret, "remove it, or turn vaultConfig.enabled off");
-    rules.require_if(has_client && !vault, secret, "set it, or turn vaultConfig.enabled on");
+    let (has_client, vault, secret) = (
+        set("oauthConfig.clientID"),
+        is_true("vaultConfig.enabled"),
+        "oauthConfig.clientSecretKey",
+    );
+    rules.fault_if(
+        has_client && vault && set(secret),
+        secret,
+        "remove it, or turn vaultConfig.enabled off",
+    );
+    rules.require_if(
+        has_client && !vault,
+        secret,
+        "set it, or turn vaultConfig.enabled on",
+    );
     rules.require_if(
         set(STATIC_GPUS),
         &format!("{STATIC_GPUS}.allocatedGPUCapacity"),
         "set it above 0, or remove static",
     );
     for id in ["clusterConfig.clusterID", "clusterConfig.clusterGroupID"] {
-        rules.require_if(source == "self-hosted", id, "set it; a self-hosted cluster needs it");
+        rules.require_if(
+            source == "self-hosted",
+            id,
+            "set it; a self-hosted cluster needs it",
+        );
     }
-    let is_level = |text: &str| LOG_LEVELS.iter().any(|(level, _)| level.eq_ignore_ascii_case(text));
-    rules.empty_or("clusterConfig.logLevel", is_level, "write trace, debug, info, warn, error, fatal or panic");
+    let is_level = |text: &str| {
+        LOG_LEVELS
+            .iter()
+            .any(|(level, _)| level.eq_ignore_ascii_case(text))
+    };
+    rules.empty_or(
+        "clusterConfig.logLevel",
+        is_level,
+        "write trace, debug, info, warn, error, fatal or panic",
+    );
     for address in ["clusterConfig.serviceAddr", "clusterConfig.adminAddr"] {
-        rules.empty_or(address, |text| Address::parse(text).is_some(), "write [host]:port, such as :8000");
+        rules.empty_or(
+            address,
+            |text| Address::parse(text).is_some(),
+            "write [host]:port, such as :8000",
+        );
     }
-    for namespace in ["clusterConfig.systemNamespace", "clusterConfig.requestsNamespace"] {
+    for namespace in [
+        "clusterConfig.systemNamespace",
+        "clusterConfig.requestsNamespace",
+    ] {
         rules.empty_or(
             namespace,
             is_dns_label,
@@ -80,14 +116,32 @@ pub fn operator_fails(spec: &Spec) -> Faults {
         "set it, or turn cacheMountOptionsEnabled off",
     );
 
-    let port = |path| spec.get(path).value.as_i64().filter(|port| *port != 0).unwrap_or(8443);
+    let port = |path| {
+        spec.get(path)
+            .value
+            .as_i64()
+            .filter(|port| *port != 0)
+            .unwrap_or(8443)
+    };
     for path in ["webhookConfig.listenPort", "webhookConfig.servicePort"] {
-        rules.fault_if(!(1..=65535).contains(&port(path)), path, "write a port up to 65535, or 0 for 8443");
+        rules.fault_if(
+            !(1..=65535).contains(&port(path)),
+            path,
+            "write a port up to 65535, or 0 for 8443",
+        );
     }
-    let agent_port = Address::parse(spec.get("clusterConfig.serviceAddr").text()).map_or(8000, |address| address.port);
+    let agent_port = Address::parse(spec.get("clusterConfig.serviceAddr").text())
+        .map_or(8000, |address| address.port);
     let fix = format!("pick another port; {agent_port} is that of clusterConfig.serviceAddr");
-    rules.fault_if(port("webhookConfig.servicePort") == i64::from(agent_port), "webhookConfig.servicePort", &fix);
-    for policy in ["nvcaImageConfig.pullPolicy", "webhookConfig.imageConfig.pullPolicy"] {
+    rules.fault_if(
+        port("webhookConfig.servicePort") == i64::from(agent_port),
+        "webhookConfig.servicePort",
+        &fix,
+    );
+    for policy in [
+        "nvcaImageConfig.pullPolicy",
+        "webhookConfig.imageConfig.pullPolicy",
+    ] {
         rules.empty_or(
             policy,
             |text| matches!(text, "Always" | "IfNotPresent" | "Never"),
@@ -99,8 +153,14 @@ pub fn operator_fails(spec: &Spec) -> Faults {
 
 /// This version of the agent fails; another, or an override elsewhere, may not.
 pub fn agent_fails(spec: &Spec) -> Faults {
-    let mut rules = Rules { spec, faults: Faults::new() };
-    let (on, not_off) = (|name| spec.flag(name) == Some(true), |name| spec.flag(name) != Some(false));
+    let mut rules = Rules {
+        spec,
+        faults: Faults::new(),
+    };
+    let (on, not_off) = (
+        |name| spec.flag(name) == Some(true),
+        |name| spec.flag(name) != Some(false),
+    );
     let (flags, attributes) = ("featureGate.values", "clusterConfig.attributes");
     let provider = spec.get("clusterConfig.cloudProvider").text();
 
@@ -121,29 +181,56 @@ pub fn agent_fails(spec: &Spec) -> Faults {
             "keep only one of HostIsolation and AccountIsolation",
         );
         let needs_kata = provider == "ON-PREM" && !spec.attribute("KataRuntimeIsolation");
-        rules.fault_if(needs_kata, attributes, "HostIsolation needs KataRuntimeIsolation on an ON-PREM cluster");
-        let unprotected = on("CachingSupport") && !(on("NVMeshEncryption") && not_off("HelmPostRender"));
+        rules.fault_if(
+            needs_kata,
+            attributes,
+            "HostIsolation needs KataRuntimeIsolation on an ON-PREM cluster",
+        );
+        let unprotected =
+            on("CachingSupport") && !(on("NVMeshEncryption") && not_off("HelmPostRender"));
         rules.fault_if(
             unprotected,
             attributes,
             "HostIsolation with CachingSupport needs the flags NVMeshEncryption and HelmPostRender",
         );
     }
-    rules.require_if(true, "icmsConfig.icmsServiceURL", "set it to the URL of ICMS");
-    rules.empty_or("clusterConfig.backendType", |text| text.eq_ignore_ascii_case("k8s"), "write k8s, or remove it");
+    rules.require_if(
+        true,
+        "icmsConfig.icmsServiceURL",
+        "set it to the URL of ICMS",
+    );
+    rules.empty_or(
+        "clusterConfig.backendType",
+        |text| text.eq_ignore_ascii_case("k8s"),
+        "write k8s, or remove it",
+    );
     let providers = ["ON-PREM", "AWS", "GCP", "OCI", "AZURE", "DGX-CLOUD", "NCP"];
-    let unknown =
-        spec.get(STATIC_GPUS).is_empty() && !providers.iter().any(|known| known.eq_ignore_ascii_case(provider));
-    rules.fault_if(unknown, "clusterConfig.cloudProvider", &format!("write one of {}", providers.join(", ")));
+    let unknown = spec.get(STATIC_GPUS).is_empty()
+        && !providers
+            .iter()
+            .any(|known| known.eq_ignore_ascii_case(provider));
+    rules.fault_if(
+        unknown,
+        "clusterConfig.cloudProvider",
+        &format!("write one of {}", providers.join(", ")),
+    );
     let networks = "clusterConfig.k8sClusterNetworkCIDRs";
-    let narrow = spec
-        .get(networks)
-        .texts()
-        .iter()
-        .all(|text| text.parse::<ipnet::Ipv4Net>().is_ok_and(|net| net.prefix_len() > 0));
+    let narrow = spec.get(networks).texts().iter().all(|text| {
+        text.parse::<ipnet::Ipv4Net>()
+            .is_ok_and(|net| net.prefix_len() > 0)
+    });
     let checked = spec.get("clusterSource").text() != "self-hosted";
-    rules.fault_if(checked && !narrow, networks, "list IPv4 ranges narrower than /0, such as 10.0.0.0/8");
-    let is_list = |text: &str| serde_json::from_str::<Option<Vec<serde::de::IgnoredAny>>>(text).is_ok();
-    rules.empty_or(&format!("{STATIC_GPUS}.gpuConfig"), is_list, "write a JSON list");
+    rules.fault_if(
+        checked && !narrow,
+        networks,
+        "list IPv4 ranges narrower than /0, such as 10.0.0.0/8",
+    );
+    let is_list =
+        |text: &str| serde_json::from_str::<Option<Vec<serde::de::IgnoredAny>>>(text).is_ok();
+    rules.empty_or(
+        &format!("{STATIC_GPUS}.gpuConfig"),
+        is_list,
+        "write a JSON list",
+    );
     rules.faults
 }

@@ -24,34 +24,54 @@ struct Entry {
     blank: bool,
 }
 
-pub fn merge<'a>(spec: &mut PodSpec<'a>, metadata: &'a Metadata, byo_observability: bool) -> Result {
+pub fn merge<'a>(
+    spec: &mut PodSpec<'a>,
+    metadata: &'a Metadata,
+    byo_observability: bool,
+) -> Result {
     // Input controls both the containers and the variables, so their product is bounded before it is built.
     let mut room = MAX_BODY;
     spec.edit_containers(|role, container| {
         let is_collector = role == Role::Ordinary && container.name()? == "byoo-otel-collector";
         let collector_env = Some(&metadata.collector_env).filter(|_| is_collector);
-        room = room.checked_sub(metadata.env.size + collector_env.map_or(0, |set| set.size)).ok_or(TooLarge)?;
+        room = room
+            .checked_sub(metadata.env.size + collector_env.map_or(0, |set| set.size))
+            .ok_or(TooLarge)?;
         container.0.edit(&["env"], |env| {
             if byo_observability {
                 // A blank that we would add again stays where it is, so that a second pass changes nothing.
-                let ours =
-                    |name: &str| metadata.env.get(name).or_else(|| collector_env?.get(name)).is_some_and(|e| e.blank);
+                let ours = |name: &str| {
+                    metadata
+                        .env
+                        .get(name)
+                        .or_else(|| collector_env?.get(name))
+                        .is_some_and(|e| e.blank)
+                };
                 env.retain(|entry| {
                     let name = entry.text("name")?;
-                    let blank = || Ok(entry.text("value")?.is_empty() && entry.get("valueFrom")?.is_absent());
+                    let blank = || {
+                        Ok(entry.text("value")?.is_empty() && entry.get("valueFrom")?.is_absent())
+                    };
                     Ok(!(belongs_to_tenant(&name) && blank()? && !ours(&name)))
                 })?;
             }
-            metadata.env.merge_into(env, |name| !(byo_observability && belongs_to_tenant(name)))?;
+            metadata
+                .env
+                .merge_into(env, |name| !(byo_observability && belongs_to_tenant(name)))?;
             collector_env.map_or(Ok(()), |set| set.merge_into(env, |_| true))
         })
     })
 }
 
 fn belongs_to_tenant(name: &str) -> bool {
-    let exporter = name.strip_prefix("OTEL_EXPORTER_OTLP_").and_then(|rest| rest.split_once('_'));
+    let exporter = name
+        .strip_prefix("OTEL_EXPORTER_OTLP_")
+        .and_then(|rest| rest.split_once('_'));
     name == "OTEL_HEALTH_CHECK_ENDPOINT"
-        || matches!(exporter, Some(("LOGS" | "METRICS" | "TRACES", "ENDPOINT" | "PROTOCOL")))
+        || matches!(
+            exporter,
+            Some(("LOGS" | "METRICS" | "TRACES", "ENDPOINT" | "PROTOCOL"))
+        )
 }
 
 impl EnvSet {
@@ -70,7 +90,11 @@ impl EnvSet {
         self.entries.get(*self.positions.get(name)?)
     }
 
-    fn merge_into<'a>(&'a self, env: &mut Value<'a>, may_overwrite: impl Fn(&str) -> bool) -> Result {
+    fn merge_into<'a>(
+        &'a self,
+        env: &mut Value<'a>,
+        may_overwrite: impl Fn(&str) -> bool,
+    ) -> Result {
         if self.entries.is_empty() {
             return Ok(());
         }
@@ -78,7 +102,10 @@ impl EnvSet {
         let list = env.list()?;
         for old in list.iter_mut() {
             let name = old.text("name")?;
-            let new = self.positions.get(&*name).and_then(|position| missing.get_mut(*position)?.take());
+            let new = self
+                .positions
+                .get(&*name)
+                .and_then(|position| missing.get_mut(*position)?.take());
             if let Some(new) = new.filter(|new| !new.blank && may_overwrite(&name)) {
                 for field in ["value", "valueFrom"] {
                     let value = new.json.root().get(field)?;

@@ -46,22 +46,38 @@ struct EnvVar {
 impl Metadata {
     /// Reads the data of the ConfigMap.
     pub fn parse(data: Option<&BTreeMap<String, String>>) -> Result<Self, String> {
-        let text = data.and_then(|data| data.get("metadata")).filter(|text| !text.is_empty());
-        let fields: Option<Map<String, Json>> =
-            serde_json::from_str(text.ok_or("its key metadata is absent or empty")?).map_err(|error| {
-                format!("its key metadata is not a JSON object (line {}, column {})", error.line(), error.column())
-            })?;
+        let text = data
+            .and_then(|data| data.get("metadata"))
+            .filter(|text| !text.is_empty());
+        let fields: Option<Map<String, Json>> = serde_json::from_str(
+            text.ok_or("its key metadata is absent or empty")?,
+        )
+        .map_err(|error| {
+            format!(
+                "its key metadata is not a JSON object (line {}, column {})",
+                error.line(),
+                error.column()
+            )
+        })?;
         let fields = &mut fields.unwrap_or_default();
         // The agent's own, and of no use to a webhook.
         fields.remove("messageAction");
         let tolerations: Vec<Map<String, Json>> = take(fields, "tolerations")?;
-        if tolerations.len() > MAX_TOLERATIONS || json!(tolerations).to_string().len() > MAX_TOLERATION_BYTES {
+        if tolerations.len() > MAX_TOLERATIONS
+            || json!(tolerations).to_string().len() > MAX_TOLERATION_BYTES
+        {
             return Err(format!(
                 "its tolerations number over {MAX_TOLERATIONS}, or take more than {MAX_TOLERATION_BYTES} bytes"
             ));
         }
-        if fields.values().filter_map(Json::as_object).any(|map| map.len() > MAX_MAP_ENTRIES) {
-            return Err(format!("one of its maps has more than {MAX_MAP_ENTRIES} entries"));
+        if fields
+            .values()
+            .filter_map(Json::as_object)
+            .any(|map| map.len() > MAX_MAP_ENTRIES)
+        {
+            return Err(format!(
+                "one of its maps has more than {MAX_MAP_ENTRIES} entries"
+            ));
         }
         Ok(Self {
             labels: take(fields, "labels")?,
@@ -72,7 +88,10 @@ impl Metadata {
             collector_env: env_set(take(fields, "otelCollectorEnvVars")?)?,
             model_cache_env: take(fields, "modelCacheInitEnv")?,
             service_account: take(fields, "serviceAccountName")?,
-            tolerations: tolerations.into_iter().map(|fields| document(&fields.into())).collect::<Result<_, _>>()?,
+            tolerations: tolerations
+                .into_iter()
+                .map(|fields| document(&fields.into()))
+                .collect::<Result<_, _>>()?,
             pull_secrets: take(fields, "imagePullSecretNames")?,
             scheduler: take(fields, "schedulerName")?,
             grace_period: take(fields, "terminationGracePeriodSeconds")?,
@@ -84,17 +103,27 @@ impl Metadata {
 }
 
 /// The error gives the path alone: a value may be a tenant's secret.
-fn take<T: DeserializeOwned + Default>(fields: &mut Map<String, Json>, key: &str) -> Result<T, String> {
+fn take<T: DeserializeOwned + Default>(
+    fields: &mut Map<String, Json>,
+    key: &str,
+) -> Result<T, String> {
     match serde_path_to_error::deserialize::<_, Option<T>>(fields.remove(key).unwrap_or_default()) {
         Ok(value) => Ok(value.unwrap_or_default()),
-        Err(error) if error.path().iter().next().is_none() => Err(format!("{key} has the wrong type")),
+        Err(error) if error.path().iter().next().is_none() => {
+            Err(format!("{key} has the wrong type"))
+        }
         Err(error) => Err(format!("{key} has the wrong type at {}", error.path())),
     }
 }
 
 fn env_set(entries: Vec<EnvVar>) -> Result<EnvSet, String> {
     let mut set = EnvSet::default();
-    for EnvVar { name, value, value_from } in entries {
+    for EnvVar {
+        name,
+        value,
+        value_from,
+    } in entries
+    {
         let name = name.unwrap_or_default();
         let (entry, blank) = match (value_from, value.filter(|value| !value.is_empty())) {
             (Some(source), _) => (json!({"name": name, "valueFrom": source}), false),

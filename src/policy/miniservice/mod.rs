@@ -24,7 +24,11 @@ pub fn mutate<'a>(context: &Context<'a>, object: &mut Object<'a>) -> Result {
     let (request, nvca) = (context.request, &context.settings.nvca);
     let creates = request.operation == Operation::Create;
     if is_utils_pod(request) {
-        return if creates { storage::attach(object, None) } else { Ok(()) };
+        return if creates {
+            storage::attach(object, None)
+        } else {
+            Ok(())
+        };
     }
     let metadata = match metadata(context) {
         Err(_) if update::is_bookkeeping(request) => return Ok(()),
@@ -63,9 +67,9 @@ fn metadata<'a>(context: &Context<'a>) -> Result<&'a Metadata> {
     let namespace = &context.request.namespace;
     match context.facts.metadata.as_deref() {
         Some(Ok(metadata)) => Ok(metadata),
-        Some(Err(problem)) => {
-            Err(Denial::internal(format!("the ConfigMap {METADATA_CONFIG_MAP} in {namespace} is unusable: {problem}")))
-        }
+        Some(Err(problem)) => Err(Denial::internal(format!(
+            "the ConfigMap {METADATA_CONFIG_MAP} in {namespace} is unusable: {problem}"
+        ))),
         None => Err(Denial::forbidden(format!(
             "the namespace {namespace} has no ConfigMap {METADATA_CONFIG_MAP}; NVCA makes it when it deploys the function"
         ))),

@@ -35,15 +35,22 @@ const TASK: Shared = Shared {
     read_only: None,
 };
 /// Claims that a tenant may reach only through the volumes above.
-const RESERVED_CLAIMS: [&str; 4] =
-    ["nvcf-kns-data-ro", "nvcf-kns-data-rw", "nvcf-secrets-data-ro", "nvcf-secrets-data-rw"];
+const RESERVED_CLAIMS: [&str; 4] = [
+    "nvcf-kns-data-ro",
+    "nvcf-kns-data-rw",
+    "nvcf-secrets-data-ro",
+    "nvcf-secrets-data-rw",
+];
 
 const MODEL: &str = "model-data";
 const CACHE_INIT: &str = "model-cache-init";
 
 pub fn attach<'a>(pod: &mut Object<'a>, metadata: Option<&'a Metadata>) -> Result {
-    let cache_image = pod.annotation(nvca!("helm-ephemeral-model-cache-init-image"))?.filter(|image| !image.is_empty());
-    let ephemeral_cache = cache_image.zip(metadata.filter(|metadata| !metadata.model_cache_env.is_empty()));
+    let cache_image = pod
+        .annotation(nvca!("helm-ephemeral-model-cache-init-image"))?
+        .filter(|image| !image.is_empty());
+    let ephemeral_cache =
+        cache_image.zip(metadata.filter(|metadata| !metadata.model_cache_env.is_empty()));
     let model_claim = pod.annotation(nvca!("storage-modelcache-pvc-name"))?;
     attach_shared(pod, model_claim.is_some(), ephemeral_cache.is_some())?;
     if let Some(claim) = model_claim {
@@ -59,8 +66,16 @@ pub fn attach<'a>(pod: &mut Object<'a>, metadata: Option<&'a Metadata>) -> Resul
 fn attach_shared(pod: &mut Object, has_model_claim: bool, has_cache_init: bool) -> Result {
     let (mut volumes, mut mounts, mut cleared) = (Vec::new(), Vec::new(), Vec::new());
     // Either of kns and secrets clears the place of both.
-    for (shared, clears) in [(KNS, &[KNS, SECRETS][..]), (SECRETS, &[KNS, SECRETS]), (TASK, &[TASK])] {
-        let read_only = shared.read_only.map(|key| pod.annotation(key)).transpose()?.flatten();
+    for (shared, clears) in [
+        (KNS, &[KNS, SECRETS][..]),
+        (SECRETS, &[KNS, SECRETS]),
+        (TASK, &[TASK]),
+    ] {
+        let read_only = shared
+            .read_only
+            .map(|key| pod.annotation(key))
+            .transpose()?
+            .flatten();
         let is_read_only = read_only.is_some();
         if let Some(claim) = read_only.or(pod.annotation(shared.read_write)?) {
             volumes.push(claim_volume(shared.volume, claim, false));
@@ -73,49 +88,98 @@ fn attach_shared(pod: &mut Object, has_model_claim: bool, has_cache_init: bool) 
     }
     pod.edit_spec(|spec| {
         replace(&mut spec.0, "volumes", &volumes, |volume| {
-            let (name, claim) = (volume.text("name")?, volume.get("persistentVolumeClaim")?.text("claimName")?);
-            let is_reserved = RESERVED_CLAIMS.contains(&&*claim) && !(has_model_claim && name == MODEL);
+            let (name, claim) = (
+                volume.text("name")?,
+                volume.get("persistentVolumeClaim")?.text("claimName")?,
+            );
+            let is_reserved =
+                RESERVED_CLAIMS.contains(&&*claim) && !(has_model_claim && name == MODEL);
             Ok(is_reserved || cleared.iter().any(|shared| shared.volume == name))
         })?;
         spec.edit_containers(|role, container| {
-            let is_cache_init = has_cache_init && role == Role::Init && container.name()? == CACHE_INIT;
-            replace(&mut container.0, "volumeMounts", if is_cache_init { &[] } else { &mounts }, |mount| {
-                let (name, path) = (mount.text("name")?, mount.text("mountPath")?);
-                Ok(cleared.iter().any(|shared| shared.volume == name || shared.path == path))
-            })
+            let is_cache_init =
+                has_cache_init && role == Role::Init && container.name()? == CACHE_INIT;
+            replace(
+                &mut container.0,
+                "volumeMounts",
+                if is_cache_init { &[] } else { &mounts },
+                |mount| {
+                    let (name, path) = (mount.text("name")?, mount.text("mountPath")?);
+                    Ok(cleared
+                        .iter()
+                        .any(|shared| shared.volume == name || shared.path == path))
+                },
+            )
         })
     })
 }
 
 fn attach_model_claim<'a>(spec: &mut PodSpec<'a>, claim: Cow<'a, str>) -> Result {
     let is_model = |item: &Value| Ok(item.text("name")? == MODEL);
-    replace(&mut spec.0, "volumes", &[claim_volume(MODEL, claim, true)], is_model)?;
+    replace(
+        &mut spec.0,
+        "volumes",
+        &[claim_volume(MODEL, claim, true)],
+        is_model,
+    )?;
     let mounts = model_mounts();
-    spec.edit_containers(|_, container| replace(&mut container.0, "volumeMounts", &mounts, is_model))
+    spec.edit_containers(|_, container| {
+        replace(&mut container.0, "volumeMounts", &mounts, is_model)
+    })
 }
 
-fn attach_ephemeral_cache<'a>(spec: &mut PodSpec<'a>, image: Cow<'a, str>, metadata: &'a Metadata) -> Result {
+fn attach_ephemeral_cache<'a>(
+    spec: &mut PodSpec<'a>,
+    image: Cow<'a, str>,
+    metadata: &'a Metadata,
+) -> Result {
     let mounts = model_mounts();
     spec.edit_containers(|role, container| match role {
         Role::Init => Ok(()),
-        Role::Ordinary => {
-            container.0.edit(&["volumeMounts"], |list| mounts.iter().try_for_each(|m| push_new(list, m.clone())))
-        }
+        Role::Ordinary => container.0.edit(&["volumeMounts"], |list| {
+            mounts.iter().try_for_each(|m| push_new(list, m.clone()))
+        }),
     })?;
     for name in [MODEL, "config-data"] {
         spec.0.edit(&["volumes"], |volumes| {
-            push_named(volumes, object([("name", name.into()), ("emptyDir", object([]))]))
+            push_named(
+                volumes,
+                object([("name", name.into()), ("emptyDir", object([]))]),
+            )
         })?;
     }
     let init = object([
         ("name", CACHE_INIT.into()),
         ("image", image.into()),
         ("imagePullPolicy", "IfNotPresent".into()),
-        ("securityContext", object([("capabilities", object([("drop", array(["NET_RAW".into()]))]))])),
-        ("env", array(metadata.model_cache_env.iter().map(|(name, value)| env_var(name, &**value)))),
-        ("volumeMounts", array([mount("config-data", "/config/shared", false)].into_iter().chain(mounts))),
+        (
+            "securityContext",
+            object([(
+                "capabilities",
+                object([("drop", array(["NET_RAW".into()]))]),
+            )]),
+        ),
+        (
+            "env",
+            array(
+                metadata
+                    .model_cache_env
+                    .iter()
+                    .map(|(name, value)| env_var(name, &**value)),
+            ),
+        ),
+        (
+            "volumeMounts",
+            array(
+                [mount("config-data", "/config/shared", false)]
+                    .into_iter()
+                    .chain(mounts),
+            ),
+        ),
     ]);
-    Ok(spec.0.edit(&["initContainers"], |containers| push_named(containers, init))?)
+    Ok(spec.0.edit(&["initContainers"], |containers| {
+        push_named(containers, init)
+    })?)
 }
 
 fn model_mounts<'a>() -> [Value<'a>; 2] {
@@ -123,10 +187,17 @@ fn model_mounts<'a>() -> [Value<'a>; 2] {
 }
 
 fn claim_volume<'a>(name: &'a str, claim: Cow<'a, str>, read_only: bool) -> Value<'a> {
-    let read_only = if read_only { true.into() } else { Value::default() };
+    let read_only = if read_only {
+        true.into()
+    } else {
+        Value::default()
+    };
     object([
         ("name", name.into()),
-        ("persistentVolumeClaim", object([("claimName", claim.into()), ("readOnly", read_only)])),
+        (
+            "persistentVolumeClaim",
+            object([("claimName", claim.into()), ("readOnly", read_only)]),
+        ),
     ])
 }
 
@@ -141,8 +212,14 @@ fn replace<'a>(
         let mut missing: Vec<_> = wanted.iter().collect();
         list.retain(|item| {
             Ok(!in_the_way(item)?
-                || missing.iter().position(|wanted| same(item, wanted)).map(|i| missing.remove(i)).is_some())
+                || missing
+                    .iter()
+                    .position(|wanted| same(item, wanted))
+                    .map(|i| missing.remove(i))
+                    .is_some())
         })?;
-        Ok(missing.into_iter().try_for_each(|item| list.push(item.clone()))?)
+        Ok(missing
+            .into_iter()
+            .try_for_each(|item| list.push(item.clone()))?)
     })
 }

@@ -33,12 +33,21 @@ pub struct Decided {
 pub fn case() -> Case {
     let user = json!({"username": "system:serviceaccount:sr-1:miniservice-instance-permissions"});
     let request = json!({"operation": "CREATE", "namespace": "sr-1", "userInfo": user});
-    Case { config: json!({}), env: Env::new(), facts: Facts::default(), request }.metadata(json!({}))
+    Case {
+        config: json!({}),
+        env: Env::new(),
+        facts: Facts::default(),
+        request,
+    }
+    .metadata(json!({}))
 }
 
 impl Case {
     pub fn config(self, config: Json) -> Self {
-        Self { config: merged(self.config, config), ..self }
+        Self {
+            config: merged(self.config, config),
+            ..self
+        }
     }
 
     pub fn flags(self, flags: &str) -> Self {
@@ -50,7 +59,10 @@ impl Case {
     }
 
     pub fn request(self, fields: Json) -> Self {
-        Self { request: merged(self.request, fields), ..self }
+        Self {
+            request: merged(self.request, fields),
+            ..self
+        }
     }
 
     pub fn updating(self, old: &Json) -> Self {
@@ -77,30 +89,50 @@ impl Case {
     }
 
     fn review(&self, object: &Json) -> String {
-        let group =
-            object["apiVersion"].as_str().and_then(|version| version.split_once('/')).map_or("", |(group, _)| group);
-        let mut request = merged(self.request.clone(), json!({"kind": {"group": group, "kind": object["kind"]}}));
+        let group = object["apiVersion"]
+            .as_str()
+            .and_then(|version| version.split_once('/'))
+            .map_or("", |(group, _)| group);
+        let mut request = merged(
+            self.request.clone(),
+            json!({"kind": {"group": group, "kind": object["kind"]}}),
+        );
         request["object"] = object.clone();
         json!({"request": request}).to_string()
     }
 
     /// The outcome holds the patched object if there is a patch.
     pub fn decide(&self, route: &str, object: &Json) -> Decided {
-        let (settings, body) = (Config::new(&self.config, &self.env).unwrap().policy, self.review(object));
+        let (settings, body) = (
+            Config::new(&self.config, &self.env).unwrap().policy,
+            self.review(object),
+        );
         let document = Document::parse(&*body).unwrap();
         let request = Request::read(&document.root()).unwrap();
-        let verdict = Route::find(route).unwrap().decide(&request, &settings, &self.facts);
+        let verdict = Route::find(route)
+            .unwrap()
+            .decide(&request, &settings, &self.facts);
         let apply = |patch: String| {
             let mut patched = object.clone();
-            json_patch::patch(&mut patched, &serde_json::from_str::<json_patch::Patch>(&patch).unwrap()).unwrap();
+            json_patch::patch(
+                &mut patched,
+                &serde_json::from_str::<json_patch::Patch>(&patch).unwrap(),
+            )
+            .unwrap();
             patched
         };
-        Decided { outcome: verdict.outcome.map(|patch| patch.map(apply)), warnings: verdict.warnings }
+        Decided {
+            outcome: verdict.outcome.map(|patch| patch.map(apply)),
+            warnings: verdict.warnings,
+        }
     }
 
     #[track_caller]
     fn patches(&self, route: &str, object: &Json) -> Json {
-        self.decide(route, object).outcome.unwrap().expect("a patch")
+        self.decide(route, object)
+            .outcome
+            .unwrap()
+            .expect("a patch")
     }
 
     #[track_caller]
@@ -136,31 +168,49 @@ const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
 /// A pod whose required node affinity has a term for each list of expressions.
 fn pod_with_terms(terms: Json) -> Json {
-    let terms: Vec<_> =
-        terms.as_array().unwrap().iter().map(|expressions| json!({"matchExpressions": expressions})).collect();
+    let terms: Vec<_> = terms
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|expressions| json!({"matchExpressions": expressions}))
+        .collect();
     pod(json!({"spec": {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}}}))
 }
 
 fn terms(pod: &Json) -> Json {
     let terms = pod["spec"]["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"].as_array();
-    terms.into_iter().flatten().map(|term| term["matchExpressions"].clone()).collect()
+    terms
+        .into_iter()
+        .flatten()
+        .map(|term| term["matchExpressions"].clone())
+        .collect()
 }
 
 #[test]
 fn what_a_route_has_no_rule_for_is_allowed_unchanged() {
-    let strict =
-        case().attributes("KataRuntimeIsolation,HostIsolation").with_storage().facts(|facts| facts.metadata = None);
+    let strict = case()
+        .attributes("KataRuntimeIsolation,HostIsolation")
+        .with_storage()
+        .facts(|facts| facts.metadata = None);
     for route in &ROUTES {
-        for fields in
-            [json!({"operation": "DELETE"}), json!({"operation": "CONNECT"}), json!({"subResource": "status"})]
-        {
-            strict.clone().request(fields).accepts(route.path, &pod(json!({})));
+        for fields in [
+            json!({"operation": "DELETE"}),
+            json!({"operation": "CONNECT"}),
+            json!({"subResource": "status"}),
+        ] {
+            strict
+                .clone()
+                .request(fields)
+                .accepts(route.path, &pod(json!({})));
         }
-        strict.clone().config(json!({"nvcaRoutes": {"enabled": false}})).accepts(route.path, &pod(json!({})));
         strict
             .clone()
-            .metadata(json!({}))
-            .accepts(route.path, &json!({"apiVersion": "example.com/v1", "kind": "Pod", "spec": 5}));
+            .config(json!({"nvcaRoutes": {"enabled": false}}))
+            .accepts(route.path, &pod(json!({})));
+        strict.clone().metadata(json!({})).accepts(
+            route.path,
+            &json!({"apiVersion": "example.com/v1", "kind": "Pod", "spec": 5}),
+        );
     }
     strict.accepts("/mutate-helm-storage", &pod(json!({})));
 }
@@ -168,29 +218,56 @@ fn what_a_route_has_no_rule_for_is_allowed_unchanged() {
 #[test]
 fn an_update_that_no_rule_cares_about_is_allowed_unchanged() {
     let old = pod(json!({"metadata": {"finalizers": ["a"], "labels": {"FUNCTION_ID": "f"}}}));
-    let strict = case().attributes("KataRuntimeIsolation,HostIsolation").updating(&old);
+    let strict = case()
+        .attributes("KataRuntimeIsolation,HostIsolation")
+        .updating(&old);
     let change = |metadata: Json| merged(old.clone(), json!({"metadata": metadata}));
     for route in &ROUTES {
         strict.accepts(
             route.path,
-            &change(json!({"finalizers": null, "labels": {"team": "a"}, "annotations": {"note": "b"}})),
+            &change(
+                json!({"finalizers": null, "labels": {"team": "a"}, "annotations": {"note": "b"}}),
+            ),
         );
     }
-    let labels = ["FUNCTION_ID", "TASK_ID", "nca-id", "function-version-id", "task-id", &format!("{P}/x")]
-        .map(|key| json!({"labels": {key: "new"}}));
-    let annotations = ["prometheus.io/port", &format!("{P}/x")].map(|key| json!({"annotations": {key: "new"}}));
+    let labels = [
+        "FUNCTION_ID",
+        "TASK_ID",
+        "nca-id",
+        "function-version-id",
+        "task-id",
+        &format!("{P}/x"),
+    ]
+    .map(|key| json!({"labels": {key: "new"}}));
+    let annotations =
+        ["prometheus.io/port", &format!("{P}/x")].map(|key| json!({"annotations": {key: "new"}}));
     for metadata in labels.into_iter().chain(annotations) {
         strict.rejects("/validate", &change(metadata), 403, &["cpu"]);
     }
-    strict.rejects("/validate", &merged(old.clone(), json!({"spec": {"activeDeadlineSeconds": 1}})), 403, &["cpu"]);
+    strict.rejects(
+        "/validate",
+        &merged(old.clone(), json!({"spec": {"activeDeadlineSeconds": 1}})),
+        403,
+        &["cpu"],
+    );
 }
 
 #[test]
 fn a_field_of_the_wrong_type_is_denied_with_its_path() {
     let case = case().attributes("KataRuntimeIsolation");
-    case.rejects("/nvca-mutating-webhook", &pod_of(json!("x")), 400, &["spec.containers must be a list"]);
+    case.rejects(
+        "/nvca-mutating-webhook",
+        &pod_of(json!("x")),
+        400,
+        &["spec.containers must be a list"],
+    );
     let lots = pod_of(json!([{}, {"resources": {"limits": {"cpu": "lots"}}}]));
-    case.rejects("/validate", &lots, 400, &["spec.containers[1].resources.limits.cpu must be a quantity"]);
+    case.rejects(
+        "/validate",
+        &lots,
+        400,
+        &["spec.containers[1].resources.limits.cpu must be a quantity"],
+    );
     case.rejects(
         "/mutate-pod-enforcement",
         &pod(json!({"metadata": {"annotations": []}})),
@@ -201,7 +278,9 @@ fn a_field_of_the_wrong_type_is_denied_with_its_path() {
 
 #[test]
 fn input_that_would_multiply_into_a_huge_patch_is_refused() {
-    let variables: Vec<_> = (0..500).map(|i| json!({"name": format!("V{i}"), "value": "x"})).collect();
+    let variables: Vec<_> = (0..500)
+        .map(|i| json!({"name": format!("V{i}"), "value": "x"}))
+        .collect();
     let containers = |count| pod_of(json!(vec![json!({}); count]));
     let case = case().metadata(json!({"envVars": variables}));
     case.rejects("/mutate-miniservice", &containers(1000), 413, &["7 MiB"]);
@@ -211,7 +290,17 @@ fn input_that_would_multiply_into_a_huge_patch_is_refused() {
         json!({"tolerations": vec![json!({}); 65]}),
         json!({"tolerations": [{"key": "k".repeat(9000)}]}),
     ] {
-        case.clone().metadata(metadata).rejects("/mutate-miniservice", &containers(1), 500, &["more than"]);
+        case.clone().metadata(metadata).rejects(
+            "/mutate-miniservice",
+            &containers(1),
+            500,
+            &["more than"],
+        );
     }
-    case.metadata(json!({})).rejects("/mutate-miniservice", &containers(16_385), 400, &["at most 16384 items"]);
+    case.metadata(json!({})).rejects(
+        "/mutate-miniservice",
+        &containers(16_385),
+        400,
+        &["at most 16384 items"],
+    );
 }

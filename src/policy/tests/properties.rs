@@ -6,8 +6,14 @@ use super::*;
 use crate::testing::seeded;
 
 fn map(keys: &[&str], values: &[&str]) -> impl Strategy<Value = Json> + use<> {
-    let owned =
-        |texts: &[&str]| select(texts.iter().map(|text| text.replace("P/", &format!("{P}/"))).collect::<Vec<_>>());
+    let owned = |texts: &[&str]| {
+        select(
+            texts
+                .iter()
+                .map(|text| text.replace("P/", &format!("{P}/")))
+                .collect::<Vec<_>>(),
+        )
+    };
     vec((owned(keys), owned(values)), 0..4).prop_map(|entries| entries.into_iter().collect())
 }
 
@@ -25,7 +31,16 @@ fn env() -> impl Strategy<Value = Json> {
 
 fn container() -> impl Strategy<Value = Json> {
     let resources = || {
-        map(&["cpu", "memory", "nvidia.com/gpu", "nvidia.com/pgpu", "nvidia.com/gpu.shared"], &["0", "1", "1000m", "2"])
+        map(
+            &[
+                "cpu",
+                "memory",
+                "nvidia.com/gpu",
+                "nvidia.com/pgpu",
+                "nvidia.com/gpu.shared",
+            ],
+            &["0", "1", "1000m", "2"],
+        )
     };
     let ports = some(
         json!([{"containerPort": 9400, "protocol": "TCP"}, {"name": "dcgm-metrics", "containerPort": 1, "protocol": "TCP"}]),
@@ -33,7 +48,13 @@ fn container() -> impl Strategy<Value = Json> {
     let mounts = some(
         json!([{"name": "model-data", "mountPath": "/config/models"}, {"name": "own", "mountPath": "/var/secrets"}, {"name": "kns-data", "mountPath": "/x"}]),
     );
-    let name = select(vec!["app", "init", "utils", "byoo-otel-collector", "model-cache-init"]);
+    let name = select(vec![
+        "app",
+        "init",
+        "utils",
+        "byoo-otel-collector",
+        "model-cache-init",
+    ]);
     (name, resources(), resources(), ports, mounts, env()).prop_map(|(name, limits, requests, ports, mounts, env)| {
         json!({"name": name, "resources": {"limits": limits, "requests": requests}, "ports": ports, "volumeMounts": mounts, "env": env,
             "restartPolicy": "Always", "invented": {"deep": [1.5]}})
@@ -50,7 +71,10 @@ fn any_pod() -> impl Strategy<Value = Json> {
         "dra.nvcf.nvidia.io/required-nvlink-domain-index",
         "P/enforcements",
     ];
-    let annotations = map(&annotations, &["", "nvcf-kns-data-ro", "TimeSlicingGPUEnabled"]);
+    let annotations = map(
+        &annotations,
+        &["", "nvcf-kns-data-ro", "TimeSlicingGPUEnabled"],
+    );
     let expressions = some(json!([
         is_in("node.kubernetes.io/instance-type", json!(["a"])),
         is_in(&format!("{P}/instance-type"), json!(["b"])),
@@ -59,7 +83,15 @@ fn any_pod() -> impl Strategy<Value = Json> {
     let volumes = some(
         json!([{"name": "model-data", "emptyDir": {}}, {"name": "own", "persistentVolumeClaim": {"claimName": "nvcf-kns-data-ro"}}]),
     );
-    let labels = map(&["FUNCTION_ID", "task-id", "nca-id", "P/gxcache-client-inject"], &["", "x"]);
+    let labels = map(
+        &[
+            "FUNCTION_ID",
+            "task-id",
+            "nca-id",
+            "P/gxcache-client-inject",
+        ],
+        &["", "x"],
+    );
     (labels, annotations, vec(expressions, 0..3), vec(container(), 0..2), vec(container(), 1..3), volumes).prop_map(
         |(labels, annotations, terms, init, containers, volumes)| {
             let spec = json!({"initContainers": init, "containers": containers, "volumes": volumes, "invented": true});
@@ -81,7 +113,14 @@ fn any_case() -> impl Strategy<Value = Case> {
         ],
         0..=4,
     );
-    let attributes = subsequence(vec!["KataRuntimeIsolation", "PassthroughGPUEnabled", "NVLinkOptimized"], 0..=3);
+    let attributes = subsequence(
+        vec![
+            "KataRuntimeIsolation",
+            "PassthroughGPUEnabled",
+            "NVLinkOptimized",
+        ],
+        0..=3,
+    );
     (flags, attributes, select(vec!["", "HostIsolation", "AccountIsolation"]), env(), env(), any::<bool>()).prop_map(|(flags, attributes, isolation, env, collector, shared)| {
         let metadata = json!({
             "labels": {"a": "b"}, "envVars": env, "otelCollectorEnvVars": collector, "modelCacheInitEnv": {"A": ""}, "imagePullSecretNames": ["b", "a"],

@@ -5,13 +5,22 @@ const ROUTE: &str = "/mutate-pod-proxy";
 
 pub fn active(case: Case, foreign: &[Part]) -> Case {
     let no_proxy = NoProxy::default().with(".svc,localhost").into();
-    case.facts(|facts| facts.proxy = Injection::Ready { no_proxy, fingerprint: "f1".into(), foreign: foreign.into() })
+    case.facts(|facts| {
+        facts.proxy = Injection::Ready {
+            no_proxy,
+            fingerprint: "f1".into(),
+            foreign: foreign.into(),
+        }
+    })
 }
 
 #[test]
 fn each_container_gets_our_sources_first_and_the_ca() {
     let own = json!({"configMapRef": {"name": "own"}});
-    let patched = active(case(), &[]).patches(ROUTE, &pod(json!({"spec": {"initContainers": [{"envFrom": [own]}]}})));
+    let patched = active(case(), &[]).patches(
+        ROUTE,
+        &pod(json!({"spec": {"initContainers": [{"envFrom": [own]}]}})),
+    );
     let reference = json!({"name": "nvca-proxy", "optional": true});
     assert_eq!(
         patched["spec"]["initContainers"][0]["envFrom"],
@@ -25,13 +34,19 @@ fn each_container_gets_our_sources_first_and_the_ca() {
         patched["spec"]["volumes"],
         json!([{"name": "nvca-proxy-ca", "configMap": {"name": "nvca-proxy-ca", "optional": true}}])
     );
-    assert_eq!(patched["metadata"]["annotations"], json!({"nvca-webhook.io/proxy-settings": "f1"}));
+    assert_eq!(
+        patched["metadata"]["annotations"],
+        json!({"nvca-webhook.io/proxy-settings": "f1"})
+    );
 
     // Another webhook adds a container, and the API server its defaults.
     let mut again = patched;
     again["spec"]["volumes"][0]["configMap"]["defaultMode"] = 420.into();
     active(case(), &[]).accepts(ROUTE, &again);
-    again["spec"]["containers"].as_array_mut().unwrap().push(json!({"name": "app"}));
+    again["spec"]["containers"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"name": "app"}));
     let containers = active(case(), &[]).patches(ROUTE, &again)["spec"]["containers"].take();
     assert_eq!(containers[0], containers[1]);
 }
@@ -39,7 +54,9 @@ fn each_container_gets_our_sources_first_and_the_ca() {
 #[test]
 fn a_containers_own_variables_get_their_other_case_and_the_clusters_no_proxy() {
     let env = |own: Json| {
-        active(case(), &[]).patches(ROUTE, &pod_of(json!([{"env": own}])))["spec"]["containers"][0]["env"].take()
+        active(case(), &[]).patches(ROUTE, &pod_of(json!([{"env": own}])))["spec"]["containers"][0]
+            ["env"]
+            .take()
     };
     let (var, source) = (
         |name: &str, value: &str| json!({"name": name, "value": value}),
@@ -60,9 +77,13 @@ fn a_containers_own_variables_get_their_other_case_and_the_clusters_no_proxy() {
 #[test]
 fn nothing_is_injected_without_a_proxy_after_an_opt_out_or_on_update() {
     case().accepts(ROUTE, &pod(json!({})));
+    active(case(), &[]).accepts(
+        ROUTE,
+        &pod(json!({"metadata": {"annotations": {"nvca-webhook.io/inject-proxy": "false"}}})),
+    );
     active(case(), &[])
-        .accepts(ROUTE, &pod(json!({"metadata": {"annotations": {"nvca-webhook.io/inject-proxy": "false"}}})));
-    active(case(), &[]).updating(&json!({})).accepts(ROUTE, &pod(json!({})));
+        .updating(&json!({}))
+        .accepts(ROUTE, &pod(json!({})));
 }
 
 #[test]
@@ -93,20 +114,45 @@ fn openshifts_proxy_is_refused_for_what_would_degrade_its_operator() {
         case().accepts("/validate-proxy", &proxy(good));
     }
     for (bad, cause) in [
-        (json!({"httpProxy": null, "noProxy": "a"}), "spec.httpProxy or spec.httpsProxy must be set"),
-        (json!({"httpProxy": "https://p"}), "spec.httpProxy must start with http://"),
-        (json!({"httpsProxy": "socks5://p"}), "spec.httpsProxy must start with http:// or https://"),
+        (
+            json!({"httpProxy": null, "noProxy": "a"}),
+            "spec.httpProxy or spec.httpsProxy must be set",
+        ),
+        (
+            json!({"httpProxy": "https://p"}),
+            "spec.httpProxy must start with http://",
+        ),
+        (
+            json!({"httpsProxy": "socks5://p"}),
+            "spec.httpsProxy must start with http:// or https://",
+        ),
         (json!({"httpProxy": "http://p:0"}), "port from 1 to 65535"),
-        (json!({"httpProxy": "http://p:65536"}), "port from 1 to 65535"),
-        (json!({"noProxy": "a,,b"}), "entry 2 of spec.noProxy is empty"),
+        (
+            json!({"httpProxy": "http://p:65536"}),
+            "port from 1 to 65535",
+        ),
+        (
+            json!({"noProxy": "a,,b"}),
+            "entry 2 of spec.noProxy is empty",
+        ),
         (json!({"noProxy": "a,*"}), "has a *"),
         (json!({"noProxy": "*.example.com"}), "write .example.com"),
         (json!({"noProxy": "Example.com"}), "lower case"),
         (json!({"noProxy": "host:80"}), "no scheme or port"),
-        (json!({"readinessEndpoints": ["ftp://a"]}), "spec.readinessEndpoints[0]"),
+        (
+            json!({"readinessEndpoints": ["ftp://a"]}),
+            "spec.readinessEndpoints[0]",
+        ),
     ] {
         case().rejects("/validate-proxy", &proxy(bad.clone()), 403, &[cause]);
-        case().updating(&proxy(bad.clone())).accepts("/validate-proxy", &proxy(bad));
+        case()
+            .updating(&proxy(bad.clone()))
+            .accepts("/validate-proxy", &proxy(bad));
     }
-    assert!(case().decide("/validate-proxy", &proxy(json!({"noProxy": "fd00::/64"}))).warnings[0].contains("httpx"));
+    assert!(
+        case()
+            .decide("/validate-proxy", &proxy(json!({"noProxy": "fd00::/64"})))
+            .warnings[0]
+            .contains("httpx")
+    );
 }
