@@ -3,8 +3,8 @@
 use serde_json::Value as Json;
 
 use crate::admission::Request;
-use crate::cluster::ClusterState;
 use crate::config::{self, Config, Env};
+use crate::facts::ClusterState;
 use crate::json::{Document, SyntaxError, Value};
 use crate::object::Quantity;
 use crate::policy::ROUTES;

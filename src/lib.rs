@@ -3,15 +3,18 @@
 //! The product is the `nvca-webhook` program; [`run`] is the library's whole interface. A request flows one way,
 //! `server → policy → object → json`, and `docs/architecture.md` describes the rest.
 
+mod address;
 mod admission;
 mod api;
-mod certs;
 mod check;
 mod cli;
-mod cluster;
 mod config;
+mod controllers;
 mod diagnosis;
+mod facts;
+mod files;
 mod json;
+mod k8s;
 mod object;
 mod pki;
 mod policy;

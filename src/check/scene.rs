@@ -7,9 +7,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use crate::cluster::ClusterState;
-use crate::config::{Config, Env, Policy, STORAGE_VARIABLE, parse_attribute, parse_flag};
+use crate::config::{Config, Env, STORAGE_VARIABLE};
+use crate::facts::ClusterState;
 use crate::policy::registration::{Labels, NEEDS_ENFORCE, is_function, is_helm};
+use crate::policy::settings::{Policy, parse_attribute, parse_flag};
 use crate::policy::{
     ATTRIBUTES, FLAGS, Facts, INSTANCE_TYPE, Metadata, WORKLOAD_TYPE, agent_config, unknown_name,
 };
@@ -138,7 +139,7 @@ impl Scene {
         }
         facts.proxy = config
             .proxy
-            .map(|proxy| crate::proxy::preview(&proxy, &namespace_labels))
+            .map(|proxy| proxy.preview(&namespace_labels))
             .unwrap_or_default();
 
         let nvca = &config.policy.nvca;

@@ -8,8 +8,8 @@ use anyhow::bail;
 
 use super::{Connection, block_on, in_time, print};
 use crate::check::{Choices, Format, Report, Scene, admit_all, read_all};
-use crate::cluster::ClusterState;
 use crate::config;
+use crate::facts::ClusterState;
 use crate::text::is_dns_label;
 
 const EXAMPLES: &str = "Exit status: 0 if all is admitted, 1 on a denial, 2 on unreadable input.

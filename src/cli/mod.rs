@@ -12,7 +12,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::cluster::{Cluster, describe};
+use crate::k8s::{Cluster, describe};
 use crate::text::printable;
 
 /// An admission webhook for clusters that run the NVIDIA Cluster Agent (NVCA).

@@ -12,8 +12,8 @@ use kube::{Api, ResourceExt};
 use super::status::Target;
 use super::{block_on, in_time, print};
 use crate::api::{CertificateRevocationRequest, RevocationSpec, SignerClass};
-use crate::cluster::owner;
 use crate::config::parse_duration;
+use crate::k8s::owner;
 use crate::pki::revocation::is_done;
 use crate::text::printable;
 

@@ -12,12 +12,15 @@ use tokio::task::JoinHandle;
 use tracing::{info, warn};
 
 use super::dev;
-use crate::certs::Certificates;
-use crate::cluster::{Cluster, ClusterState, NvcaSource, Signal, World};
 use crate::config::{Config, Source};
-use crate::proxy::Injector;
-use crate::replicas::{Events, Leadership, Leases, Member, keep_status, warn_of_the_operator};
-use crate::server::{Acceptor, App, Listener, Phase, Presented};
+use crate::controllers::certs::{Certificates, Presented};
+use crate::controllers::operator::warn_of_the_operator;
+use crate::controllers::proxy::Injector;
+use crate::controllers::status::keep_status;
+use crate::facts::{ClusterState, NvcaSource, World};
+use crate::k8s::{Cluster, Signal};
+use crate::replicas::{Events, Leadership, Leases, Member};
+use crate::server::{Acceptor, App, Listener, Phase};
 use crate::telemetry::logs;
 use crate::telemetry::{Readiness, Traces};
 

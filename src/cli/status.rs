@@ -3,8 +3,8 @@
 use std::process::ExitCode;
 
 use super::{Connection, block_on, in_time, print};
-use crate::cluster::Cluster;
 use crate::diagnosis::{self, Diagnosis, Site};
+use crate::k8s::Cluster;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 if healthy, 1 if not, 2 if there is nothing to look at.")]

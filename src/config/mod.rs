@@ -9,14 +9,15 @@ mod tls;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-pub use nvca::{Nvca, STORAGE_VARIABLE, parse_attribute, parse_flag};
+pub use nvca::STORAGE_VARIABLE;
 pub use proxy::{Proxy, ProxySource};
 use reader::Reader;
 pub use reader::{Env, Error, parse_duration};
 use serde_json::Value;
-pub use server::{Address, LOG_LEVELS, Server, Telemetry};
+pub use server::{Server, Telemetry};
 pub use tls::{Issuer, Lifetimes, SecretKeys, Source, Tls};
 
+use crate::policy::settings::{Nvca, Policy, Validation};
 use crate::yaml::{self, Repeats};
 
 /// The file is the whole agent's, so only in these sections is an unknown key a mistake.
@@ -43,19 +44,6 @@ pub struct Config {
     pub namespace: Option<String>,
     pub pod_name: Option<String>,
     pub warnings: Vec<String>,
-}
-
-/// All that the policies may know of the settings.
-#[derive(Debug)]
-pub struct Policy {
-    pub nvca: Nvca,
-    pub validation: Validation,
-}
-
-#[derive(Debug)]
-pub struct Validation {
-    pub strict: bool,
-    pub operator_users: Vec<String>,
 }
 
 /// The names that the chart gave its objects. Without them the server writes no Lease, bundle or status.

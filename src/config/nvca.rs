@@ -7,51 +7,9 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::reader::{Error, Reader, Result};
 use crate::object::Quantity;
+use crate::policy::settings::{Attributes, Enforced, Flags, Nvca, parse_attribute, parse_flag};
 
 const DCGM_PORT: &str = "prometheus.io/port";
-
-#[derive(Debug)]
-pub struct Nvca {
-    /// Off, the NVCA routes allow everything and nothing is watched for them.
-    pub enabled: bool,
-    pub flags: Flags,
-    pub attributes: Attributes,
-    pub dcgm_annotations: BTreeMap<String, String>,
-    pub dcgm_port: u16,
-    pub utils_resources: BTreeMap<String, String>,
-    /// Set when internal persistent storage is on.
-    pub storage_class: Option<String>,
-    pub kata_gpu_class: String,
-    pub kata_non_gpu_class: String,
-}
-
-#[derive(Debug)]
-pub struct Flags {
-    pub uniform_instance_labels: bool,
-    pub gx_cache: bool,
-    pub byo_observability: bool,
-    pub allow_cpu_nodes: bool,
-    pub allow_api_access: bool,
-    pub helm_limits: Enforced,
-    pub container_limits: Enforced,
-}
-
-/// Whose resource limits are enforced.
-#[derive(Clone, Copy, Debug)]
-pub struct Enforced {
-    pub functions: bool,
-    pub tasks: bool,
-}
-
-#[derive(Debug)]
-pub struct Attributes {
-    pub kata: bool,
-    pub time_slicing: bool,
-    pub passthrough: bool,
-    pub host_isolation: bool,
-    pub account_isolation: bool,
-    pub nvlink: bool,
-}
 
 impl Nvca {
     pub(super) fn read(reader: &Reader) -> Result<Self> {
@@ -83,23 +41,6 @@ impl Nvca {
                 .into(),
         })
     }
-}
-
-/// A feature flag's name and whether the entry turns it on.
-pub fn parse_flag(entry: &str) -> (&str, bool) {
-    (
-        entry.strip_prefix(['+', '-']).unwrap_or(entry),
-        !entry.starts_with('-'),
-    )
-}
-
-/// An attribute's name and whether the entry turns it on.
-pub fn parse_attribute(entry: &str) -> (&str, bool) {
-    let (name, value) = entry.split_once('=').unwrap_or((entry, ""));
-    (
-        name.trim(),
-        !matches!(value.trim(), "0" | "f" | "F" | "false" | "False" | "FALSE"),
-    )
 }
 
 /// What the last entry about `name` says. Names are exact, as in the agent, so a slip in case gets a warning.

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::core::{Expression, Selector};
+use kube::core::{Expression, Selector, SelectorExt};
 
 use super::reader::{Reader, Result};
 use crate::policy::WORKLOAD_TYPE;
-use crate::proxy::{NoProxy, ProxyUrl, Traffic};
+use crate::policy::registration::Labels;
+use crate::proxy::{Injection, NoProxy, ProxyUrl, Settings, Traffic};
 
 /// The link-local address at which clouds serve instance metadata.
 const CLOUD_METADATA: &str = "169.254.169.254";
@@ -39,6 +40,24 @@ pub struct StaticProxy {
 }
 
 impl Proxy {
+    /// What static settings would give a pod, as far as can be told without their Secret and ConfigMap.
+    pub fn preview(&self, namespace: &Labels) -> Injection {
+        let ProxySource::Static(fixed) = &self.source else {
+            return Injection::None;
+        };
+        let no_proxy = self.always_direct.clone().with(&fixed.no_proxy);
+        match Settings::new(fixed.http.clone(), fixed.https.clone(), no_proxy, &[], None) {
+            Ok(settings) if settings.is_active() && self.namespaces.matches(namespace) => {
+                Injection::Ready {
+                    no_proxy: settings.no_proxy,
+                    fingerprint: settings.fingerprint,
+                    foreign: Vec::new(),
+                }
+            }
+            _ => Injection::None,
+        }
+    }
+
     pub(super) fn read(reader: &Reader, cluster_domain: &str) -> Result<Option<Self>> {
         let url = |key, traffic| {
             let parse = |text: String| {

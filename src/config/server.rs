@@ -1,11 +1,12 @@
 //! Listeners, limits, logs and traces.
 
-use std::fmt;
 use std::time::Duration;
 
 use tracing::Level;
 
 use super::reader::{Reader, Result};
+use crate::address::Address;
+use crate::policy::settings::LOG_LEVELS;
 
 #[derive(Clone, Debug)]
 pub struct Server {
@@ -21,30 +22,12 @@ pub struct Server {
     pub max_buffered_bytes: usize,
 }
 
-/// A listen address as Go writes it. An empty host means every interface.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Address {
-    pub host: String,
-    pub port: u16,
-}
-
 #[derive(Debug)]
 pub struct Telemetry {
     pub log_level: Level,
     pub json_logs: bool,
     pub otlp_endpoint: Option<String>,
 }
-
-pub const LOG_LEVELS: [(&str, Level); 8] = [
-    ("trace", Level::TRACE),
-    ("debug", Level::DEBUG),
-    ("info", Level::INFO),
-    ("warn", Level::WARN),
-    ("warning", Level::WARN),
-    ("error", Level::ERROR),
-    ("fatal", Level::ERROR),
-    ("panic", Level::ERROR),
-];
 
 impl Server {
     pub(super) fn read(reader: &Reader) -> Result<Self> {
@@ -80,32 +63,6 @@ impl Server {
                 .unwrap_or(48)
                 << 20,
         })
-    }
-}
-
-impl Address {
-    pub fn parse(text: &str) -> Option<Self> {
-        let (host, port) = text.rsplit_once(':')?;
-        let host = match host.strip_prefix('[') {
-            Some(bracketed) => bracketed.strip_suffix(']')?,
-            None if host.contains([':', '/', ' ']) => return None,
-            None => host,
-        };
-        Some(Self {
-            host: host.into(),
-            port: port.parse().ok()?,
-        })
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { host, port } = self;
-        if host.contains(':') {
-            write!(f, "[{host}]:{port}")
-        } else {
-            write!(f, "{host}:{port}")
-        }
     }
 }
 

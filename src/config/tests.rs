@@ -1,3 +1,4 @@
+use crate::address::Address;
 use std::time::Duration;
 
 use proptest::prelude::*;
@@ -269,6 +270,30 @@ fn the_manual_lists_every_key() {
     assert!(keys.len() > 40);
     keys.iter()
         .for_each(|key| assert!(manual.contains(&format!("`{key}`")), "{key}"));
+}
+
+#[test]
+fn the_api_servers_address_is_listed_beside_its_range_and_no_ipv6_range_is_added() {
+    let read = |proxy: serde_json::Value| {
+        let env = Env::from([("KUBERNETES_SERVICE_HOST".into(), "10.96.0.1".into())]);
+        Config::new(
+            &serde_json::json!({"proxy": proxy, "installation": {"clusterDomain": "corp.local"}}),
+            &env,
+        )
+        .unwrap()
+    };
+    let config = read(
+        serde_json::json!({"source": "static", "httpProxy": "http://p", "clusterNetworks": "10.96.0.0/12"}),
+    );
+    assert_eq!(
+        config.proxy.unwrap().always_direct.to_string(),
+        ".corp.local,.svc,10.96.0.0/12,10.96.0.1,127.0.0.1,169.254.169.254,localhost"
+    );
+    assert!(config.warnings.is_empty());
+    assert_has(
+        &read(serde_json::json!({"source": "static", "httpProxy": "http://p"})).warnings[0],
+        &["traffic between pods"],
+    );
 }
 
 proptest! {

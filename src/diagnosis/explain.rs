@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::Site;
 use super::gather::{Backends, Evidence};
 use crate::api::ServerStatus;
-use crate::cluster::Cluster;
+use crate::k8s::Cluster;
 use crate::pki::{Cert, distrust, elapsed};
 use crate::text::printable;
 

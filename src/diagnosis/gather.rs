@@ -14,8 +14,8 @@ use kube::ResourceExt;
 use kube::api::{ListParams, ObjectMeta};
 
 use crate::api::{AdmissionServer, CertificateRevocationRequest, ServerStatus};
-use crate::certs::{OPERATOR_CONFIGURATION, read_registration};
-use crate::cluster::{Cluster, describe};
+use crate::controllers::certs::{OPERATOR_CONFIGURATION, read_registration};
+use crate::k8s::{Cluster, describe};
 use crate::pki::bundle::Registration;
 use crate::pki::{Cert, elapsed};
 use crate::proxy::{INJECTED, SETTINGS, UNFINISHED};

@@ -13,6 +13,7 @@ mod pod_proxy;
 mod proxy_spec;
 pub mod registration;
 mod routes;
+pub mod settings;
 mod update;
 
 use std::cell::RefCell;
@@ -24,7 +25,7 @@ pub use names::{INSTANCE_TYPE, SCHEDULE, WORKLOAD_TYPE};
 pub use routes::{Need, ROUTES, Route};
 
 use crate::admission::{Denial, Request};
-use crate::config::Policy;
+use crate::policy::settings::Policy;
 use crate::proxy::Injection;
 
 /// What a policy may know of the cluster. Only the part that the route's [`Need`] names is filled in.

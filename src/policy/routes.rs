@@ -7,9 +7,9 @@ use super::{
     node_affinity, persistent_storage, pod_proxy, proxy_spec, update,
 };
 use crate::admission::{Denial, MAX_BODY, Operation, Request, Verdict};
-use crate::config::Policy;
 use crate::json;
 use crate::object::{Object, pod_spec_path};
+use crate::policy::settings::Policy;
 
 pub struct Route {
     pub path: &'static str,

@@ -2,8 +2,8 @@
 
 use super::names::nvca;
 use crate::admission::{Operation, Request};
-use crate::config::Nvca;
 use crate::object::{ANNOTATIONS, LABELS, Object};
+use crate::policy::settings::Nvca;
 
 pub fn keeps_spec(request: &Request) -> bool {
     request.operation == Operation::Update && keeps(request, &["spec"], |_| true)

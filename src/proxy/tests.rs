@@ -1,8 +1,6 @@
 use proptest::prelude::*;
 
-use super::settings::Settings;
 use super::*;
-use crate::config::{Config, Env};
 use crate::pki::Cert;
 use crate::pki::issue::Authority;
 use crate::testing::{assert_has, seeded};
@@ -42,30 +40,6 @@ fn no_proxy_is_written_as_most_clients_read_it() {
     ] {
         assert_eq!(NoProxy::default().with(given).to_string(), written);
     }
-}
-
-#[test]
-fn the_api_servers_address_is_listed_beside_its_range_and_no_ipv6_range_is_added() {
-    let read = |proxy: serde_json::Value| {
-        let env = Env::from([("KUBERNETES_SERVICE_HOST".into(), "10.96.0.1".into())]);
-        Config::new(
-            &serde_json::json!({"proxy": proxy, "installation": {"clusterDomain": "corp.local"}}),
-            &env,
-        )
-        .unwrap()
-    };
-    let config = read(
-        serde_json::json!({"source": "static", "httpProxy": "http://p", "clusterNetworks": "10.96.0.0/12"}),
-    );
-    assert_eq!(
-        config.proxy.unwrap().always_direct.to_string(),
-        ".corp.local,.svc,10.96.0.0/12,10.96.0.1,127.0.0.1,169.254.169.254,localhost"
-    );
-    assert!(config.warnings.is_empty());
-    assert_has(
-        &read(serde_json::json!({"source": "static", "httpProxy": "http://p"})).warnings[0],
-        &["traffic between pods"],
-    );
 }
 
 #[test]

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tracing::info;
 
 use super::{INSTALLATION, Member};
-use crate::cluster::{Mirror, Reconciler, create, keep, owned_by, replace};
+use crate::k8s::{Mirror, Reconciler, create, keep, owned_by, replace};
 use crate::telemetry::{METRICS, Readiness};
 
 #[derive(Clone, Default)]

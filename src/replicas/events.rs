@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tracing::debug;
 
 use crate::api::AdmissionServer;
-use crate::cluster::{Cluster, FIELD_MANAGER, describe};
+use crate::k8s::{Cluster, FIELD_MANAGER, describe};
 use crate::text::clip;
 
 #[derive(Clone)]

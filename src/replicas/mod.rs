@@ -1,22 +1,18 @@
-//! What the replicas of one installation share: their Leases, the leader, Events and the status resource.
+//! What the replicas of one installation share: their Leases, the leader and Events.
 
 mod election;
 mod events;
-mod operator;
 mod roster;
-mod status;
 
 use k8s_openapi::api::rbac::v1::Role;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 pub use election::Leadership;
 pub use events::Events;
-pub use operator::warn_of_the_operator;
 pub use roster::{INSTALLATION, Leases, Replica, Report, Roster};
-pub use status::{ProxyReport, keep_status};
 
-use crate::cluster::{Cluster, Signal, owner};
 use crate::config::Installation;
+use crate::k8s::{Cluster, Signal, owner};
 
 /// This replica's place in an installation.
 #[derive(Clone)]

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::Member;
-use crate::cluster::{Mirror, Reconciler, Trouble, Watch, apply, delete, keep, owned_by};
+use crate::k8s::{Mirror, Reconciler, Trouble, Watch, apply, delete, keep, owned_by};
 use crate::pki::rotation::Claim;
 use crate::telemetry::Readiness;
 

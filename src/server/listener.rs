@@ -22,7 +22,8 @@ use tracing::warn;
 
 use super::Acceptor;
 use super::routes::{Refusal, Routers};
-use crate::config::{Address, Server};
+use crate::address::Address;
+use crate::config::Server;
 use crate::telemetry::METRICS;
 use crate::telemetry::logs::Throttle;
 

@@ -8,4 +8,4 @@ mod tls;
 
 pub use listener::{Listener, Phase};
 pub use routes::App;
-pub use tls::{Acceptor, Presented};
+pub use tls::Acceptor;

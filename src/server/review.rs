@@ -8,9 +8,9 @@ use tracing::{debug, info};
 use super::body::LARGE;
 use super::routes::Refusal;
 use crate::admission::{BadReview, Request};
-use crate::cluster::World;
-use crate::config::Policy;
+use crate::facts::World;
 use crate::json::Document;
+use crate::policy::settings::Policy;
 use crate::policy::{Facts, Need, Route};
 use crate::text::clip;
 

@@ -13,8 +13,9 @@ use tracing::warn;
 
 use super::body::{Budget, discard};
 use super::review::{Outcome, Reviewer};
-use crate::cluster::World;
-use crate::config::{Policy, Server};
+use crate::config::Server;
+use crate::facts::World;
+use crate::policy::settings::Policy;
 use crate::policy::{ROUTES, Route};
 use crate::telemetry::logs::Throttle;
 use crate::telemetry::{METRICS, Readiness, RouteMetrics, Traces};

@@ -4,13 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
-use arc_swap::{ArcSwap, ArcSwapOption};
+use arc_swap::ArcSwap;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::server::danger::ClientCertVerifier;
-use rustls::server::{
-    ClientHello, NoServerSessionStorage, ResolvesServerCert, WebPkiClientVerifier,
-};
-use rustls::sign::CertifiedKey;
+use rustls::server::{NoServerSessionStorage, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::{RootCertStore, ServerConfig, version};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
@@ -18,26 +15,10 @@ use tokio_rustls::server::TlsStream;
 use tracing::warn;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use crate::certs::files;
 use crate::config::Tls;
-use crate::pki::{Cert, Identity};
+use crate::files;
+use crate::pki::Cert;
 use crate::telemetry::logs::Once;
-
-/// The chain that new handshakes get.
-#[derive(Debug, Default)]
-pub struct Presented(ArcSwapOption<CertifiedKey>);
-
-impl Presented {
-    pub fn set(&self, identity: Option<&Identity>) {
-        self.0.store(identity.map(|identity| identity.key.clone()));
-    }
-}
-
-impl ResolvesServerCert for Presented {
-    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
-        self.0.load_full()
-    }
-}
 
 pub struct Acceptor {
     config: Arc<ArcSwap<ServerConfig>>,
@@ -46,7 +27,7 @@ pub struct Acceptor {
 }
 
 impl Acceptor {
-    pub fn new(tls: &Tls, presented: Arc<Presented>) -> anyhow::Result<Self> {
+    pub fn new(tls: &Tls, resolver: Arc<dyn ResolvesServerCert>) -> anyhow::Result<Self> {
         let (ca_file, only_tls13) = (tls.client_ca_file.clone(), tls.only_tls13);
         let build = move || -> anyhow::Result<ServerConfig> {
             let versions: &[_] = if only_tls13 {
@@ -64,7 +45,7 @@ impl Acceptor {
                 .with_client_cert_verifier(
                     verifier.unwrap_or_else(WebPkiClientVerifier::no_client_auth),
                 )
-                .with_cert_resolver(presented.clone());
+                .with_cert_resolver(resolver.clone());
             config.alpn_protocols = vec![b"http/1.1".to_vec()];
             // A resumed session would outlive the certificates that it was made with.
             config.session_storage = Arc::new(NoServerSessionStorage {});

@@ -2,7 +2,7 @@
 
 use super::Faults;
 use super::spec::{Field, Spec};
-use crate::config::{parse_attribute, parse_flag};
+use crate::policy::settings::{parse_attribute, parse_flag};
 use crate::text::{clip, nearest};
 
 const KEYS: &str = "version nvcaImageConfig accountConfig clusterConfig featureGate oauthConfig ssaConfig icmsConfig \

@@ -2,7 +2,8 @@
 
 use super::Faults;
 use super::spec::{CORDON, CORDON_AND_DRAIN, Spec};
-use crate::config::{Address, LOG_LEVELS};
+use crate::address::Address;
+use crate::policy::settings::LOG_LEVELS;
 use crate::text::is_dns_label;
 
 struct Rules<'a> {

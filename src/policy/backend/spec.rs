@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use crate::config::{parse_attribute, parse_flag};
+use crate::policy::settings::{parse_attribute, parse_flag};
 
 pub const CORDON: &str = "CordonMaintenance";
 pub const CORDON_AND_DRAIN: &str = "CordonAndDrainMaintenance";

@@ -10,10 +10,8 @@ use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 use tracing::info;
 
-use crate::cluster::{
-    Mirror, Reconciler, Trouble, Watch, apply, create, keep, merge, owned_by, owner,
-};
 use crate::config::{Issuer, parse_duration};
+use crate::k8s::{Mirror, Reconciler, Trouble, Watch, apply, create, keep, merge, owned_by, owner};
 use crate::replicas::Member;
 use crate::text::clip;
 

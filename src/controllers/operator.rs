@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use tracing::error;
 
-use super::Member;
-use crate::certs::{Configurations, OPERATOR_CONFIGURATION};
-use crate::cluster::Signal;
+use crate::controllers::certs::{Configurations, OPERATOR_CONFIGURATION};
+use crate::k8s::Signal;
+use crate::replicas::Member;
 use crate::telemetry::METRICS;
 use crate::telemetry::logs::Once;
 

@@ -6,9 +6,9 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::api::ObjectMeta;
 
-use super::SETTINGS;
-use super::settings::{Content, Part};
-use crate::cluster::{Cluster, create, delete, is_ours, owned_by, owner, replace};
+use crate::k8s::{Cluster, create, delete, is_ours, owned_by, owner, replace};
+use crate::proxy::SETTINGS;
+use crate::proxy::{Content, Part};
 
 /// All that is kept of an object. The CA bundle alone is 200 KB a namespace.
 #[derive(Clone, PartialEq)]

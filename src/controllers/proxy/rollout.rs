@@ -11,12 +11,14 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::warn;
 
+use super::Injector;
 use super::copies::{Copies, Seen};
-use super::settings::{Content, Part, Settings};
-use super::{INJECTED, Injector, ProxyUrl, SETTINGS, UNFINISHED};
 use crate::api::ProxyStatus;
-use crate::cluster::{Mirror, Signal, View, Watch, describe};
-use crate::replicas::{Member, ProxyReport};
+use crate::controllers::status::ProxyReport;
+use crate::k8s::{Mirror, Signal, View, Watch, describe};
+use crate::proxy::{Content, Part, Settings};
+use crate::proxy::{INJECTED, ProxyUrl, SETTINGS, UNFINISHED};
+use crate::replicas::Member;
 use crate::telemetry::METRICS;
 use crate::text::clip;
 

@@ -11,12 +11,12 @@ use kube::{Api, ResourceExt};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::settings::{CA_KEY, Settings};
-use super::{ProxyUrl, Traffic};
-use crate::certs::files;
-use crate::cluster::{Cluster, Mirror, Signal, Watch};
 use crate::config::{Proxy, ProxySource};
+use crate::files;
+use crate::k8s::{Cluster, Mirror, Signal, Watch};
 use crate::pki::Cert;
+use crate::proxy::{CA_KEY, Settings};
+use crate::proxy::{ProxyUrl, Traffic};
 use crate::telemetry::logs::Once;
 
 const START_UP: Duration = Duration::from_secs(30);

@@ -3,11 +3,12 @@
 mod ca_secret;
 mod cert_manager;
 mod configurations;
-pub mod files;
 mod keeper;
 mod loader;
+mod presented;
 mod requests;
 mod supply;
 
 pub use configurations::{Configurations, OPERATOR_CONFIGURATION, read_registration};
 pub use keeper::{Certificates, Situation};
+pub use presented::Presented;

@@ -10,10 +10,10 @@ use tracing::{info, warn};
 
 use super::Situation;
 use super::supply::Supplied;
-use crate::cluster::{
+use crate::config::Lifetimes;
+use crate::k8s::{
     Mirror, Reconciler, Trouble, Watch, create, delete, is_ours, keep, owned_by, replace,
 };
-use crate::config::Lifetimes;
 use crate::pki::Identity;
 use crate::pki::managed::{self, Leaves, Revoking, Stored};
 use crate::replicas::Member;

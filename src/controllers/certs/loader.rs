@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use zeroize::Zeroizing;
 
-use super::files;
 use crate::config::SecretKeys;
+use crate::files;
 use crate::pki::rotation::Offer;
 use crate::pki::{Cert, Identity};
 

@@ -8,14 +8,16 @@ use kube::core::{PartialObjectMeta, Selector, SelectorExt};
 use tokio::sync::watch;
 
 use super::copies::{Copies, Seen};
-use super::settings::{Part, Settings};
+use super::rollout;
 use super::source::{self, Current};
-use super::{Injection, OPT_OUT, rollout};
-use crate::certs::Configurations;
-use crate::cluster::{Cluster, Coalescer, Mirror, Signal, Watch, describe};
 use crate::config::Proxy;
+use crate::controllers::certs::Configurations;
+use crate::controllers::status::ProxyReport;
+use crate::k8s::{Cluster, Coalescer, Mirror, Signal, Watch, describe};
 use crate::policy::registration::Labels;
-use crate::replicas::{Member, ProxyReport};
+use crate::proxy::{Injection, OPT_OUT};
+use crate::proxy::{Part, Settings};
+use crate::replicas::Member;
 use crate::telemetry::Readiness;
 use crate::text::is_dns_label;
 

@@ -8,17 +8,17 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
+use super::presented::Presented;
 use super::requests::Requests;
 use super::supply::{Supplied, Supply};
 use super::{Configurations, OPERATOR_CONFIGURATION, ca_secret};
-use crate::cluster::{Cluster, Signal, Trouble};
 use crate::config::{Source, Tls};
+use crate::k8s::{Cluster, Signal, Trouble};
 use crate::pki::bundle::Registration;
 use crate::pki::managed::Revoking;
 use crate::pki::rotation::{Mode, Observed, Rotation, Step};
 use crate::pki::{Identity, KeyId, to_pem};
 use crate::replicas::{Leases, Member, Replica, Report, Roster};
-use crate::server::Presented;
 use crate::telemetry::logs::Once;
 use crate::telemetry::{METRICS, Readiness};
 

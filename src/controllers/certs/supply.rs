@@ -5,12 +5,13 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use tokio::sync::watch;
 
+use super::Situation;
 use super::ca_secret::CaSecret;
 use super::cert_manager::Certificate;
 use super::loader::{CA_FILE, Loader, Material, Reading};
-use super::{Situation, files};
-use crate::cluster::{Cluster, Mirror, Signal, Watch};
 use crate::config::{SecretKeys, Source};
+use crate::files;
+use crate::k8s::{Cluster, Mirror, Signal, Watch};
 use crate::pki::Identity;
 use crate::pki::managed::Revoking;
 use crate::pki::rotation::Offer;

@@ -3,14 +3,14 @@
 use jiff::Timestamp;
 use tokio::sync::watch;
 
-use super::{Member, Replica};
 use crate::api::{
     AdmissionServer, Conditions, ProxyStatus, ReplicaStatus, ServerStatus, whole_seconds,
 };
-use crate::certs::Situation;
-use crate::cluster::{Mirror, Reconciler, Watch, create, keep, owned_by, replace_status};
+use crate::controllers::certs::Situation;
+use crate::k8s::{Mirror, Reconciler, Watch, create, keep, owned_by, replace_status};
 use crate::pki::bundle::{self, Registration};
 use crate::pki::{Cert, distrust};
+use crate::replicas::{Member, Replica};
 
 #[derive(Clone, Default, PartialEq)]
 pub struct ProxyReport {

@@ -8,11 +8,12 @@ use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::core::PartialObjectMeta;
 use tracing::warn;
 
+use super::ClusterState;
 use super::state::shared_node_selector;
-use super::{Cluster, ClusterState, Coalescer, Mirror, View, Watch};
-use crate::config::Nvca;
+use crate::controllers::proxy::Injector;
+use crate::k8s::{Cluster, Coalescer, Mirror, View, Watch};
+use crate::policy::settings::Nvca;
 use crate::policy::{Facts, METADATA_CONFIG_MAP, Metadata, Need};
-use crate::proxy::Injector;
 use crate::telemetry::logs::Throttle;
 use crate::telemetry::{METRICS, Readiness};
 use crate::text::{clip, is_dns_label};

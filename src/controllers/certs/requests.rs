@@ -10,7 +10,7 @@ use tracing::info;
 
 use super::Situation;
 use crate::api::{CertificateRevocationRequest, Conditions};
-use crate::cluster::{Mirror, Reconciler, Watch, keep, replace_status};
+use crate::k8s::{Mirror, Reconciler, Watch, keep, replace_status};
 use crate::pki::managed::Revoking;
 use crate::pki::revocation::{Progress, Serving, advance, is_done};
 use crate::replicas::{Member, Replica};

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tracing::info;
 
-use crate::cluster::{Cluster, Mirror, Reconciler, Signal, Trouble, Watch, keep, merge};
+use crate::k8s::{Cluster, Mirror, Reconciler, Signal, Trouble, Watch, keep, merge};
 use crate::pki::bundle::{Entry, Registration};
 use crate::pki::{Cert, to_pem};
 use crate::replicas::Member;

@@ -11,9 +11,9 @@ use kube::ResourceExt;
 use kube::api::{ListParams, ObjectMeta};
 use serde::Deserialize;
 
-use super::Cluster;
-use crate::config::Nvca;
+use crate::k8s::Cluster;
 use crate::policy::registration::Labels;
+use crate::policy::settings::Nvca;
 use crate::policy::{Facts, METADATA_CONFIG_MAP, Metadata, SCHEDULE};
 use crate::text::kind_fault;
 use crate::yaml::{self, Repeats};

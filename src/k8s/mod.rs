@@ -4,8 +4,6 @@ mod coalesce;
 mod mirror;
 mod objects;
 mod reconcile;
-mod state;
-mod world;
 
 use std::path::Path;
 
@@ -18,8 +16,6 @@ pub use objects::{
     FIELD_MANAGER, apply, create, delete, is_ours, merge, owned_by, owner, replace, replace_status,
 };
 pub use reconcile::{Reconciler, Signal, Trouble, describe, keep};
-pub use state::ClusterState;
-pub use world::{NvcaSource, World};
 
 /// A client, and the namespace that the server runs in.
 #[derive(Clone)]
