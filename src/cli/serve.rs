@@ -17,7 +17,7 @@ use crate::controllers::certs::{Certificates, Presented};
 use crate::controllers::operator::warn_of_the_operator;
 use crate::controllers::proxy::Injector;
 use crate::controllers::status::keep_status;
-use crate::facts::{ClusterState, NvcaSource, World};
+use crate::facts::{ClusterState, FactSource, NvcaSource};
 use crate::k8s::{Cluster, Signal};
 use crate::replicas::{Events, Leadership, Leases, Member};
 use crate::server::{Acceptor, App, Listener, Phase};
@@ -203,7 +203,7 @@ async fn start(
         keep_status(
             member,
             source.name(),
-            certificates.situation.clone(),
+            certificates.certificate_state.clone(),
             proxy_report,
         );
         if config.policy.nvca.enabled {
@@ -216,8 +216,13 @@ async fn start(
     if dev {
         super::print(&dev::welcome(address))?;
     }
-    let routers = App::new(config.policy, World { nvca, proxy }, &config.server, traces)
-        .routers(readiness, dev);
+    let routers = App::new(
+        config.policy,
+        FactSource { nvca, proxy },
+        &config.server,
+        traces,
+    )
+    .routers(readiness, dev);
     let server = tokio::spawn(listener.serve(routers, acceptor, config.server, phase.subscribe()));
     Ok((
         server,

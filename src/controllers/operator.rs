@@ -19,7 +19,7 @@ pub async fn warn_of_the_operator(member: Member) {
     );
     loop {
         let twice = operators
-            .sight()
+            .snapshot()
             .registrations
             .is_some_and(|found| !found.is_empty());
         METRICS.registered_twice.set(twice.into());

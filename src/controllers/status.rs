@@ -6,8 +6,8 @@ use tokio::sync::watch;
 use crate::api::{
     AdmissionServer, Conditions, ProxyStatus, ReplicaStatus, ServerStatus, whole_seconds,
 };
-use crate::controllers::certs::Situation;
-use crate::k8s::{Mirror, Reconciler, Watch, create, keep, owned_by, replace_status};
+use crate::controllers::certs::CertificateState;
+use crate::k8s::{Cache, Reconciler, Watch, create, owned_by, replace_status, spawn_reconciler};
 use crate::pki::bundle::{self, Registration};
 use crate::pki::{Cert, distrust};
 use crate::replicas::{Member, Replica};
@@ -22,7 +22,7 @@ pub struct ProxyReport {
 pub fn keep_status(
     member: &Member,
     source: &'static str,
-    situation: watch::Receiver<Situation>,
+    certificate_state: watch::Receiver<CertificateState>,
     proxy: Option<watch::Receiver<ProxyReport>>,
 ) {
     let watch = Watch::new("status", member.cluster.own::<AdmissionServer>())
@@ -31,32 +31,32 @@ pub fn keep_status(
         .raising(&member.signal)
         .polled()
         .spawn(|server| server);
-    keep(
+    spawn_reconciler(
         &member.signal,
-        Writer {
+        StatusReconciler {
             member: member.clone(),
             source,
             stored,
-            situation,
+            certificate_state,
             proxy,
         },
     );
 }
 
-struct Writer {
+struct StatusReconciler {
     member: Member,
     source: &'static str,
-    stored: Mirror<AdmissionServer>,
-    situation: watch::Receiver<Situation>,
+    stored: Cache<AdmissionServer>,
+    certificate_state: watch::Receiver<CertificateState>,
     proxy: Option<watch::Receiver<ProxyReport>>,
 }
 
-impl Reconciler for Writer {
+impl Reconciler for StatusReconciler {
     const NAME: &'static str = "status";
 
     async fn step(&mut self) -> anyhow::Result<()> {
-        let (member, situation) = (&self.member, self.situation.borrow().clone());
-        let live: Vec<_> = situation
+        let (member, certificate_state) = (&self.member, self.certificate_state.borrow().clone());
+        let live: Vec<_> = certificate_state
             .replicas
             .iter()
             .flatten()
@@ -88,7 +88,7 @@ impl Reconciler for Writer {
         let status = Some(status(
             &server,
             self.source,
-            &situation,
+            &certificate_state,
             &live,
             proxy,
             Timestamp::now(),
@@ -104,12 +104,15 @@ impl Reconciler for Writer {
 fn status(
     server: &AdmissionServer,
     source: &str,
-    situation: &Situation,
+    certificate_state: &CertificateState,
     live: &[&Replica],
     proxy: Option<ProxyReport>,
     now: Timestamp,
 ) -> ServerStatus {
-    let registrations = situation.registrations.as_deref().unwrap_or_default();
+    let registrations = certificate_state
+        .registrations
+        .as_deref()
+        .unwrap_or_default();
     let stored = server
         .status
         .as_ref()
@@ -129,13 +132,13 @@ fn status(
     );
     set(
         "CertificateValid",
-        invalid(situation, now),
+        invalid(certificate_state, now),
         "Valid",
         "the certificate is in date and matches its key",
     );
     set(
         "TrustPublished",
-        unpublished(situation),
+        unpublished(certificate_state),
         "Published",
         "every caBundle trusts the certificate",
     );
@@ -210,9 +213,12 @@ fn unready(live: &[&Replica], registrations: &[Registration], now: Timestamp) ->
     })
 }
 
-fn invalid(situation: &Situation, now: Timestamp) -> Fault {
-    match (&situation.source_trouble, &situation.step.serving) {
-        (Some(trouble), _) => Some(("SourceUnusable", trouble.clone())),
+fn invalid(certificate_state: &CertificateState, now: Timestamp) -> Fault {
+    match (
+        &certificate_state.source_failure,
+        &certificate_state.step.serving,
+    ) {
+        (Some(failure), _) => Some(("SourceUnusable", failure.clone())),
         (None, None) => Some(("NoCertificate", "waiting for a certificate".into())),
         (None, Some(identity)) if !identity.leaf.is_in_date(now) => Some((
             "OutOfDate",
@@ -222,11 +228,11 @@ fn invalid(situation: &Situation, now: Timestamp) -> Fault {
     }
 }
 
-fn unpublished(situation: &Situation) -> Fault {
-    let step = &situation.step;
-    match (&situation.missing, &situation.publish_trouble, &step.waiting) {
+fn unpublished(certificate_state: &CertificateState) -> Fault {
+    let step = &certificate_state.step;
+    match (&certificate_state.missing, &certificate_state.publish_trouble, &step.waiting) {
         (Some(title), ..) => Some(("ConfigurationMissing", format!("waiting for {title} to exist"))),
-        (_, Some(trouble), _) => Some(("WriteFailed", trouble.clone())),
+        (_, Some(failure), _) => Some(("WriteFailed", failure.clone())),
         (_, _, Some(waiting)) => Some(("Settling", waiting.clone())),
         _ if step.serving.is_none() => Some(("NoCertificate", "waiting for a certificate".into())),
         _ if step.claim.serving.is_empty() => Some((

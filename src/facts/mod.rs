@@ -1,7 +1,7 @@
 //! What a route must know of the cluster before its rule runs.
 
+mod source;
 mod state;
-mod world;
 
+pub use source::{FactSource, NvcaSource};
 pub use state::ClusterState;
-pub use world::{NvcaSource, World};

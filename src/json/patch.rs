@@ -12,7 +12,7 @@ pub struct TooLarge;
 
 /// The operations that turn `input`, an untouched object, into `edited`. `None` if the two are equal.
 pub fn patch(input: &Value, edited: &Value, limit: usize) -> Result<Option<String>, TooLarge> {
-    let mut writer = Writer {
+    let mut writer = PatchWriter {
         out: String::with_capacity(1024),
         limit,
         path: String::new(),
@@ -43,7 +43,7 @@ pub fn quote(out: &mut String, text: &str) {
 
 impl fmt::Display for Value<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut writer = Writer {
+        let mut writer = PatchWriter {
             out: String::new(),
             limit: usize::MAX,
             path: String::new(),
@@ -53,7 +53,7 @@ impl fmt::Display for Value<'_> {
     }
 }
 
-struct Writer {
+struct PatchWriter {
     out: String,
     limit: usize,
     /// The JSON pointer of the value at hand.
@@ -62,7 +62,7 @@ struct Writer {
 
 type Written = Result<(), TooLarge>;
 
-impl Writer {
+impl PatchWriter {
     fn change(&mut self, old: &Value, new: &Value) -> Written {
         let edits_old = |base: Option<Span>| {
             base.zip(old.origin())

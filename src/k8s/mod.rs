@@ -1,21 +1,21 @@
 //! Talking to the API server: watches that keep a local view, and loops that keep objects as they should be.
 
+mod cache;
 mod coalesce;
-mod mirror;
 mod objects;
 mod reconcile;
 
 use std::path::Path;
 
 use anyhow::Context;
+pub use cache::{Cache, View, Watch};
 pub use coalesce::Coalescer;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Resource};
-pub use mirror::{Mirror, View, Watch};
 pub use objects::{
     FIELD_MANAGER, apply, create, delete, is_ours, merge, owned_by, owner, replace, replace_status,
 };
-pub use reconcile::{Reconciler, Signal, Trouble, describe, keep};
+pub use reconcile::{ReconcileHandle, Reconciler, Signal, describe, spawn_reconciler};
 
 /// A client, and the namespace that the server runs in.
 #[derive(Clone)]

@@ -44,12 +44,12 @@ pub trait Reconciler: Send + 'static {
 
 /// Why a reconciler's last step failed.
 #[derive(Clone)]
-pub struct Trouble {
+pub struct ReconcileHandle {
     cause: watch::Receiver<Option<String>>,
     task: AbortHandle,
 }
 
-impl Trouble {
+impl ReconcileHandle {
     pub fn get(&self) -> Option<String> {
         self.cause.borrow().clone()
     }
@@ -59,8 +59,8 @@ impl Trouble {
     }
 }
 
-pub fn keep<R: Reconciler>(signal: &Signal, mut reconciler: R) -> Trouble {
-    let (trouble, cause) = watch::channel(None);
+pub fn spawn_reconciler<R: Reconciler>(signal: &Signal, mut reconciler: R) -> ReconcileHandle {
+    let (failure, cause) = watch::channel(None);
     let mut changes = signal.listen();
     let task = tokio::spawn(async move {
         let (mut pause, mut log) = (Duration::ZERO, Once::default());
@@ -69,7 +69,7 @@ pub fn keep<R: Reconciler>(signal: &Signal, mut reconciler: R) -> Trouble {
             let Err(error) = result
                 .unwrap_or_else(|_| Err(anyhow::anyhow!("the API server did not answer in time")))
             else {
-                trouble.send_replace(None);
+                failure.send_replace(None);
                 log.changed(None);
                 pause = Duration::ZERO;
                 // Gives the watch a moment to deliver our own write.
@@ -88,13 +88,13 @@ pub fn keep<R: Reconciler>(signal: &Signal, mut reconciler: R) -> Trouble {
                     .reconcile_errors
                     .get_or_create(&[("reconciler", R::NAME)])
                     .inc();
-                trouble.send_replace(Some(cause));
+                failure.send_replace(Some(cause));
             }
             pause = (pause * 2).clamp(Duration::from_millis(50), Duration::from_secs(2));
             sleep(pause).await;
         }
     });
-    Trouble {
+    ReconcileHandle {
         cause,
         task: task.abort_handle(),
     }

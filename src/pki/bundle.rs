@@ -56,17 +56,17 @@ pub fn common<'a>(entries: impl Iterator<Item = &'a Entry> + Clone) -> Vec<&'a C
 ///
 /// An arrival that it saw is timed by its own clock. Only for what it found on starting does it go by the stamps.
 #[derive(Default)]
-pub struct Standing {
+pub struct PublishTimes {
     /// For each fingerprint, its stamps when last seen and the time that counts.
     since: BTreeMap<String, (Vec<Option<Timestamp>>, Timestamp)>,
     has_looked: bool,
     was_blank: bool,
 }
 
-impl Standing {
+impl PublishTimes {
     /// `blank` says that the bundles are empty and no replica serves, as on a first install.
     pub fn observe(&mut self, registrations: &[Registration], blank: bool, now: Timestamp) {
-        let standing = common(entries(registrations)).into_iter().map(|cert| {
+        let publish_times = common(entries(registrations)).into_iter().map(|cert| {
             let stamps: Vec<_> = registrations
                 .iter()
                 .map(|r| r.published.get(&cert.fingerprint).copied())
@@ -90,7 +90,7 @@ impl Standing {
             };
             (cert.fingerprint.clone(), (stamps, since))
         });
-        self.since = standing.collect();
+        self.since = publish_times.collect();
         self.has_looked = true;
         // The two configurations are filled one after the other.
         self.was_blank = blank || self.was_blank && self.since.is_empty();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::bundle::{self, Entry, Fate, Registration, Standing};
+use super::bundle::{self, Entry, Fate, PublishTimes, Registration};
 use super::managed::Revoking;
 use super::{Cert, Identity, KeyId, anchors, elapsed, is_valid_for};
 
@@ -72,7 +72,7 @@ pub struct Rotation {
     mode: Mode,
     settle: Duration,
     serving: Option<Chain>,
-    standing: Standing,
+    publish_times: PublishTimes,
     /// When each CA in the bundles was last needed by someone.
     needed_at: BTreeMap<KeyId, Timestamp>,
     /// Only grows, so that a configuration restored from a backup does not bring a CA back.
@@ -85,7 +85,7 @@ impl Rotation {
             mode,
             settle,
             serving: None,
-            standing: Standing::default(),
+            publish_times: PublishTimes::default(),
             needed_at: BTreeMap::new(),
             revoked: BTreeSet::new(),
         }
@@ -109,7 +109,7 @@ impl Rotation {
                 .cloned(),
         );
         if observed.registrations.is_some() {
-            self.standing
+            self.publish_times
                 .observe(registrations, self.is_blank(observed), now);
         }
 
@@ -259,7 +259,7 @@ impl Rotation {
             return None;
         }
         missing_name(chain, registrations).or_else(|| {
-            Some(match chain.anchors.iter().find_map(|anchor| Some((anchor, self.standing.age(anchor, now)?))) {
+            Some(match chain.anchors.iter().find_map(|anchor| Some((anchor, self.publish_times.age(anchor, now)?))) {
                 _ if self.is_settled(chain, now) => return None,
                 Some((anchor, _)) => {
                     format!("{} must stand in every caBundle for {:?} before it is used", anchor.subject, self.settle)
@@ -299,7 +299,7 @@ impl Rotation {
 
     fn is_settled(&self, chain: &Chain, now: Timestamp) -> bool {
         chain.anchors.iter().any(|anchor| {
-            self.standing
+            self.publish_times
                 .age(anchor, now)
                 .is_some_and(|age| age >= self.settle)
         })
@@ -372,7 +372,7 @@ impl Rotation {
         };
         let revise = |old: &Registration| {
             Some(old.revised(add, &self.revoked, fate, |cert| {
-                self.standing.stamp(cert, now)
+                self.publish_times.stamp(cert, now)
             }))
             .filter(|new| new != old)
         };

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tracing::info;
 
 use super::{INSTALLATION, Member};
-use crate::k8s::{Mirror, Reconciler, create, keep, owned_by, replace};
+use crate::k8s::{Cache, Reconciler, create, owned_by, replace, spawn_reconciler};
 use crate::telemetry::{METRICS, Readiness};
 
 #[derive(Clone, Default)]
@@ -39,7 +39,7 @@ impl Leadership {
 
 pub(super) fn start(
     member: &Member,
-    leases: Mirror<Lease>,
+    leases: Cache<Lease>,
     replica_timeout: Duration,
     readiness: &Readiness,
 ) {
@@ -52,12 +52,12 @@ pub(super) fn start(
         seen: None,
         renewed: None,
     };
-    keep(&member.signal, election);
+    spawn_reconciler(&member.signal, election);
 }
 
 struct Election {
     member: Member,
-    leases: Mirror<Lease>,
+    leases: Cache<Lease>,
     readiness: Readiness,
     term: Duration,
     /// The Lease's version, and when it was first seen.

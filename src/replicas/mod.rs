@@ -2,14 +2,14 @@
 
 mod election;
 mod events;
-mod roster;
+mod peers;
 
 use k8s_openapi::api::rbac::v1::Role;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 pub use election::Leadership;
 pub use events::Events;
-pub use roster::{INSTALLATION, Leases, Replica, Report, Roster};
+pub use peers::{INSTALLATION, Leases, PeerTracker, Replica, Report};
 
 use crate::config::Installation;
 use crate::k8s::{Cluster, Signal, owner};

@@ -45,7 +45,7 @@ pub enum Phase {
 
 pub struct Listener(TcpListener);
 
-struct Shared {
+struct ListenerState {
     routers: Routers,
     tls: Option<Acceptor>,
     limits: Server,
@@ -81,7 +81,7 @@ impl Listener {
         mut phase: watch::Receiver<Phase>,
     ) {
         static LOG: Throttle = Throttle::new();
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(ListenerState {
             routers,
             tls,
             limits,
@@ -146,7 +146,7 @@ async fn closing(phase: &mut watch::Receiver<Phase>) {
     _ = phase.wait_for(|phase| *phase == Phase::Closing).await;
 }
 
-async fn connection(socket: TcpStream, shared: Arc<Shared>, over_limit: bool) {
+async fn connection(socket: TcpStream, shared: Arc<ListenerState>, over_limit: bool) {
     static LOG: Throttle = Throttle::new();
     _ = socket.set_nodelay(true);
     let Routers {
@@ -207,7 +207,7 @@ async fn http(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     router: &Router,
     over_limit: bool,
-    shared: &Shared,
+    shared: &ListenerState,
 ) {
     // The API server sticks to a connection, so only its end lets a new replica get a share of the traffic.
     let retire_at = Instant::now()

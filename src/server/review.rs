@@ -8,7 +8,7 @@ use tracing::{debug, info};
 use super::body::LARGE;
 use super::routes::Refusal;
 use crate::admission::{BadReview, Request};
-use crate::facts::World;
+use crate::facts::FactSource;
 use crate::json::Document;
 use crate::policy::settings::Policy;
 use crate::policy::{Facts, Need, Route};
@@ -16,7 +16,7 @@ use crate::text::clip;
 
 pub struct Reviewer {
     settings: Policy,
-    world: World,
+    fact_source: FactSource,
     /// One large review at a time bounds the memory that their indexes and edits take.
     large: Arc<Semaphore>,
 }
@@ -44,10 +44,10 @@ enum Attempt {
 }
 
 impl Reviewer {
-    pub fn new(settings: Policy, world: World) -> Arc<Self> {
+    pub fn new(settings: Policy, fact_source: FactSource) -> Arc<Self> {
         Arc::new(Self {
             settings,
-            world,
+            fact_source,
             large: Arc::new(Semaphore::new(1)),
         })
     }
@@ -79,7 +79,7 @@ impl Reviewer {
                     dry_run,
                 } => {
                     fetched = Some(
-                        Box::pin(self.world.fetch(need, &namespace, dry_run))
+                        Box::pin(self.fact_source.fetch(need, &namespace, dry_run))
                             .await
                             .ok_or(Refusal::NotSynced)?,
                     );
@@ -97,7 +97,8 @@ impl Reviewer {
         let document = Document::from_bytes(body)?;
         let request = Request::read(&document.root())?;
         let need = route.need(&request, &self.settings);
-        let Some(facts) = fetched.or_else(|| self.world.known(need, &request.namespace)) else {
+        let Some(facts) = fetched.or_else(|| self.fact_source.known(need, &request.namespace))
+        else {
             return Ok(Attempt::Lacks {
                 need,
                 namespace: request.namespace.into(),

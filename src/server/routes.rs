@@ -14,7 +14,7 @@ use tracing::warn;
 use super::body::{Budget, discard};
 use super::review::{Outcome, Reviewer};
 use crate::config::Server;
-use crate::facts::World;
+use crate::facts::FactSource;
 use crate::policy::settings::Policy;
 use crate::policy::{ROUTES, Route};
 use crate::telemetry::logs::Throttle;
@@ -65,10 +65,15 @@ struct Endpoint {
 }
 
 impl App {
-    pub fn new(settings: Policy, world: World, limits: &Server, traces: Option<Traces>) -> Self {
+    pub fn new(
+        settings: Policy,
+        fact_source: FactSource,
+        limits: &Server,
+        traces: Option<Traces>,
+    ) -> Self {
         let budget = Budget::new(limits.max_buffered_bytes);
         Self {
-            reviewer: Reviewer::new(settings, world),
+            reviewer: Reviewer::new(settings, fact_source),
             budget,
             body_timeout: limits.body_timeout,
             traces,

@@ -56,11 +56,11 @@ impl Acceptor {
         if let Some(path) = &tls.client_ca_file {
             let (config, mut log) = (config.clone(), Once::default());
             files::follow(vec![path.clone()], move || {
-                let trouble = build()
+                let failure = build()
                     .map(|new| config.store(Arc::new(new)))
                     .err()
                     .map(|error| format!("{error:#}"));
-                if let Some(cause) = log.changed(trouble.as_deref()) {
+                if let Some(cause) = log.changed(failure.as_deref()) {
                     warn!(cause, "keeping the last good client CA");
                 }
             });

@@ -8,11 +8,12 @@ use kube::core::PartialObjectMeta;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::Situation;
-use super::supply::Supplied;
+use super::CertificateState;
+use super::source::SourceState;
 use crate::config::Lifetimes;
 use crate::k8s::{
-    Mirror, Reconciler, Trouble, Watch, create, delete, is_ours, keep, owned_by, replace,
+    Cache, ReconcileHandle, Reconciler, Watch, create, delete, is_ours, owned_by, replace,
+    spawn_reconciler,
 };
 use crate::pki::Identity;
 use crate::pki::managed::{self, Leaves, Revoking, Stored};
@@ -22,8 +23,8 @@ const SUFFIX: &str = "ca";
 
 pub struct CaSecret {
     name: String,
-    mirror: Mirror<(ObjectMeta, Stored)>,
-    writer: Trouble,
+    cache: Cache<(ObjectMeta, Stored)>,
+    writer: ReconcileHandle,
     leaves: Leaves,
 }
 
@@ -31,31 +32,31 @@ impl CaSecret {
     pub fn start(
         member: &Member,
         lifetimes: Lifetimes,
-        situation: watch::Receiver<Situation>,
+        certificate_state: watch::Receiver<CertificateState>,
     ) -> Self {
         let name = member.object_name(SUFFIX);
         let watch = Watch::new("ca-secret", member.cluster.own::<Secret>())
             .named(&name)
             .raising(&member.signal)
             .polled();
-        let mirror = watch.spawn(|Secret { metadata, data, .. }| {
+        let cache = watch.spawn(|Secret { metadata, data, .. }| {
             (
                 metadata,
                 Stored::decode(|key| Some(&data.as_ref()?.get(key)?.0)),
             )
         });
-        let writer = keep(
+        let writer = spawn_reconciler(
             &member.signal,
-            Writer {
+            CaSecretReconciler {
                 member: member.clone(),
-                mirror: mirror.clone(),
+                cache: cache.clone(),
                 lifetimes,
-                situation,
+                certificate_state,
             },
         );
         Self {
             name,
-            mirror,
+            cache,
             writer,
             leaves: Leaves::new(member.service_names(), lifetimes.leaf),
         }
@@ -66,10 +67,10 @@ impl CaSecret {
         revoking: &Revoking,
         serving: Option<&Identity>,
         now: Timestamp,
-    ) -> Supplied {
-        let (view, name) = (self.mirror.view(), &self.name);
+    ) -> SourceState {
+        let (view, name) = (self.cache.view(), &self.name);
         let stored = view.one().map(|(_, stored)| stored);
-        let trouble = match stored {
+        let failure = match stored {
             Some(Stored::TooNew(format)) => Some(format!(
                 "the Secret {name} has format {format}, from a later release; upgrade again, or delete it to get a new CA"
             )),
@@ -88,27 +89,27 @@ impl CaSecret {
             serving,
             now,
         ) {
-            Ok(offer) => Supplied { offer, trouble },
-            Err(error) => Supplied {
-                trouble: Some(error.to_string()),
+            Ok(offer) => SourceState { offer, failure },
+            Err(error) => SourceState {
+                failure: Some(error.to_string()),
                 ..Default::default()
             },
         }
     }
 }
 
-struct Writer {
+struct CaSecretReconciler {
     member: Member,
-    mirror: Mirror<(ObjectMeta, Stored)>,
+    cache: Cache<(ObjectMeta, Stored)>,
     lifetimes: Lifetimes,
-    situation: watch::Receiver<Situation>,
+    certificate_state: watch::Receiver<CertificateState>,
 }
 
-impl Reconciler for Writer {
+impl Reconciler for CaSecretReconciler {
     const NAME: &'static str = "ca-secret";
 
     async fn step(&mut self) -> anyhow::Result<()> {
-        let Some(found) = self.mirror.current() else {
+        let Some(found) = self.cache.current() else {
             return Ok(());
         };
         let (metadata, stored) = found.unzip();
@@ -119,7 +120,7 @@ impl Reconciler for Writer {
             &self.member,
             stored.as_ref().map_or(&[][..], Stored::authorities),
         );
-        let revoking = self.situation.borrow().revoking.clone();
+        let revoking = self.certificate_state.borrow().revoking.clone();
         let Some(after) = managed::plan(before, &revoking, self.lifetimes.ca, Timestamp::now())?
         else {
             return Ok(());
@@ -174,29 +175,29 @@ impl Reconciler for Writer {
 }
 
 /// Under any other source, the leader deletes the Secret once no replica uses it.
-pub fn clear_away(member: &Member, situation: watch::Receiver<Situation>) {
+pub fn clear_away(member: &Member, certificate_state: watch::Receiver<CertificateState>) {
     let watch = Watch::new(
         "ca-secret",
         member.cluster.own::<PartialObjectMeta<Secret>>(),
     )
     .named(&member.object_name(SUFFIX));
-    let mirror = watch
+    let cache = watch
         .raising(&member.signal)
         .spawn(|secret| secret.metadata);
-    keep(
+    spawn_reconciler(
         &member.signal,
         Leftover {
             member: member.clone(),
-            mirror,
-            situation,
+            cache,
+            certificate_state,
         },
     );
 }
 
 struct Leftover {
     member: Member,
-    mirror: Mirror<ObjectMeta>,
-    situation: watch::Receiver<Situation>,
+    cache: Cache<ObjectMeta>,
+    certificate_state: watch::Receiver<CertificateState>,
 }
 
 impl Reconciler for Leftover {
@@ -206,13 +207,13 @@ impl Reconciler for Leftover {
         let uses_it =
             |replica: &crate::replicas::Replica| replica.live && replica.report.source == "managed";
         let unused = self
-            .situation
+            .certificate_state
             .borrow()
             .replicas
             .as_ref()
             .is_some_and(|replicas| !replicas.iter().any(uses_it));
         let version = self
-            .mirror
+            .cache
             .view()
             .one()
             .filter(|meta| is_ours(meta))

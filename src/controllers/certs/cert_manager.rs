@@ -11,7 +11,10 @@ use serde_json::{Value, json};
 use tracing::info;
 
 use crate::config::{Issuer, parse_duration};
-use crate::k8s::{Mirror, Reconciler, Trouble, Watch, apply, create, keep, merge, owned_by, owner};
+use crate::k8s::{
+    Cache, ReconcileHandle, Reconciler, Watch, apply, create, merge, owned_by, owner,
+    spawn_reconciler,
+};
 use crate::replicas::Member;
 use crate::text::clip;
 
@@ -19,8 +22,8 @@ pub struct Certificate {
     /// Of the Certificate and of its Secret.
     pub name: String,
     issuer: String,
-    mirror: Mirror<DynamicObject>,
-    writer: Trouble,
+    cache: Cache<DynamicObject>,
+    writer: ReconcileHandle,
 }
 
 fn resource() -> ApiResource {
@@ -35,7 +38,7 @@ impl Certificate {
     pub fn start(member: &Member, issuer: &Issuer) -> Self {
         let (name, cluster) = (member.object_name("cert"), &member.cluster);
         let api = Api::namespaced_with(cluster.client.clone(), &cluster.namespace, &resource());
-        let mirror = Watch::new("certificate", api.clone())
+        let cache = Watch::new("certificate", api.clone())
             .named(&name)
             .raising(&member.signal)
             .polled()
@@ -56,25 +59,25 @@ impl Certificate {
             "issuerRef": {"name": issuer.name, "kind": issuer.kind, "group": issuer.group},
         });
         let secret = secret.polled().spawn(|secret| secret.metadata);
-        let writer = Writer {
+        let writer = CertificateReconciler {
             member: member.clone(),
             name: name.clone(),
             api,
             spec,
-            certificate: mirror.clone(),
+            certificate: cache.clone(),
             secret,
         };
         Self {
             name,
             issuer: format!("{} {}", issuer.kind, issuer.name),
-            mirror,
-            writer: keep(&member.signal, writer),
+            cache,
+            writer: spawn_reconciler(&member.signal, writer),
         }
     }
 
     /// Why the Certificate is not Ready, in cert-manager's words where it has some.
-    pub fn trouble(&self) -> Option<String> {
-        let (view, Self { name, issuer, .. }) = (self.mirror.view(), self);
+    pub fn failure(&self) -> Option<String> {
+        let (view, Self { name, issuer, .. }) = (self.cache.view(), self);
         if let Some(cause) = self.writer.get() {
             return Some(format!("cannot write the Certificate {name}: {cause}"));
         }
@@ -109,16 +112,16 @@ impl Certificate {
     }
 }
 
-struct Writer {
+struct CertificateReconciler {
     member: Member,
     name: String,
     api: Api<DynamicObject>,
     spec: Value,
-    certificate: Mirror<DynamicObject>,
-    secret: Mirror<ObjectMeta>,
+    certificate: Cache<DynamicObject>,
+    secret: Cache<ObjectMeta>,
 }
 
-impl Reconciler for Writer {
+impl Reconciler for CertificateReconciler {
     const NAME: &'static str = "certificate";
 
     async fn step(&mut self) -> anyhow::Result<()> {

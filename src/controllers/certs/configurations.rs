@@ -13,7 +13,9 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tracing::info;
 
-use crate::k8s::{Cluster, Mirror, Reconciler, Signal, Trouble, Watch, keep, merge};
+use crate::k8s::{
+    Cache, Cluster, ReconcileHandle, Reconciler, Signal, Watch, merge, spawn_reconciler,
+};
 use crate::pki::bundle::{Entry, Registration};
 use crate::pki::{Cert, to_pem};
 use crate::replicas::Member;
@@ -31,13 +33,13 @@ const VALIDATING: &str = "ValidatingWebhookConfiguration";
 pub struct Configurations {
     name: String,
     /// With the namespaces that its proxy entry picks.
-    mutating: Mirror<(Registration, Option<Selector>)>,
-    validating: Mirror<Registration>,
+    mutating: Cache<(Registration, Option<Selector>)>,
+    validating: Cache<Registration>,
 }
 
 /// Both configurations at one moment.
 #[derive(Default)]
-pub struct Sight {
+pub struct ConfigurationsSnapshot {
     /// Those that exist; `None` until they have been read.
     pub registrations: Option<Vec<Registration>>,
     pub missing: Option<String>,
@@ -102,7 +104,7 @@ impl Configurations {
         }
     }
 
-    pub fn sight(&self) -> Sight {
+    pub fn snapshot(&self) -> ConfigurationsSnapshot {
         let (mutating, validating) = (self.mutating.view(), self.validating.view());
         let found = [
             (
@@ -112,7 +114,7 @@ impl Configurations {
             (VALIDATING, validating.one()),
         ];
         let synced = mutating.synced && validating.synced;
-        Sight {
+        ConfigurationsSnapshot {
             registrations: synced.then(|| {
                 found
                     .iter()
@@ -143,8 +145,8 @@ impl Configurations {
         member: &Member,
         wake: &Signal,
         writes: watch::Receiver<Vec<Registration>>,
-    ) -> Trouble {
-        keep(
+    ) -> ReconcileHandle {
+        spawn_reconciler(
             wake,
             Publisher {
                 member: member.clone(),
@@ -221,7 +223,7 @@ impl Reconciler for Publisher {
         let (writes, stored) = (
             self.writes.borrow().clone(),
             self.configurations
-                .sight()
+                .snapshot()
                 .registrations
                 .unwrap_or_default(),
         );

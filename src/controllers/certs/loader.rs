@@ -91,7 +91,7 @@ pub struct Loader {
     last: Option<Reading>,
     pub offer: Offer,
     /// What is wrong with the latest reading.
-    pub trouble: Option<String>,
+    pub failure: Option<String>,
 }
 
 impl Loader {
@@ -101,7 +101,7 @@ impl Loader {
                 .as_ref()
                 .map_err(String::clone)
                 .and_then(|material| material.check(now));
-            self.trouble = checked.map(|offer| self.offer = offer).err();
+            self.failure = checked.map(|offer| self.offer = offer).err();
             self.last = Some(reading.clone());
         }
     }

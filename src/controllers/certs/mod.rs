@@ -3,12 +3,12 @@
 mod ca_secret;
 mod cert_manager;
 mod configurations;
-mod keeper;
 mod loader;
 mod presented;
 mod requests;
-mod supply;
+mod rotation;
+mod source;
 
 pub use configurations::{Configurations, OPERATOR_CONFIGURATION, read_registration};
-pub use keeper::{Certificates, Situation};
 pub use presented::Presented;
+pub use rotation::{CertificateState, Certificates};

@@ -8,32 +8,36 @@ use kube::ResourceExt;
 use tokio::sync::watch;
 use tracing::info;
 
-use super::Situation;
+use super::CertificateState;
 use crate::api::{CertificateRevocationRequest, Conditions};
-use crate::k8s::{Mirror, Reconciler, Watch, keep, replace_status};
+use crate::k8s::{Cache, Reconciler, Watch, replace_status, spawn_reconciler};
 use crate::pki::managed::Revoking;
 use crate::pki::revocation::{Progress, Serving, advance, is_done};
 use crate::replicas::{Member, Replica};
 
-pub struct Requests(Mirror<CertificateRevocationRequest>);
+pub struct Requests(Cache<CertificateRevocationRequest>);
 
 impl Requests {
-    pub fn start(member: &Member, settle: Duration, situation: watch::Receiver<Situation>) -> Self {
-        let mirror = Watch::new("revocations", member.cluster.own())
+    pub fn start(
+        member: &Member,
+        settle: Duration,
+        certificate_state: watch::Receiver<CertificateState>,
+    ) -> Self {
+        let cache = Watch::new("revocations", member.cluster.own())
             .raising(&member.signal)
             .polled()
             .spawn(|request| request);
-        keep(
+        spawn_reconciler(
             &member.signal,
-            Writer {
+            RevocationReconciler {
                 member: member.clone(),
-                mirror: mirror.clone(),
-                situation,
+                cache: cache.clone(),
+                certificate_state,
                 settle,
                 clear_since: BTreeMap::new(),
             },
         );
-        Self(mirror)
+        Self(cache)
     }
 
     /// `None` until the API server has answered, if only to say that the CRD is not installed.
@@ -48,16 +52,16 @@ impl Requests {
     }
 }
 
-struct Writer {
+struct RevocationReconciler {
     member: Member,
-    mirror: Mirror<CertificateRevocationRequest>,
-    situation: watch::Receiver<Situation>,
+    cache: Cache<CertificateRevocationRequest>,
+    certificate_state: watch::Receiver<CertificateState>,
     settle: Duration,
     /// By the request's UID.
     clear_since: BTreeMap<Option<String>, Option<Timestamp>>,
 }
 
-impl Reconciler for Writer {
+impl Reconciler for RevocationReconciler {
     const NAME: &'static str = "revocations";
 
     async fn step(&mut self) -> anyhow::Result<()> {
@@ -65,7 +69,7 @@ impl Reconciler for Writer {
             self.member.leadership.is_held() && !request.status.as_ref().is_some_and(is_done)
         };
         let open: Vec<_> = self
-            .mirror
+            .cache
             .view()
             .items
             .values()
@@ -82,10 +86,10 @@ impl Reconciler for Writer {
     }
 }
 
-impl Writer {
+impl RevocationReconciler {
     async fn advance(&mut self, mut request: CertificateRevocationRequest) -> anyhow::Result<()> {
-        let situation = self.situation.borrow().clone();
-        let Some(registrations) = &situation.registrations else {
+        let certificate_state = self.certificate_state.borrow().clone();
+        let Some(registrations) = &certificate_state.registrations else {
             return Ok(());
         };
         fn served(replica: &Replica) -> Serving<'_> {
@@ -96,10 +100,10 @@ impl Writer {
         }
         let progress = Progress {
             registrations,
-            missing: situation.missing.as_deref(),
-            stored: &situation.stored,
-            next: situation.step.next.as_ref(),
-            replicas: situation
+            missing: certificate_state.missing.as_deref(),
+            stored: &certificate_state.stored,
+            next: certificate_state.step.next.as_ref(),
+            replicas: certificate_state
                 .replicas
                 .as_ref()
                 .map(|replicas| replicas.iter().map(served).collect()),

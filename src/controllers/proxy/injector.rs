@@ -13,7 +13,7 @@ use super::source::{self, Current};
 use crate::config::Proxy;
 use crate::controllers::certs::Configurations;
 use crate::controllers::status::ProxyReport;
-use crate::k8s::{Cluster, Coalescer, Mirror, Signal, Watch, describe};
+use crate::k8s::{Cache, Cluster, Coalescer, Signal, Watch, describe};
 use crate::policy::registration::Labels;
 use crate::proxy::{Injection, OPT_OUT};
 use crate::proxy::{Part, Settings};
@@ -23,9 +23,9 @@ use crate::text::is_dns_label;
 
 pub struct Injector {
     pub(super) current: watch::Receiver<Current>,
-    pub(super) namespaces: Mirror<Tenant>,
+    pub(super) namespaces: Cache<Tenant>,
     /// By [`Part`], then by namespace.
-    pub(super) seen: [Mirror<Seen>; 3],
+    pub(super) seen: [Cache<Seen>; 3],
     pub(super) copies: Copies,
     configurations: Option<Configurations>,
     configured: Selector,
@@ -125,7 +125,7 @@ impl Injector {
     pub(super) fn seen_in(&self, namespace: &str) -> [Option<Seen>; 3] {
         self.seen
             .each_ref()
-            .map(|mirror| mirror.view().items.get(namespace).cloned())
+            .map(|cache| cache.view().items.get(namespace).cloned())
     }
 
     /// The answer, if the watches are enough to give it. They never are for "not picked": the label may be new.

@@ -15,7 +15,7 @@ use super::Injector;
 use super::copies::{Copies, Seen};
 use crate::api::ProxyStatus;
 use crate::controllers::status::ProxyReport;
-use crate::k8s::{Mirror, Signal, View, Watch, describe};
+use crate::k8s::{Cache, Signal, View, Watch, describe};
 use crate::proxy::{Content, Part, Settings};
 use crate::proxy::{INJECTED, ProxyUrl, SETTINGS, UNFINISHED};
 use crate::replicas::Member;
@@ -56,7 +56,7 @@ struct Rollout {
     injector: Arc<Injector>,
     member: Option<Member>,
     /// The settings of each injected pod, by `namespace/name`.
-    pods: Mirror<Option<String>>,
+    pods: Cache<Option<String>>,
     progress: BTreeMap<String, Progress>,
     /// First tries, then retries.
     queues: [VecDeque<Job>; 2],
@@ -137,7 +137,7 @@ impl Rollout {
             injector.namespaces.view(),
         );
         self.queues = Default::default();
-        if !(namespaces.synced && injector.seen.iter().all(|mirror| mirror.view().synced)) {
+        if !(namespaces.synced && injector.seen.iter().all(|cache| cache.view().synced)) {
             return;
         }
         self.progress.retain(|name, _| {
@@ -147,7 +147,7 @@ impl Rollout {
                 .is_some_and(|tenant| !tenant.terminating)
         });
         let pods = self.pods.view();
-        let (mut picked_count, mut behind, mut troubles) = (0, 0, Vec::new());
+        let (mut picked_count, mut behind, mut failures) = (0, 0, Vec::new());
         for (name, tenant) in namespaces
             .items
             .iter()
@@ -179,11 +179,11 @@ impl Rollout {
             if actions.is_empty() {
                 progress.failure = None;
             }
-            let trouble = progress
+            let failure = progress
                 .failure
                 .clone()
                 .or(foreign.map(|part| format!("{part} was not made by nvca-webhook; delete it")));
-            troubles.extend(trouble.map(|trouble| format!("{name}: {}", clip(&trouble, 300))));
+            failures.extend(failure.map(|failure| format!("{name}: {}", clip(&failure, 300))));
             behind += usize::from(!actions.is_empty());
             if leads
                 && !actions.is_empty()
@@ -202,7 +202,7 @@ impl Rollout {
                     .get(name)
                     .and_then(|progress| progress.not_before)
             });
-        self.publish(&settings, &pods, picked_count, behind, &troubles);
+        self.publish(&settings, &pods, picked_count, behind, &failures);
     }
 
     fn publish(
@@ -211,7 +211,7 @@ impl Rollout {
         pods: &View<Option<String>>,
         picked_count: i64,
         behind: usize,
-        troubles: &[String],
+        failures: &[String],
     ) {
         let outdated = pods
             .items
@@ -220,21 +220,21 @@ impl Rollout {
             .count() as i64;
         METRICS.proxy_outdated_pods.set(outdated);
         METRICS.proxy_failing_namespaces.set(if self.leads() {
-            troubles.len() as i64
+            failures.len() as i64
         } else {
             0
         });
-        let pending = match self.injector.current.borrow().trouble.clone() {
-            Some(trouble) => Some((
+        let pending = match self.injector.current.borrow().failure.clone() {
+            Some(failure) => Some((
                 "SourceUnusable",
-                format!("keeping the last good settings: {trouble}"),
+                format!("keeping the last good settings: {failure}"),
             )),
-            None if !troubles.is_empty() => Some((
+            None if !failures.is_empty() => Some((
                 "NamespacesFailing",
                 format!(
                     "{} of {picked_count} namespaces fail. {}",
-                    troubles.len(),
-                    troubles[..troubles.len().min(5)].join("; ")
+                    failures.len(),
+                    failures[..failures.len().min(5)].join("; ")
                 ),
             )),
             None => (behind > 0).then(|| {

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 
 use crate::config::{Proxy, ProxySource};
 use crate::files;
-use crate::k8s::{Cluster, Mirror, Signal, Watch};
+use crate::k8s::{Cache, Cluster, Signal, Watch};
 use crate::pki::Cert;
 use crate::proxy::{CA_KEY, Settings};
 use crate::proxy::{ProxyUrl, Traffic};
@@ -25,7 +25,7 @@ const START_UP: Duration = Duration::from_secs(30);
 pub struct Current {
     pub settings: Arc<Settings>,
     /// Why newer settings are not in force.
-    pub trouble: Option<String>,
+    pub failure: Option<String>,
 }
 
 type Data = BTreeMap<String, Vec<u8>>;
@@ -33,7 +33,7 @@ type Data = BTreeMap<String, Vec<u8>>;
 /// One watched object.
 struct Input {
     title: String,
-    mirror: Mirror<Data>,
+    cache: Cache<Data>,
     /// The kubelet's copy, for a replica that starts without the right to read the object.
     fallback: Option<Data>,
 }
@@ -58,7 +58,7 @@ pub async fn start(
     let first = async {
         let source = Source::watch(cluster, config, installation, &signal).await;
         for input in source.inputs() {
-            input.mirror.until(|view| view.is_answered()).await;
+            input.cache.until(|view| view.is_answered()).await;
         }
         let settings = source.settings().map_err(|cause| anyhow!(cause))?;
         anyhow::Ok((source, settings))
@@ -71,7 +71,7 @@ pub async fn start(
 
     let (sender, current) = watch::channel(Current {
         settings: Arc::new(settings),
-        trouble: None,
+        failure: None,
     });
     let changed = changed.clone();
     tokio::spawn(async move {
@@ -83,15 +83,15 @@ pub async fn start(
                 Some(format!(
                     "cannot read {}: {}",
                     input.title,
-                    input.mirror.view().failure.as_ref()?.0
+                    input.cache.view().failure.as_ref()?.0
                 ))
             });
-            let trouble = outcome.as_ref().err().cloned().or(unreadable);
-            if let Some(cause) = log.changed(trouble.as_deref()) {
+            let failure = outcome.as_ref().err().cloned().or(unreadable);
+            if let Some(cause) = log.changed(failure.as_deref()) {
                 warn!(cause, "keeping the last good proxy settings");
             }
             sender.send_modify(|current| {
-                current.trouble = trouble;
+                current.failure = failure;
                 if let Some(settings) = outcome
                     .ok()
                     .filter(|settings| *settings != *current.settings)
@@ -155,7 +155,7 @@ impl Source {
         };
         let credentials = secret_name.map(|name| Input {
             title: format!("the Secret {name}"),
-            mirror: Watch::new("proxy-credentials", cluster.own::<Secret>())
+            cache: Watch::new("proxy-credentials", cluster.own::<Secret>())
                 .named(&name)
                 .raising(signal)
                 .polled()
@@ -171,7 +171,7 @@ impl Source {
         });
         let ca = ca_name.map(|name| Input {
             title: format!("the ConfigMap {name}"),
-            mirror: Watch::new("proxy-trusted-ca", cluster.own::<ConfigMap>())
+            cache: Watch::new("proxy-trusted-ca", cluster.own::<ConfigMap>())
                 .named(&name)
                 .raising(signal)
                 .spawn(|map| {
@@ -199,7 +199,7 @@ impl Source {
                 Api::<DynamicObject>::all_with(cluster.client.clone(), &kind),
             );
             // Its spec is only a wish.
-            let mirror = watch
+            let cache = watch
                 .named("cluster")
                 .raising(signal)
                 .polled()
@@ -211,7 +211,7 @@ impl Source {
                 });
             Input {
                 title: "OpenShift's Proxy cluster".into(),
-                mirror,
+                cache,
                 fallback: None,
             }
         });
@@ -325,7 +325,7 @@ impl Source {
 
 impl Input {
     fn read(&self, may_be_absent: bool) -> Result<Data, String> {
-        let (view, title) = (self.mirror.view(), &self.title);
+        let (view, title) = (self.cache.view(), &self.title);
         match (view.one(), view.unread()) {
             (Some(data), _) => Ok(data.clone()),
             (None, Some(cause)) => self

@@ -9,26 +9,26 @@ use crate::policy::Result;
 use crate::policy::names::nvca;
 
 /// A volume of the function's shared storage, and the annotations that name its claim.
-struct Shared {
+struct SharedVolume {
     volume: &'static str,
     path: &'static str,
     read_write: &'static str,
     read_only: Option<&'static str>,
 }
 
-const KNS: Shared = Shared {
+const KNS: SharedVolume = SharedVolume {
     volume: "kns-data",
     path: "/var/run/nvcf/info",
     read_write: nvca!("storage-sharedstorage-kns-rw-pvc-name"),
     read_only: Some(nvca!("storage-sharedstorage-kns-ro-pvc-name")),
 };
-const SECRETS: Shared = Shared {
+const SECRETS: SharedVolume = SharedVolume {
     volume: "secrets-data",
     path: "/var/secrets",
     read_write: nvca!("storage-sharedstorage-secrets-rw-pvc-name"),
     read_only: Some(nvca!("storage-sharedstorage-secrets-ro-pvc-name")),
 };
-const TASK: Shared = Shared {
+const TASK: SharedVolume = SharedVolume {
     volume: "task-data",
     path: "/var/task",
     read_write: nvca!("storage-sharedstorage-task-data-rw-pvc-name"),

@@ -11,7 +11,7 @@ use tracing::warn;
 use super::ClusterState;
 use super::state::shared_node_selector;
 use crate::controllers::proxy::Injector;
-use crate::k8s::{Cluster, Coalescer, Mirror, View, Watch};
+use crate::k8s::{Cache, Cluster, Coalescer, View, Watch};
 use crate::policy::settings::Nvca;
 use crate::policy::{Facts, METADATA_CONFIG_MAP, Metadata, Need};
 use crate::telemetry::logs::Throttle;
@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 
 type Parsed = Arc<Result<Metadata, String>>;
 
-pub struct World {
+pub struct FactSource {
     pub nvca: NvcaSource,
     pub proxy: Option<Arc<Injector>>,
 }
@@ -35,13 +35,13 @@ pub enum NvcaSource {
 
 pub struct Watches {
     cluster: Cluster,
-    shared_nodes: Mirror<()>,
-    non_gpu_class: Mirror<()>,
-    metadata: Mirror<Parsed>,
+    shared_nodes: Cache<()>,
+    non_gpu_class: Cache<()>,
+    metadata: Cache<Parsed>,
     misses: Coalescer<Option<Parsed>>,
 }
 
-impl World {
+impl FactSource {
     /// The facts, if they are at hand.
     pub fn known(&self, need: Need, namespace: &str) -> Option<Facts> {
         let (mut facts, exists) = (Facts::default(), |view: &View<()>| !view.items.is_empty());

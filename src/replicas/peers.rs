@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::Member;
-use crate::k8s::{Mirror, Reconciler, Trouble, Watch, apply, delete, keep, owned_by};
+use crate::k8s::{
+    Cache, ReconcileHandle, Reconciler, Watch, apply, delete, owned_by, spawn_reconciler,
+};
 use crate::pki::rotation::Claim;
 use crate::telemetry::Readiness;
 
@@ -56,12 +58,12 @@ impl Replica {
 /// The running writer of this replica's Lease.
 pub struct Leases {
     member: Member,
-    writer: Trouble,
+    writer: ReconcileHandle,
 }
 
 /// Tells live replicas from silent ones by when their Leases were seen to change, so no two clocks are compared.
-pub struct Roster {
-    mirror: Mirror<Lease>,
+pub struct PeerTracker {
+    cache: Cache<Lease>,
     own_lease: String,
     timeout: Duration,
     heard: BTreeMap<String, (Option<String>, Instant)>,
@@ -73,30 +75,30 @@ impl Leases {
         timeout: Duration,
         report: watch::Receiver<Report>,
         readiness: &Readiness,
-    ) -> (Self, Roster) {
+    ) -> (Self, PeerTracker) {
         let selector = format!("{INSTALLATION}={}", member.installation.name);
-        let mirror = Watch::new("leases", member.cluster.own::<Lease>())
+        let cache = Watch::new("leases", member.cluster.own::<Lease>())
             .labels(&selector)
             .raising(&member.signal)
             .polled()
             .spawn(|lease| lease);
-        let roster = || Roster {
-            mirror: mirror.clone(),
+        let peers = || PeerTracker {
+            cache: cache.clone(),
             own_lease: lease_name(member),
             timeout,
             heard: BTreeMap::new(),
         };
-        super::election::start(member, mirror.clone(), timeout, readiness);
-        keep(
+        super::election::start(member, cache.clone(), timeout, readiness);
+        spawn_reconciler(
             &member.signal,
             Sweeper {
                 member: member.clone(),
-                roster: roster(),
+                peers: peers(),
             },
         );
-        let writer = Writer {
+        let writer = LeaseReconciler {
             member: member.clone(),
-            roster: roster(),
+            peers: peers(),
             report,
             readiness: readiness.clone(),
             written: None,
@@ -104,13 +106,13 @@ impl Leases {
         (
             Self {
                 member: member.clone(),
-                writer: keep(&member.signal, writer),
+                writer: spawn_reconciler(&member.signal, writer),
             },
-            roster(),
+            peers(),
         )
     }
 
-    /// Takes this replica off the roster, once it serves no more.
+    /// Deletes this replica's Lease, once it serves no more.
     pub async fn leave(self) {
         self.writer.stop();
         let (api, name) = (self.member.cluster.own::<Lease>(), lease_name(&self.member));
@@ -126,10 +128,10 @@ fn lease_name(member: &Member) -> String {
     }
 }
 
-impl Roster {
+impl PeerTracker {
     /// Every replica, or `None` while this one does not hear its own Lease: then the silence may be ours.
-    pub fn call(&mut self) -> Option<Vec<Replica>> {
-        let (view, now) = (self.mirror.view(), Instant::now());
+    pub fn replicas(&mut self) -> Option<Vec<Replica>> {
+        let (view, now) = (self.cache.view(), Instant::now());
         let was_current = self
             .heard
             .get(&self.own_lease)
@@ -158,24 +160,24 @@ impl Roster {
     }
 }
 
-struct Writer {
+struct LeaseReconciler {
     member: Member,
-    roster: Roster,
+    peers: PeerTracker,
     report: watch::Receiver<Report>,
     readiness: Readiness,
     written: Option<(Report, Instant)>,
 }
 
-impl Reconciler for Writer {
+impl Reconciler for LeaseReconciler {
     const NAME: &'static str = "lease";
 
     async fn step(&mut self) -> anyhow::Result<()> {
-        let Self { member, roster, .. } = self;
+        let Self { member, peers, .. } = self;
         let report = Report {
             unready: self.readiness.missing(),
             ..self.report.borrow().clone()
         };
-        let renewal = (roster.timeout / 6).min(Duration::from_secs(10));
+        let renewal = (peers.timeout / 6).min(Duration::from_secs(10));
         if self
             .written
             .as_ref()
@@ -183,11 +185,11 @@ impl Reconciler for Writer {
         {
             return Ok(());
         }
-        let known_owner = roster
-            .mirror
+        let known_owner = peers
+            .cache
             .view()
             .items
-            .get(&roster.own_lease)
+            .get(&peers.own_lease)
             .and_then(|lease| lease.owner_references().first().cloned());
         let owner = if let Some(owner) = known_owner {
             owner
@@ -196,12 +198,12 @@ impl Reconciler for Writer {
         };
         let spec = LeaseSpec {
             holder_identity: Some(member.name.clone()),
-            lease_duration_seconds: roster.timeout.as_secs().try_into().ok(),
+            lease_duration_seconds: peers.timeout.as_secs().try_into().ok(),
             renew_time: Some(MicroTime(Timestamp::now())),
             ..Default::default()
         };
         let mut lease = Lease {
-            metadata: owned_by(owner, &roster.own_lease),
+            metadata: owned_by(owner, &peers.own_lease),
             spec: Some(spec),
         };
         lease
@@ -219,18 +221,18 @@ impl Reconciler for Writer {
 /// The leader deletes the Leases of replicas that were killed, some time after they stopped counting.
 struct Sweeper {
     member: Member,
-    roster: Roster,
+    peers: PeerTracker,
 }
 
 impl Reconciler for Sweeper {
     const NAME: &'static str = "lease-sweep";
 
     async fn step(&mut self) -> anyhow::Result<()> {
-        if self.roster.call().is_none() || !self.member.leadership.is_held() {
+        if self.peers.replicas().is_none() || !self.member.leadership.is_held() {
             return Ok(());
         }
-        for (name, (version, heard)) in &self.roster.heard {
-            if heard.elapsed() > self.roster.timeout * 2 {
+        for (name, (version, heard)) in &self.peers.heard {
+            if heard.elapsed() > self.peers.timeout * 2 {
                 delete(&self.member.cluster.own::<Lease>(), name, version.clone()).await?;
             }
         }

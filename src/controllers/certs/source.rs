@@ -5,19 +5,19 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use tokio::sync::watch;
 
-use super::Situation;
+use super::CertificateState;
 use super::ca_secret::CaSecret;
 use super::cert_manager::Certificate;
 use super::loader::{CA_FILE, Loader, Material, Reading};
 use crate::config::{SecretKeys, Source};
 use crate::files;
-use crate::k8s::{Cluster, Mirror, Signal, Watch};
+use crate::k8s::{Cache, Cluster, Signal, Watch};
 use crate::pki::Identity;
 use crate::pki::managed::Revoking;
 use crate::pki::rotation::Offer;
 use crate::replicas::Member;
 
-pub enum Supply {
+pub enum CertificateSource {
     Files(watch::Receiver<Option<Reading>>, Loader),
     Secret(WatchedSecret),
     CertManager(WatchedSecret, Certificate),
@@ -26,24 +26,24 @@ pub enum Supply {
 
 pub struct WatchedSecret {
     name: String,
-    mirror: Mirror<Reading>,
+    cache: Cache<Reading>,
     loader: Loader,
 }
 
 #[derive(Default)]
-pub struct Supplied {
+pub struct SourceState {
     pub offer: Offer,
     /// What is wrong with the source. The offer is then the last good one, if there was one.
-    pub trouble: Option<String>,
+    pub failure: Option<String>,
 }
 
-impl Supply {
+impl CertificateSource {
     pub fn start(
         source: &Source,
         cluster: Option<&Cluster>,
         member: Option<&Member>,
         signal: &Signal,
-        situation: &watch::Receiver<Situation>,
+        certificate_state: &watch::Receiver<CertificateState>,
     ) -> anyhow::Result<Self> {
         let watch_secret = |keys: SecretKeys| -> anyhow::Result<_> {
             let watch = Watch::new(
@@ -51,14 +51,14 @@ impl Supply {
                 cluster.context("a Secret needs a cluster")?.own::<Secret>(),
             );
             let name = keys.name.clone();
-            let mirror = watch
+            let cache = watch
                 .named(&name)
                 .raising(signal)
                 .polled()
                 .spawn(move |secret| Material::from_secret(secret, &keys));
             Ok(WatchedSecret {
                 name,
-                mirror,
+                cache,
                 loader: Loader::default(),
             })
         };
@@ -77,9 +77,11 @@ impl Supply {
                 Self::Files(readings, Loader::default())
             }
             Source::Secret(keys) => Self::Secret(watch_secret(keys.clone())?),
-            Source::Managed(lifetimes) => {
-                Self::Managed(CaSecret::start(member()?, *lifetimes, situation.clone()))
-            }
+            Source::Managed(lifetimes) => Self::Managed(CaSecret::start(
+                member()?,
+                *lifetimes,
+                certificate_state.clone(),
+            )),
             Source::CertManager(issuer) => {
                 let certificate = Certificate::start(member()?, issuer);
                 let keys = SecretKeys {
@@ -97,21 +99,21 @@ impl Supply {
         revoking: &Revoking,
         serving: Option<&Identity>,
         now: Timestamp,
-    ) -> Supplied {
+    ) -> SourceState {
         match self {
             Self::Files(readings, loader) => {
                 readings
                     .borrow()
                     .iter()
                     .for_each(|reading| loader.load(reading, now));
-                loader.supplied()
+                loader.source_state()
             }
             Self::Secret(secret) => secret.look(now),
             Self::CertManager(secret, certificate) => {
-                let Supplied { offer, trouble } = secret.look(now);
-                Supplied {
+                let SourceState { offer, failure } = secret.look(now);
+                SourceState {
                     offer,
-                    trouble: certificate.trouble().or(trouble),
+                    failure: certificate.failure().or(failure),
                 }
             }
             Self::Managed(secret) => secret.look(revoking, serving, now),
@@ -120,8 +122,8 @@ impl Supply {
 }
 
 impl WatchedSecret {
-    fn look(&mut self, now: Timestamp) -> Supplied {
-        let (view, name) = (self.mirror.view(), &self.name);
+    fn look(&mut self, now: Timestamp) -> SourceState {
+        let (view, name) = (self.cache.view(), &self.name);
         match (view.one(), &view.failure) {
             (Some(reading), _) => self.loader.load(reading, now),
             _ if view.synced => self
@@ -132,15 +134,15 @@ impl WatchedSecret {
                 .load(&Err(format!("cannot read the Secret {name}: {cause}")), now),
             (None, None) => {}
         }
-        self.loader.supplied()
+        self.loader.source_state()
     }
 }
 
 impl Loader {
-    fn supplied(&self) -> Supplied {
-        Supplied {
+    fn source_state(&self) -> SourceState {
+        SourceState {
             offer: self.offer.clone(),
-            trouble: self.trouble.clone(),
+            failure: self.failure.clone(),
         }
     }
 }

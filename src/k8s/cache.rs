@@ -27,7 +27,7 @@ pub struct View<T> {
     pub failure: Option<(String, Option<u16>)>,
 }
 
-pub struct Mirror<T>(watch::Receiver<View<T>>);
+pub struct Cache<T>(watch::Receiver<View<T>>);
 
 pub struct Watch<K> {
     name: &'static str,
@@ -66,7 +66,7 @@ impl<T> View<T> {
     }
 }
 
-impl<T> Mirror<T> {
+impl<T> Cache<T> {
     /// Holds a read lock: never keep it across an `await`.
     pub fn view(&self) -> watch::Ref<'_, View<T>> {
         self.0.borrow()
@@ -86,7 +86,7 @@ impl<T> Mirror<T> {
     }
 }
 
-impl<T> Clone for Mirror<T> {
+impl<T> Clone for Cache<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
@@ -169,7 +169,7 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Wat
     pub fn spawn<T: PartialEq + Send + Sync + 'static>(
         self,
         project: impl Fn(K) -> T + Send + Sync + 'static,
-    ) -> Mirror<T> {
+    ) -> Cache<T> {
         let (sender, receiver) = watch::channel(View {
             items: BTreeMap::new(),
             synced: false,
@@ -210,7 +210,7 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Wat
                 tokio::time::sleep(pause).await;
             }
         });
-        Mirror(receiver)
+        Cache(receiver)
     }
 
     /// Lists, then applies events until something fails.

@@ -10,26 +10,26 @@ use tracing::{info, warn};
 
 use super::presented::Presented;
 use super::requests::Requests;
-use super::supply::{Supplied, Supply};
+use super::source::{CertificateSource, SourceState};
 use super::{Configurations, OPERATOR_CONFIGURATION, ca_secret};
 use crate::config::{Source, Tls};
-use crate::k8s::{Cluster, Signal, Trouble};
+use crate::k8s::{Cluster, ReconcileHandle, Signal};
 use crate::pki::bundle::Registration;
 use crate::pki::managed::Revoking;
 use crate::pki::rotation::{Mode, Observed, Rotation, Step};
 use crate::pki::{Identity, KeyId, to_pem};
-use crate::replicas::{Leases, Member, Replica, Report, Roster};
+use crate::replicas::{Leases, Member, PeerTracker, Replica, Report};
 use crate::telemetry::logs::Once;
 use crate::telemetry::{METRICS, Readiness};
 
 /// Dates pass and CAs settle with no event to say so.
 const TICK: Duration = Duration::from_millis(500);
 
-/// All that the keeper saw and decided in its last round, for the reconcilers to act on.
+/// All that the rotation loop saw and decided in its last tick, for the reconcilers to act on.
 #[derive(Clone, Default, PartialEq)]
-pub struct Situation {
+pub struct CertificateState {
     pub step: Step,
-    pub source_trouble: Option<String>,
+    pub source_failure: Option<String>,
     pub publish_trouble: Option<String>,
     pub registrations: Option<Vec<Registration>>,
     pub missing: Option<String>,
@@ -42,34 +42,34 @@ pub struct Situation {
 
 /// The running certificate machinery.
 pub struct Certificates {
-    pub situation: watch::Receiver<Situation>,
+    pub certificate_state: watch::Receiver<CertificateState>,
     pub configurations: Option<Configurations>,
     pub leases: Option<Leases>,
 }
 
 /// What only a replica of an installation has.
-struct Shared {
+struct Membership {
     member: Member,
-    roster: Roster,
+    peers: PeerTracker,
     requests: Requests,
     report: watch::Sender<Report>,
     writes: watch::Sender<Vec<Registration>>,
-    /// Apart from the main signal: a write's stamp changes with each round, and would wake the keeper for ever.
+    /// Apart from the main signal: a write's stamp changes with each tick, and would wake the loop for ever.
     writes_changed: Signal,
-    publisher: Trouble,
+    publisher: ReconcileHandle,
 }
 
-struct Keeper {
-    supply: Supply,
+struct RotationLoop {
+    source: CertificateSource,
     rotation: Rotation,
     configurations: Option<Configurations>,
-    shared: Option<Shared>,
+    membership: Option<Membership>,
     presented: Arc<Presented>,
     readiness: Readiness,
-    situation: watch::Sender<Situation>,
+    certificate_state: watch::Sender<CertificateState>,
     signal: Signal,
     in_use: Option<Identity>,
-    trouble_log: Once,
+    failure_log: Once,
     waiting_log: Once,
 }
 
@@ -86,7 +86,7 @@ impl Certificates {
         let signal = member
             .map(|member| member.signal.clone())
             .unwrap_or_default();
-        let (sender, situation) = watch::channel(Situation::default());
+        let (sender, certificate_state) = watch::channel(CertificateState::default());
         let (watched, mode) = match (member, source) {
             (Some(member), Source::CertManager(issuer)) if issuer.cainjector => {
                 (Some(&*member.installation.name), Mode::Prune)
@@ -98,25 +98,25 @@ impl Certificates {
         let configurations = cluster
             .zip(watched)
             .map(|(cluster, name)| Configurations::watch(cluster, name, &signal));
-        let (shared, leases) = member
+        let (membership, leases) = member
             .zip(configurations.as_ref())
             .map(|(member, configurations)| {
                 let report = watch::Sender::new(Report {
                     source: source.name().into(),
                     ..Default::default()
                 });
-                let (leases, roster) =
+                let (leases, peers) =
                     Leases::start(member, tls.replica_timeout, report.subscribe(), readiness);
                 let (writes, writes_changed) = (watch::Sender::default(), Signal::default());
                 let publisher = configurations.publish(member, &writes_changed, writes.subscribe());
-                let requests = Requests::start(member, tls.settle_time, situation.clone());
+                let requests = Requests::start(member, tls.settle_time, certificate_state.clone());
                 if !matches!(source, Source::Managed(_)) {
-                    ca_secret::clear_away(member, situation.clone());
+                    ca_secret::clear_away(member, certificate_state.clone());
                 }
                 (
-                    Shared {
+                    Membership {
                         member: member.clone(),
-                        roster,
+                        peers,
                         requests,
                         report,
                         writes,
@@ -129,51 +129,51 @@ impl Certificates {
             .unzip();
 
         let mut changes = signal.listen();
-        let mut keeper = Keeper {
-            supply: Supply::start(source, cluster, member, &signal, &situation)?,
+        let mut rotation_loop = RotationLoop {
+            source: CertificateSource::start(source, cluster, member, &signal, &certificate_state)?,
             rotation: Rotation::new(mode, tls.settle_time),
             configurations: configurations.clone(),
-            shared,
+            membership,
             presented,
             readiness: readiness.clone(),
-            situation: sender,
+            certificate_state: sender,
             signal,
             in_use: None,
-            trouble_log: Once::default(),
+            failure_log: Once::default(),
             waiting_log: Once::default(),
         };
         tokio::spawn(async move {
             loop {
-                keeper.round(Timestamp::now());
+                rotation_loop.tick(Timestamp::now());
                 changes.wait(TICK).await;
             }
         });
         Ok(Self {
-            situation,
+            certificate_state,
             configurations,
             leases,
         })
     }
 }
 
-impl Keeper {
-    fn round(&mut self, now: Timestamp) {
-        let mut sight = self
+impl RotationLoop {
+    fn tick(&mut self, now: Timestamp) {
+        let mut snapshot = self
             .configurations
             .as_ref()
-            .map(Configurations::sight)
+            .map(Configurations::snapshot)
             .unwrap_or_default();
         let revoking = self
-            .shared
+            .membership
             .as_ref()
-            .map_or(Some(Revoking::default()), |shared| {
-                shared.requests.revoking()
+            .map_or(Some(Revoking::default()), |membership| {
+                membership.requests.revoking()
             });
-        if self.shared.is_none() && (sight.forbidden || self.configurations.is_none()) {
-            sight.registrations = Some(Vec::new());
+        if self.membership.is_none() && (snapshot.forbidden || self.configurations.is_none()) {
+            snapshot.registrations = Some(Vec::new());
         }
         // A chain is not taken up before it is known whether its CA is being revoked.
-        let registrations = sight.registrations.filter(|_| revoking.is_some());
+        let registrations = snapshot.registrations.filter(|_| revoking.is_some());
         let mut revoking = revoking.unwrap_or_default();
         let listed = registrations
             .iter()
@@ -186,7 +186,10 @@ impl Keeper {
         ] {
             keys.extend(listed.clone().chain(self.rotation.revoked()).cloned());
         }
-        let replicas = self.shared.as_mut().and_then(|shared| shared.roster.call());
+        let replicas = self
+            .membership
+            .as_mut()
+            .and_then(|membership| membership.peers.replicas());
         let peers: Option<Vec<_>> = replicas.as_ref().map(|all| {
             all.iter()
                 .filter(|r| r.live)
@@ -194,8 +197,9 @@ impl Keeper {
                 .collect()
         });
 
-        let Supplied { offer, trouble } = self.supply.look(&revoking, self.rotation.serving(), now);
-        let (missing, peers) = (sight.missing.as_deref(), peers.as_deref());
+        let SourceState { offer, failure } =
+            self.source.look(&revoking, self.rotation.serving(), now);
+        let (missing, peers) = (snapshot.missing.as_deref(), peers.as_deref());
         let mut step = self.rotation.plan(
             &Observed {
                 offer: &offer,
@@ -208,26 +212,26 @@ impl Keeper {
         );
 
         self.presented.set(step.serving.as_ref());
-        let cause = trouble.as_ref().or(sight.failure.as_ref());
+        let cause = failure.as_ref().or(snapshot.failure.as_ref());
         let explain =
             |reason: &String| cause.map_or(reason.clone(), |cause| format!("{reason}: {cause}"));
         self.readiness
             .set("certificate", step.unready.as_ref().map(explain));
-        self.announce(&step, trouble.as_deref());
+        self.announce(&step, failure.as_deref());
         let writes = std::mem::take(&mut step.writes);
-        if let Some(shared) = &self.shared {
-            shared.share(&step, writes);
+        if let Some(membership) = &self.membership {
+            membership.share(&step, writes);
         }
-        let is_managed = matches!(self.supply, Supply::Managed(_));
-        let situation = Situation {
+        let is_managed = matches!(self.source, CertificateSource::Managed(_));
+        let certificate_state = CertificateState {
             step,
-            source_trouble: trouble,
+            source_failure: failure,
             publish_trouble: self
-                .shared
+                .membership
                 .as_ref()
-                .and_then(|shared| shared.publisher.get()),
+                .and_then(|membership| membership.publisher.get()),
             registrations,
-            missing: sight.missing,
+            missing: snapshot.missing,
             replicas,
             revoking,
             stored: offer
@@ -237,16 +241,19 @@ impl Keeper {
                 .map(|ca| ca.key_id.clone())
                 .collect(),
         };
-        if *self.situation.borrow() != situation {
-            self.situation.send_replace(situation);
+        if *self.certificate_state.borrow() != certificate_state {
+            self.certificate_state.send_replace(certificate_state);
             self.signal.raise();
         }
     }
 
     /// Logs, metrics and Events for what has changed since the last round.
-    fn announce(&mut self, step: &Step, trouble: Option<&str>) {
-        let events = self.shared.as_ref().map(|shared| &shared.member.events);
-        if let Some(cause) = self.trouble_log.changed(trouble) {
+    fn announce(&mut self, step: &Step, failure: Option<&str>) {
+        let events = self
+            .membership
+            .as_ref()
+            .map(|membership| &membership.member.events);
+        if let Some(cause) = self.failure_log.changed(failure) {
             warn!(
                 cause,
                 "the certificate source is unusable; the last good certificate, if any, stays"
@@ -264,9 +271,9 @@ impl Keeper {
             info!(reason, "a new certificate waits");
         }
         let can_publish = self
-            .shared
+            .membership
             .as_ref()
-            .is_none_or(|shared| shared.publisher.get().is_none());
+            .is_none_or(|membership| membership.publisher.get().is_none());
         METRICS
             .trust_published
             .set((step.waiting.is_none() && can_publish).into());
@@ -296,7 +303,7 @@ impl Keeper {
     }
 }
 
-impl Shared {
+impl Membership {
     fn share(&self, step: &Step, writes: Vec<Registration>) {
         self.report.send_modify(|report| {
             report.chain = step
