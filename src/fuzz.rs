@@ -145,7 +145,7 @@ pub fn review(bytes: &[u8]) {
         proxy,
         ..state.facts("sr-example")
     };
-    for route in &ROUTES {
+    for route in ROUTES {
         let verdict = route.decide(&request, &config.policy, &facts);
         assert!(serde_json::from_str::<Json>(&verdict.encode(&request)).is_ok());
         if let Ok(Some(patch)) = verdict.outcome {

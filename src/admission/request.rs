@@ -9,8 +9,8 @@ use crate::object::Object;
 pub enum Operation {
     Create,
     Update,
-    /// DELETE, CONNECT, and anything on a subresource. No route has a rule for these.
-    Other,
+    Delete,
+    Connect,
 }
 
 pub struct Request<'a> {
@@ -22,6 +22,8 @@ pub struct Request<'a> {
     pub name: Cow<'a, str>,
     pub user: Cow<'a, str>,
     pub operation: Operation,
+    /// Such as `status`; empty for the object itself.
+    pub subresource: Cow<'a, str>,
     pub dry_run: bool,
     pub object: Object<'a>,
     pub old_object: Object<'a>,
@@ -39,26 +41,18 @@ impl<'a> Request<'a> {
             return Err(BadReview("it has no request".into()));
         }
         let operation = match &*request.text("operation")? {
-            "CREATE" | "UPDATE" if !request.text("subResource")?.is_empty() => Operation::Other,
             "CREATE" => Operation::Create,
             "UPDATE" => Operation::Update,
-            "DELETE" | "CONNECT" => Operation::Other,
+            "DELETE" => Operation::Delete,
+            "CONNECT" => Operation::Connect,
             _ => {
                 return Err(BadReview(
                     "request.operation must be CREATE, UPDATE, DELETE or CONNECT".into(),
                 ));
             }
         };
-        let (kind, object) = (request.get("kind")?, request.get("object")?);
-        if operation != Operation::Other && !object.is_object() {
-            return Err(BadReview("request.object must be an object".into()));
-        }
-        if operation != Operation::Other && kind.text("kind")?.is_empty() {
-            return Err(BadReview(
-                "request.kind.kind must name the object's kind".into(),
-            ));
-        }
-        Ok(Self {
+        let kind = request.get("kind")?;
+        let read = Self {
             api_version: review
                 .get("apiVersion")?
                 .string()?
@@ -70,10 +64,26 @@ impl<'a> Request<'a> {
             name: request.text("name")?,
             user: request.get("userInfo")?.text("username")?,
             operation,
+            subresource: request.text("subResource")?,
             dry_run: request.get("dryRun")?.is_true()?,
-            object: Object(object),
+            object: Object(request.get("object")?),
             old_object: Object(request.get("oldObject")?),
-        })
+        };
+        if read.writes_object() && !read.object.0.is_object() {
+            return Err(BadReview("request.object must be an object".into()));
+        }
+        if read.writes_object() && read.kind.is_empty() {
+            return Err(BadReview(
+                "request.kind.kind must name the object's kind".into(),
+            ));
+        }
+        Ok(read)
+    }
+
+    /// A CREATE or UPDATE of the object itself, and not of a subresource.
+    pub fn writes_object(&self) -> bool {
+        matches!(self.operation, Operation::Create | Operation::Update)
+            && self.subresource.is_empty()
     }
 
     pub fn is(&self, group: &str, kind: &str) -> bool {

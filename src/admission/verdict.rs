@@ -15,6 +15,8 @@ pub struct Verdict {
     /// The JSON Patch if the object is allowed and changes.
     pub outcome: Result<Option<String>, Denial>,
     pub warnings: Vec<String>,
+    /// The rules that changed or denied the object, for the API server's audit log.
+    pub rules: Vec<&'static str>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -59,6 +61,7 @@ impl From<Denial> for Verdict {
         Self {
             outcome: Err(denial),
             warnings: Vec::new(),
+            rules: Vec::new(),
         }
     }
 }
@@ -70,7 +73,7 @@ impl Verdict {
             .outcome
             .as_ref()
             .map_or(0, |patch| patch.as_ref().map_or(0, String::len));
-        let mut out = String::with_capacity(256 + patch_size / 3 * 4);
+        let mut out = String::with_capacity(512 + patch_size / 3 * 4);
         out.push_str(r#"{"kind":"AdmissionReview","apiVersion":"#);
         quote(&mut out, &request.api_version);
         out.push_str(r#","response":{"uid":"#);
@@ -95,6 +98,11 @@ impl Verdict {
                 r#","warnings":{}"#,
                 serde_json::json!(self.warnings)
             ));
+        }
+        if !self.rules.is_empty() {
+            out.push_str(r#","auditAnnotations":{"rules":"#);
+            quote(&mut out, &self.rules.join(","));
+            out.push('}');
         }
         out + "}}"
     }

@@ -313,14 +313,15 @@ impl<'a> Value<'a> {
 
 impl PartialEq for Value<'_> {
     fn eq(&self, other: &Self) -> bool {
-        if let (Node::Input(a), Node::Input(b)) = (&self.0, &other.0)
-            && (a.is(*b) || a.text() == b.text())
-        {
-            return true;
+        match (&self.0, &other.0) {
+            (Node::Input(a), Node::Input(b)) if a.is(*b) || a.text() == b.text() => return true,
+            (Node::Object(a), Node::Object(b)) if Rc::ptr_eq(a, b) => return true,
+            (Node::Array(a), Node::Array(b)) if Rc::ptr_eq(a, b) => return true,
+            _ => {}
         }
         match (self.shape(), other.shape()) {
             (a, b) if a != b => false,
-            (b'{', _) => self.members().ok() == other.members().ok(),
+            (b'{', _) => same_members(self, other).unwrap_or(false),
             (b'[', _) => self
                 .items()
                 .into_iter()
@@ -330,6 +331,29 @@ impl PartialEq for Value<'_> {
             _ => self.number() == other.number(),
         }
     }
+}
+
+fn same_members<'a>(a: &Value<'a>, b: &Value<'a>) -> Result<bool> {
+    let (a_base, a_edits) = a.layers()?;
+    let (b_base, b_edits) = b.layers()?;
+    let share_input = a_base.zip(b_base).is_some_and(|(a, b)| a.is(b));
+    // A search for each of many edits would be quadratic.
+    if !share_input || a_edits.len() + b_edits.len() > 32 {
+        return Ok(a.members()? == b.members()?);
+    }
+    // Two versions of one input can differ only where one of them was edited.
+    for (key, value) in b_edits {
+        if a.get(key)? != *value {
+            return Ok(false);
+        }
+    }
+    for (key, value) in a_edits {
+        let was_compared = b_edits.iter().any(|edit| edit.0 == *key);
+        if !was_compared && b.get(key)? != *value {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 impl Value<'_> {

@@ -1,4 +1,5 @@
-//! `/nvca-mutating-webhook`: guaranteed resources, the GPU toleration, and no API token.
+//! `/nvca-mutating-webhook`: guaranteed resources, the GPU toleration, and
+//! `automountServiceAccountToken: false`.
 
 use super::names::{GPU, is_helm_namespace, nvca};
 use super::{Context, Result, limits};
@@ -6,40 +7,62 @@ use crate::json::object;
 use crate::object::{Container, Object, Role};
 
 pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
-    let nvca = &context.settings.nvca;
-    let enforced = limits::are_enforced(context, pod)?;
-    let utils = enforced && is_utils_pod(context, pod)?;
-    let infrastructure = pod
-        .annotation(nvca!("nvca-infra-object"))?
-        .is_some_and(|value| !value.is_empty());
+    // Read even when nothing is enforced, so that a pod whose containers are no list is never allowed.
+    pod.spec()?.containers().map(drop)?;
+    if limits::are_enforced(context, pod)? {
+        context.apply("guaranteed-resources", pod, |pod| {
+            guarantee_resources(context, pod)
+        })?;
+    }
+    context.apply("gpu-toleration", pod, tolerate_gpus)?;
+    if !context.settings.nvca.flags.allow_api_access {
+        context.apply("automount-token", pod, turn_automount_off)?;
+    }
+    Ok(())
+}
+
+fn tolerate_gpus(pod: &mut Object) -> Result {
+    let toleration = object([
+        ("key", GPU.into()),
+        ("operator", "Exists".into()),
+        ("effect", "NoSchedule".into()),
+    ]);
+    Ok(pod.edit_spec(|spec| spec.tolerate(toleration))?)
+}
+
+/// The API server has already added the token's volume, so the pod keeps its token all the same.
+fn turn_automount_off(pod: &mut Object) -> Result {
+    let infrastructure = pod.annotation(nvca!("nvca-infra-object"))?;
+    if infrastructure.is_some_and(|value| !value.is_empty()) {
+        return Ok(());
+    }
+    Ok(pod.edit_spec(|spec| spec.0.set("automountServiceAccountToken", false))?)
+}
+
+fn guarantee_resources<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
+    let is_utils = is_utils_pod(context, pod)?;
     pod.edit_spec(|spec| {
-        // Read even when nothing is enforced, so that a pod whose containers are no list is never allowed.
-        spec.containers().map(drop)?;
-        if enforced {
-            spec.edit_containers(|role, container| {
-                if utils && container.name()? == if role == Role::Init { "init" } else { "utils" } {
-                    let limits = container.resources("limits")?;
-                    for (name, amount) in nvca
-                        .utils_resources
-                        .iter()
-                        .filter(|(name, _)| !limits.contains_key(&***name))
-                    {
-                        container.set_resource("limits", &**name, (&**amount).into())?;
-                    }
-                }
-                guarantee(container)
-            })?;
-        }
-        spec.tolerate(object([
-            ("key", GPU.into()),
-            ("operator", "Exists".into()),
-            ("effect", "NoSchedule".into()),
-        ]))?;
-        if !infrastructure && !nvca.flags.allow_api_access {
-            spec.0.set("automountServiceAccountToken", false)?;
-        }
-        Ok(())
+        spec.edit_containers(|role, container| {
+            let utils_container = match role {
+                Role::Init => "init",
+                Role::Ordinary => "utils",
+            };
+            if is_utils && container.name()? == utils_container {
+                fill_utils_limits(context, container)?;
+            }
+            guarantee(container)
+        })
     })
+}
+
+fn fill_utils_limits<'a>(context: &Context<'a>, container: &mut Container<'a>) -> Result {
+    let limits = container.resources("limits")?;
+    for (name, amount) in &context.settings.nvca.utils_resources {
+        if !limits.contains_key(name.as_str()) {
+            container.set_resource("limits", name.as_str(), amount.as_str().into())?;
+        }
+    }
+    Ok(())
 }
 
 fn is_utils_pod(context: &Context, pod: &Object) -> Result<bool> {
@@ -56,10 +79,8 @@ fn is_utils_pod(context: &Context, pod: &Object) -> Result<bool> {
 
 /// Makes requests and limits equal. A limit wins; a request without one becomes the limit.
 fn guarantee(container: &mut Container) -> Result {
-    let (limits, requests) = (
-        container.resources("limits")?,
-        container.resources("requests")?,
-    );
+    let limits = container.resources("limits")?;
+    let requests = container.resources("requests")?;
     for (name, (_, written)) in requests
         .iter()
         .filter(|(name, _)| !limits.contains_key(*name))

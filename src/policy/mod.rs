@@ -22,9 +22,10 @@ use std::sync::Arc;
 pub use backend::{ATTRIBUTES, FLAGS, agent_config, unknown_name};
 pub use miniservice::{METADATA_CONFIG_MAP, Metadata};
 pub use names::{INSTANCE_TYPE, SCHEDULE, WORKLOAD_TYPE};
-pub use routes::{Need, ROUTES, Route};
+pub use routes::{Need, ROUTES, Registered, Route};
 
 use crate::admission::{Denial, Request};
+use crate::object::Object;
 use crate::policy::settings::Policy;
 use crate::proxy::Injection;
 
@@ -42,12 +43,42 @@ struct Context<'a> {
     request: &'a Request<'a>,
     settings: &'a Policy,
     facts: &'a Facts,
+    /// The largest patch that will be written. A rule whose edits multiply checks it as it goes.
+    max_patch: usize,
     warnings: RefCell<Vec<String>>,
+    rules: RefCell<Vec<&'static str>>,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
     fn warn(&self, warning: impl Into<String>) {
         self.warnings.borrow_mut().push(warning.into());
+    }
+
+    /// Runs one of a route's several rules, and notes its name if it changes or denies the object.
+    fn apply(
+        &self,
+        rule: &'static str,
+        object: &mut Object<'a>,
+        change: impl FnOnce(&mut Object<'a>) -> Result,
+    ) -> Result {
+        let before = object.0.clone();
+        let outcome = change(object);
+        if outcome.is_err() {
+            // A denial undoes what the earlier rules did.
+            self.rules.borrow_mut().clear();
+        }
+        if outcome.is_err() || before != object.0 {
+            self.acted(rule);
+        }
+        outcome
+    }
+
+    /// Names a rule in the answer's audit annotations.
+    fn acted(&self, rule: &'static str) {
+        let mut rules = self.rules.borrow_mut();
+        if !rules.contains(&rule) {
+            rules.push(rule);
+        }
     }
 }
 

@@ -14,23 +14,36 @@ const OLD_INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
     let nvca = &context.settings.nvca;
     if context.facts.shared_cluster {
-        pod.edit_spec(keep_to_schedulable_nodes)?;
+        context.apply("shared-cluster", pod, |pod| {
+            pod.edit_spec(keep_to_schedulable_nodes)
+        })?;
     }
     if nvca.flags.uniform_instance_labels {
-        pod.edit_spec(rename_selector)?;
-        pod.edit_spec(rename_expressions)?;
+        context.apply("uniform-instance-labels", pod, |pod| {
+            pod.edit_spec(rename_selector)?;
+            pod.edit_spec(rename_expressions)
+        })?;
     }
     if nvca.attributes.host_isolation {
-        let (key, tenant) = function_or_task(pod)?;
-        pod.edit_spec(|spec| isolate(spec, key, tenant, false))?;
+        context.apply("host-isolation", pod, isolate_host)?;
     } else if nvca.attributes.account_isolation {
-        let missing = || {
-            Denial::forbidden("this cluster isolates accounts, so the pod needs the label nca-id")
-        };
-        let account = pod.label("nca-id")?.ok_or_else(missing)?;
-        pod.edit_spec(|spec| isolate(spec, "nca-id", account, true))?;
+        context.apply("account-isolation", pod, isolate_account)?;
     }
     Ok(())
+}
+
+fn isolate_host(pod: &mut Object) -> Result {
+    let (key, tenant) = function_or_task(pod)?;
+    pod.edit_spec(|spec| isolate(spec, key, tenant, false))
+}
+
+fn isolate_account(pod: &mut Object) -> Result {
+    let Some(account) = pod.label("nca-id")? else {
+        return Err(Denial::forbidden(
+            "this cluster isolates accounts, so the pod needs the label nca-id",
+        ));
+    };
+    pod.edit_spec(|spec| isolate(spec, "nca-id", account, true))
 }
 
 fn keep_to_schedulable_nodes(spec: &mut PodSpec) -> Result {

@@ -1,59 +1,55 @@
-//! Which routes the API server calls when an object is created, in order. The chart is tested against this.
+//! The selectors with which the routes are registered: which new objects the API server sends.
 
 use std::collections::BTreeMap;
 
-use super::Route;
 use super::names::{WORKLOAD_TYPE, nvca};
+use super::{ROUTES, Registered, Route};
 use crate::admission::Request;
 use crate::json::Mismatch;
+use crate::object::pod_spec_path;
 
 pub const NEEDS_ENFORCE: &str = nvca!("needs-enforce");
 
 /// A namespace's labels.
 pub type Labels = BTreeMap<String, String>;
 
-type Selects = fn(&Labels, &Request) -> Result<bool, Mismatch>;
+/// Whether the API server calls a route when this object is created in a namespace with these labels.
+pub type Selects = fn(&Labels, &Request) -> Result<bool, Mismatch>;
 
-const WEBHOOKS: [(&str, Selects); 9] = [
-    ("/mutate-miniservice", |namespace, request| {
-        Ok(is_helm(namespace) && request.is_pod() && !is_infrastructure(request)?)
-    }),
-    ("/mutate-pod-nodeaffinity", |namespace, request| {
-        Ok(is_function(namespace) && request.is_pod())
-    }),
-    ("/mutate-pod-enforcement", |namespace, request| {
-        let asked = match is_helm(namespace) {
-            true => namespace
-                .get(NEEDS_ENFORCE)
-                .is_some_and(|value| value == "true"),
-            false => request
-                .object
-                .label(NEEDS_ENFORCE)?
-                .is_some_and(|value| value == "true"),
-        };
-        Ok(is_function(namespace) && request.is_pod() && asked)
-    }),
-    ("/mutate-helm-persistent-storage", |namespace, request| {
-        Ok(is_helm(namespace)
-            && (request.is("", "PersistentVolumeClaim") || request.is("apps", "StatefulSet")))
-    }),
-    ("/nvca-mutating-webhook", |namespace, request| {
-        Ok(is_function(namespace) && request.is_pod())
-    }),
-    // Its own selector is a setting, so the facts say whether the namespace is picked.
-    ("/mutate-pod-proxy", |_, request| Ok(request.is_pod())),
-    ("/validate", |namespace, request| {
-        Ok(is_helm(namespace) && !request.is("apps", "ReplicaSet"))
-    }),
-    ("/validate-proxy", |_, _| Ok(true)),
-    ("/validate-nvcfbackend", |_, _| Ok(true)),
-];
-
-/// The routes in calling order. Each comes with its test, which sees the object as the routes before it left it.
+/// The routes in calling order. Each test sees the object as the routes before it left it.
 pub fn webhooks() -> impl Iterator<Item = (&'static Route, Selects)> {
-    WEBHOOKS
-        .into_iter()
-        .filter_map(|(path, selects)| Some((Route::find(path)?, selects)))
+    ROUTES
+        .iter()
+        .filter(|route| route.registered == Registered::WithItsFeature)
+        .map(|route| (route, route.selects))
+}
+
+pub(super) fn tenant_pods(namespace: &Labels, request: &Request) -> Result<bool, Mismatch> {
+    Ok(is_helm(namespace) && request.is_pod() && !is_infrastructure(request)?)
+}
+
+pub(super) fn function_pods(namespace: &Labels, request: &Request) -> Result<bool, Mismatch> {
+    Ok(is_function(namespace) && request.is_pod())
+}
+
+/// A Helm function asks for enforcement on its namespace, a container function on its pod.
+pub(super) fn enforced_pods(namespace: &Labels, request: &Request) -> Result<bool, Mismatch> {
+    let asks = if is_helm(namespace) {
+        namespace.get(NEEDS_ENFORCE).map(String::as_str) == Some("true")
+    } else {
+        request.object.label(NEEDS_ENFORCE)?.as_deref() == Some("true")
+    };
+    Ok(asks && function_pods(namespace, request)?)
+}
+
+pub(super) fn helm_claims(namespace: &Labels, request: &Request) -> Result<bool, Mismatch> {
+    let has_claims = request.is("", "PersistentVolumeClaim") || request.is("apps", "StatefulSet");
+    Ok(is_helm(namespace) && has_claims)
+}
+
+pub(super) fn helm_workloads(namespace: &Labels, request: &Request) -> Result<bool, Mismatch> {
+    let is_workload = pod_spec_path(&request.group, &request.kind).is_some();
+    Ok(is_helm(namespace) && is_workload && !request.is("apps", "ReplicaSet"))
 }
 
 pub fn is_helm(namespace: &Labels) -> bool {

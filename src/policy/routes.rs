@@ -1,7 +1,10 @@
-//! The route table: each path, the requests it has a rule for, and what that rule must know.
+//! The one route table: each path, how it is registered, and what its rule must know.
+//!
+//! The server, `check` and `scan` all run from it, and the chart's registration is tested against it.
 
 use std::cell::RefCell;
 
+use super::registration::{self, Selects};
 use super::{
     Context, Facts, Result, backend, defaults, enforcement, instance_type, limits, miniservice,
     node_affinity, persistent_storage, pod_proxy, proxy_spec, update,
@@ -13,10 +16,24 @@ use crate::policy::settings::Policy;
 
 pub struct Route {
     pub path: &'static str,
-    /// Whether the route has a rule for this CREATE or UPDATE.
+    /// What the audit log calls the rule, unless the route names its several rules itself.
+    name: &'static str,
+    pub registered: Registered,
+    pub selects: Selects,
+    /// Whether the route has a rule for this request. Any other is allowed unchanged.
     applies: fn(&Request, &Policy) -> bool,
     rule: Rule,
     need: Need,
+}
+
+/// When the chart registers a route.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Registered {
+    /// Whenever the feature that it belongs to is on.
+    WithItsFeature,
+    /// Only if a chart value asks for this very route.
+    OnRequest,
+    Never,
 }
 
 enum Rule {
@@ -34,23 +51,31 @@ pub enum Need {
     Proxy,
 }
 
-pub static ROUTES: [Route; 11] = [
+/// In the order in which the API server calls them.
+pub static ROUTES: &[Route] = &[
     Route {
         path: "/mutate-miniservice",
-        applies: |request, settings| {
-            settings.nvca.enabled && !request.namespace.is_empty() && !request.is("", "Namespace")
-        },
+        name: "metadata",
+        registered: Registered::WithItsFeature,
+        selects: registration::tenant_pods,
+        applies: miniservice::applies,
         rule: Rule::Mutate(miniservice::mutate),
         need: Need::Metadata,
     },
     Route {
         path: "/mutate-pod-nodeaffinity",
+        name: "node-affinity",
+        registered: Registered::WithItsFeature,
+        selects: registration::function_pods,
         applies: nvca_pod,
         rule: Rule::Mutate(node_affinity::mutate),
         need: Need::Nodes,
     },
     Route {
         path: "/mutate-pod-enforcement",
+        name: "gpu-enforcement",
+        registered: Registered::WithItsFeature,
+        selects: registration::enforced_pods,
         applies: nvca_pod,
         rule: Rule::Mutate(enforcement::mutate),
         need: Need::RuntimeClass,
@@ -58,60 +83,97 @@ pub static ROUTES: [Route; 11] = [
     // It has no rules left, but operators still register it.
     Route {
         path: "/mutate-helm-storage",
+        name: "helm-storage",
+        registered: Registered::Never,
+        selects: registration::helm_workloads,
         applies: |_, _| false,
         rule: Rule::Mutate(|_, _| Ok(())),
         need: Need::Nothing,
     },
     Route {
         path: "/mutate-helm-persistent-storage",
+        name: "persistent-storage",
+        registered: Registered::WithItsFeature,
+        selects: registration::helm_claims,
         applies: nvca_change,
         rule: Rule::Mutate(persistent_storage::mutate),
         need: Need::Nothing,
     },
     Route {
         path: "/nvca-mutating-webhook",
+        name: "defaults",
+        registered: Registered::WithItsFeature,
+        selects: registration::function_pods,
         applies: nvca_pod,
         rule: Rule::Mutate(defaults::mutate),
         need: Need::Nothing,
     },
+    // Its namespace selector is a setting, so the facts say whether a namespace is picked.
     Route {
         path: "/mutate-pod-proxy",
-        applies: |request, _| request.is_pod() && request.operation == Operation::Create,
+        name: "proxy",
+        registered: Registered::WithItsFeature,
+        selects: |_, request| Ok(request.is_pod()),
+        applies: |request, _| {
+            request.writes_object() && request.is_pod() && request.operation == Operation::Create
+        },
         rule: Rule::Mutate(pod_proxy::mutate),
         need: Need::Proxy,
     },
     Route {
         path: "/validate",
+        name: "limits",
+        registered: Registered::WithItsFeature,
+        selects: registration::helm_workloads,
         applies: nvca_workload,
         rule: Rule::Validate(limits::validate),
         need: Need::Nothing,
     },
     Route {
         path: "/validate-instance-type-nodeaffinity",
+        name: "instance-type",
+        registered: Registered::OnRequest,
+        selects: registration::helm_workloads,
         applies: nvca_workload,
         rule: Rule::Validate(instance_type::validate),
         need: Need::Nothing,
     },
     Route {
-        path: "/validate-proxy",
-        applies: |request, _| {
-            request.is("config.openshift.io", "Proxy") && !update::keeps_spec(request)
-        },
-        rule: Rule::Validate(proxy_spec::validate),
+        path: "/validate-nvcfbackend",
+        name: "nvcfbackend",
+        registered: Registered::WithItsFeature,
+        selects: |_, request| Ok(is_backend(request)),
+        applies: |request, _| is_backend(request) && changes_spec(request),
+        rule: Rule::Validate(backend::validate),
         need: Need::Nothing,
     },
     Route {
-        path: "/validate-nvcfbackend",
-        applies: |request, _| {
-            request.is("nvcf.nvidia.io", "NVCFBackend") && !update::keeps_spec(request)
-        },
-        rule: Rule::Validate(backend::validate),
+        path: "/validate-proxy",
+        name: "proxy-spec",
+        registered: Registered::WithItsFeature,
+        selects: |_, request| Ok(is_openshift_proxy(request)),
+        applies: |request, _| is_openshift_proxy(request) && changes_spec(request),
+        rule: Rule::Validate(proxy_spec::validate),
         need: Need::Nothing,
     },
 ];
 
+fn is_backend(request: &Request) -> bool {
+    request.is("nvcf.nvidia.io", "NVCFBackend")
+}
+
+fn is_openshift_proxy(request: &Request) -> bool {
+    request.is("config.openshift.io", "Proxy")
+}
+
+fn changes_spec(request: &Request) -> bool {
+    request.writes_object() && !update::keeps_spec(request)
+}
+
 fn nvca_change(request: &Request, settings: &Policy) -> bool {
-    settings.nvca.enabled && !update::is_harmless(request, &settings.nvca)
+    settings.nvca.enabled
+        && request.writes_object()
+        && !update::is_harmless(request, &settings.nvca)
 }
 
 fn nvca_pod(request: &Request, settings: &Policy) -> bool {
@@ -123,6 +185,7 @@ fn nvca_workload(request: &Request, settings: &Policy) -> bool {
 }
 
 impl Route {
+    #[cfg(test)]
     pub fn find(path: &str) -> Option<&'static Self> {
         ROUTES.iter().find(|route| route.path == path)
     }
@@ -131,7 +194,7 @@ impl Route {
         match self.need {
             Need::Metadata if miniservice::is_utils_pod(request) => Need::Nothing,
             Need::Proxy if pod_proxy::opts_out(&request.object) => Need::Nothing,
-            need if need != Need::Nothing && self.has_rule_for(request, settings) => need,
+            need if need != Need::Nothing && (self.applies)(request, settings) => need,
             _ => Need::Nothing,
         }
     }
@@ -142,29 +205,58 @@ impl Route {
         settings: &'a Policy,
         facts: &'a Facts,
     ) -> Verdict {
+        self.decide_within(MAX_BODY, request, settings, facts)
+    }
+
+    /// Like [`Self::decide`], but a patch of more than `max_patch` bytes is never built: the verdict
+    /// is then a denial with code 413.
+    pub fn decide_within<'a>(
+        &self,
+        max_patch: usize,
+        request: &'a Request<'a>,
+        settings: &'a Policy,
+        facts: &'a Facts,
+    ) -> Verdict {
         let context = Context {
             request,
             settings,
             facts,
+            max_patch,
             warnings: RefCell::default(),
+            rules: RefCell::default(),
         };
-        let outcome = match self.rule {
-            _ if !self.has_rule_for(request, settings) => Ok(None),
-            Rule::Validate(validate) => validate(&context, &request.object).map(|()| None),
-            Rule::Mutate(mutate) => {
-                let mut object = request.object.clone();
-                mutate(&context, &mut object)
-                    .and_then(|()| Ok(json::patch(&request.object.0, &object.0, MAX_BODY)?))
-            }
-        };
+        let outcome = self.run(&context);
+        let mut rules = context.rules.into_inner();
+        if outcome == Ok(None) {
+            rules.clear();
+        } else if rules.is_empty() {
+            rules.push(self.name);
+        }
         Verdict {
             outcome,
             warnings: context.warnings.into_inner(),
+            rules,
         }
     }
 
-    fn has_rule_for(&self, request: &Request, settings: &Policy) -> bool {
-        request.operation != Operation::Other && (self.applies)(request, settings)
+    /// The patch, if the object changes.
+    fn run(&self, context: &Context) -> Result<Option<String>> {
+        let request = context.request;
+        if !(self.applies)(request, context.settings) {
+            return Ok(None);
+        }
+        match self.rule {
+            Rule::Validate(validate) => validate(context, &request.object).map(|()| None),
+            Rule::Mutate(mutate) => {
+                let mut object = request.object.clone();
+                mutate(context, &mut object)?;
+                Ok(json::patch(
+                    &request.object.0,
+                    &object.0,
+                    context.max_patch,
+                )?)
+            }
+        }
     }
 }
 

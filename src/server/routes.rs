@@ -84,7 +84,7 @@ impl App {
     pub fn routers(self, readiness: &Readiness, with_floor: bool) -> Routers {
         let app = Arc::new(self);
         let mut open = probes(readiness).fallback(unknown_route);
-        for route in &ROUTES {
+        for route in ROUTES {
             let endpoint = Arc::new(Endpoint {
                 app: app.clone(),
                 route,

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use super::Metadata;
-use crate::admission::MAX_BODY;
 use crate::json::{Document, TooLarge, Value};
 use crate::object::{PodSpec, Role, same};
 use crate::policy::Result;
@@ -28,9 +27,10 @@ pub fn merge<'a>(
     spec: &mut PodSpec<'a>,
     metadata: &'a Metadata,
     byo_observability: bool,
+    max_patch: usize,
 ) -> Result {
     // Input controls both the containers and the variables, so their product is bounded before it is built.
-    let mut room = MAX_BODY;
+    let mut room = max_patch;
     spec.edit_containers(|role, container| {
         let is_collector = role == Role::Ordinary && container.name()? == "byoo-otel-collector";
         let collector_env = Some(&metadata.collector_env).filter(|_| is_collector);

@@ -12,8 +12,14 @@ use super::names::nvca;
 use super::{Context, Result, update};
 use crate::admission::{Denial, Operation, Request};
 use crate::object::{ANNOTATIONS, LABELS, Object};
+use crate::policy::settings::Policy;
 
 const GX_CACHE: &str = nvca!("gxcache-client-inject");
+
+pub fn applies(request: &Request, settings: &Policy) -> bool {
+    let is_namespaced = !request.namespace.is_empty() && !request.is("", "Namespace");
+    settings.nvca.enabled && request.writes_object() && is_namespaced
+}
 
 /// NVCA's own pod in the namespace. It may start before the metadata exists.
 pub fn is_utils_pod(request: &Request) -> bool {
@@ -21,45 +27,62 @@ pub fn is_utils_pod(request: &Request) -> bool {
 }
 
 pub fn mutate<'a>(context: &Context<'a>, object: &mut Object<'a>) -> Result {
-    let (request, nvca) = (context.request, &context.settings.nvca);
+    let request = context.request;
     let creates = request.operation == Operation::Create;
     if is_utils_pod(request) {
-        return if creates {
-            storage::attach(object, None)
-        } else {
-            Ok(())
-        };
+        if creates {
+            context.apply("storage", object, |pod| storage::attach(pod, None))?;
+        }
+        return Ok(());
     }
     let metadata = match metadata(context) {
         Err(_) if update::is_bookkeeping(request) => return Ok(()),
         other => other?,
     };
+    context.apply("metadata", object, |object| {
+        label(context, object, metadata)
+    })?;
+    if request.is_pod() && creates {
+        prepare_pod(context, object, metadata)?;
+    }
+    Ok(())
+}
+
+fn label<'a>(context: &Context<'a>, object: &mut Object<'a>, metadata: &'a Metadata) -> Result {
     object.set_all(LABELS, &metadata.labels)?;
     object.set_all(ANNOTATIONS, &metadata.annotations)?;
-    if !request.is_pod() {
+    if !context.request.is_pod() {
         return Ok(());
     }
-
-    let pod = object;
-    pod.set_all(LABELS, &metadata.pod_labels)?;
-    pod.set_all(ANNOTATIONS, &metadata.pod_annotations)?;
-    if !nvca.flags.gx_cache {
-        pod.0.edit(LABELS, |labels| labels.remove(GX_CACHE))?;
-    } else if pod.label(GX_CACHE)?.is_none() {
-        pod.set_label(GX_CACHE, "true")?;
+    object.set_all(LABELS, &metadata.pod_labels)?;
+    object.set_all(ANNOTATIONS, &metadata.pod_annotations)?;
+    if !context.settings.nvca.flags.gx_cache {
+        object.0.edit(LABELS, |labels| labels.remove(GX_CACHE))?;
+    } else if object.label(GX_CACHE)?.is_none() {
+        object.set_label(GX_CACHE, "true")?;
     }
-    if !creates {
-        return Ok(());
-    }
+    Ok(())
+}
 
+/// The rules about a pod's spec, which cannot change once the pod exists.
+fn prepare_pod<'a>(context: &Context<'a>, pod: &mut Object<'a>, metadata: &'a Metadata) -> Result {
+    let nvca = &context.settings.nvca;
+    let flags = &nvca.flags;
     if nvca.attributes.nvlink {
-        nvlink::join_domain(pod, &request.namespace)?;
+        context.apply("nvlink", pod, |pod| {
+            nvlink::join_domain(pod, &context.request.namespace)
+        })?;
     }
-    storage::attach(pod, Some(metadata))?;
-    pod.edit_spec(|spec| {
-        env::merge(spec, metadata, nvca.flags.byo_observability)?;
-        scheduling::set_identity(spec, metadata, nvca.flags.allow_api_access)?;
-        scheduling::place(spec, metadata, nvca.flags.allow_cpu_nodes)
+    // Storage comes before the variables, which the model cache's init container gets too.
+    context.apply("storage", pod, |pod| storage::attach(pod, Some(metadata)))?;
+    context.apply("env", pod, |pod| {
+        pod.edit_spec(|spec| env::merge(spec, metadata, flags.byo_observability, context.max_patch))
+    })?;
+    context.apply("identity", pod, |pod| {
+        pod.edit_spec(|spec| scheduling::set_identity(spec, metadata, flags.allow_api_access))
+    })?;
+    context.apply("scheduling", pod, |pod| {
+        pod.edit_spec(|spec| scheduling::place(spec, metadata, flags.allow_cpu_nodes))
     })
 }
 

@@ -192,7 +192,7 @@ fn what_a_route_has_no_rule_for_is_allowed_unchanged() {
         .attributes("KataRuntimeIsolation,HostIsolation")
         .with_storage()
         .facts(|facts| facts.metadata = None);
-    for route in &ROUTES {
+    for route in ROUTES {
         for fields in [
             json!({"operation": "DELETE"}),
             json!({"operation": "CONNECT"}),
@@ -222,7 +222,7 @@ fn an_update_that_no_rule_cares_about_is_allowed_unchanged() {
         .attributes("KataRuntimeIsolation,HostIsolation")
         .updating(&old);
     let change = |metadata: Json| merged(old.clone(), json!({"metadata": metadata}));
-    for route in &ROUTES {
+    for route in ROUTES {
         strict.accepts(
             route.path,
             &change(

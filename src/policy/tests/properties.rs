@@ -143,7 +143,7 @@ proptest! {
     #[test]
     fn every_route_leaves_its_own_output_alone_and_keeps_fields_that_it_does_not_know(case in any_case(), pod in any_pod()) {
         crate::fuzz::review(case.review(&pod).as_bytes());
-        for route in &ROUTES {
+        for route in ROUTES {
             let Ok(Some(once)) = case.decide(route.path, &pod).outcome else { continue };
             prop_assert_eq!(case.decide(route.path, &once).outcome, Ok(None), "{} made {}", route.path, once);
             let container = &once["spec"]["containers"][0];
