@@ -230,7 +230,7 @@ fn invalid(certificate_state: &CertificateState, now: Timestamp) -> Fault {
 
 fn unpublished(certificate_state: &CertificateState) -> Fault {
     let step = &certificate_state.step;
-    match (&certificate_state.missing, &certificate_state.publish_trouble, &step.waiting) {
+    match (&certificate_state.missing, &certificate_state.publish_failure, &step.waiting) {
         (Some(title), ..) => Some(("ConfigurationMissing", format!("waiting for {title} to exist"))),
         (_, Some(failure), _) => Some(("WriteFailed", failure.clone())),
         (_, _, Some(waiting)) => Some(("Settling", waiting.clone())),

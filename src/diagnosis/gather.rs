@@ -16,7 +16,7 @@ use kube::api::{ListParams, ObjectMeta};
 use crate::api::{AdmissionServer, CertificateRevocationRequest, ServerStatus};
 use crate::controllers::certs::{OPERATOR_CONFIGURATION, read_registration};
 use crate::k8s::{Cluster, describe};
-use crate::pki::bundle::Registration;
+use crate::pki::bundle::{Kind, Registration};
 use crate::pki::{Cert, elapsed};
 use crate::proxy::{INJECTED, SETTINGS, UNFINISHED};
 use crate::replicas::{INSTALLATION, Replica};
@@ -65,7 +65,7 @@ pub async fn find(
 ) -> anyhow::Result<Vec<Site>> {
     let mut sites = BTreeMap::<String, Site>::new();
     let mut add =
-        |kind: &str, meta: &ObjectMeta, webhooks: Vec<(&String, &WebhookClientConfig, bool)>| {
+        |kind: Kind, meta: &ObjectMeta, webhooks: Vec<(&String, &WebhookClientConfig, bool)>| {
             let name = meta.name.clone().unwrap_or_default();
             let label = meta
                 .labels
@@ -108,11 +108,7 @@ pub async fn find(
                 w.rules.iter().flatten().count() > 0,
             )
         });
-        add(
-            "MutatingWebhookConfiguration",
-            &found.metadata,
-            webhooks.collect(),
-        );
+        add(Kind::Mutating, &found.metadata, webhooks.collect());
     }
     for found in cluster
         .all::<ValidatingWebhookConfiguration>()
@@ -120,7 +116,7 @@ pub async fn find(
         .await?
     {
         add(
-            "ValidatingWebhookConfiguration",
+            Kind::Validating,
             &found.metadata,
             found
                 .webhooks

@@ -7,9 +7,28 @@ use jiff::Timestamp;
 
 use super::{Cert, KeyId, elapsed};
 
+/// Which of an installation's two webhook configurations.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Kind {
+    #[default]
+    Mutating,
+    Validating,
+}
+
+impl Kind {
+    /// What messages call the configuration of this kind and name.
+    pub fn title(self, name: &str) -> String {
+        match self {
+            Self::Mutating => format!("the MutatingWebhookConfiguration {name}"),
+            Self::Validating => format!("the ValidatingWebhookConfiguration {name}"),
+        }
+    }
+}
+
 /// One webhook configuration, as far as trust goes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Registration {
+    pub kind: Kind,
     /// Kind and name, for messages.
     pub title: String,
     pub resource_version: String,

@@ -16,7 +16,7 @@ use tracing::info;
 use crate::k8s::{
     Cache, Cluster, ReconcileHandle, Reconciler, Signal, Watch, merge, spawn_reconciler,
 };
-use crate::pki::bundle::{Entry, Registration};
+use crate::pki::bundle::{Entry, Kind, Registration};
 use crate::pki::{Cert, to_pem};
 use crate::replicas::Member;
 use crate::telemetry::METRICS;
@@ -26,8 +26,6 @@ pub const OPERATOR_CONFIGURATION: &str = "nvca";
 
 const PUBLISHED: &str = "nvca-webhook.io/published";
 const REVOKED: &str = "nvca-webhook.io/revoked";
-const MUTATING: &str = "MutatingWebhookConfiguration";
-const VALIDATING: &str = "ValidatingWebhookConfiguration";
 
 #[derive(Clone)]
 pub struct Configurations {
@@ -81,7 +79,7 @@ impl Configurations {
                     });
                     (
                         read_registration(
-                            MUTATING,
+                            Kind::Mutating,
                             &configuration.metadata,
                             webhooks.iter().map(|w| (&w.name, &w.client_config)),
                         ),
@@ -99,7 +97,7 @@ impl Configurations {
                         .iter()
                         .flatten()
                         .map(|webhook| (&webhook.name, &webhook.client_config));
-                    read_registration(VALIDATING, &configuration.metadata, webhooks)
+                    read_registration(Kind::Validating, &configuration.metadata, webhooks)
                 }),
         }
     }
@@ -108,10 +106,10 @@ impl Configurations {
         let (mutating, validating) = (self.mutating.view(), self.validating.view());
         let found = [
             (
-                MUTATING,
+                Kind::Mutating,
                 mutating.one().map(|(registration, _)| registration),
             ),
-            (VALIDATING, validating.one()),
+            (Kind::Validating, validating.one()),
         ];
         let synced = mutating.synced && validating.synced;
         ConfigurationsSnapshot {
@@ -124,7 +122,7 @@ impl Configurations {
             missing: found
                 .iter()
                 .find(|(_, found)| synced && found.is_none())
-                .map(|(kind, _)| format!("the {kind} {}", self.name)),
+                .map(|(kind, _)| kind.title(&self.name)),
             failure: mutating
                 .failure
                 .as_ref()
@@ -158,7 +156,7 @@ impl Configurations {
 }
 
 pub fn read_registration<'a>(
-    kind: &str,
+    kind: Kind,
     meta: &ObjectMeta,
     webhooks: impl Iterator<Item = (&'a String, &'a WebhookClientConfig)>,
 ) -> Registration {
@@ -197,7 +195,8 @@ pub fn read_registration<'a>(
         }
     };
     Registration {
-        title: format!("the {kind} {}", meta.name.as_deref().unwrap_or_default()),
+        kind,
+        title: kind.title(meta.name.as_deref().unwrap_or_default()),
         resource_version: meta.resource_version.clone().unwrap_or_default(),
         entries: webhooks.map(entry).collect(),
         published: serde_json::from_str(annotation(PUBLISHED)).unwrap_or_default(),
@@ -232,12 +231,12 @@ impl Reconciler for Publisher {
         for new in &writes {
             let Some(old) = stored
                 .iter()
-                .find(|old| old.title == new.title && old.resource_version == new.resource_version)
+                .find(|old| old.kind == new.kind && old.resource_version == new.resource_version)
             else {
                 continue;
             };
-            let written = match new.title.contains(MUTATING) {
-                true => {
+            let written = match new.kind {
+                Kind::Mutating => {
                     merge(
                         &cluster.all::<MutatingWebhookConfiguration>(),
                         name,
@@ -245,7 +244,7 @@ impl Reconciler for Publisher {
                     )
                     .await
                 }
-                false => {
+                Kind::Validating => {
                     merge(
                         &cluster.all::<ValidatingWebhookConfiguration>(),
                         name,

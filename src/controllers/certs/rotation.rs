@@ -30,7 +30,7 @@ const TICK: Duration = Duration::from_millis(500);
 pub struct CertificateState {
     pub step: Step,
     pub source_failure: Option<String>,
-    pub publish_trouble: Option<String>,
+    pub publish_failure: Option<String>,
     pub registrations: Option<Vec<Registration>>,
     pub missing: Option<String>,
     /// `None` unless the Leases are known to be current.
@@ -226,7 +226,7 @@ impl RotationLoop {
         let certificate_state = CertificateState {
             step,
             source_failure: failure,
-            publish_trouble: self
+            publish_failure: self
                 .membership
                 .as_ref()
                 .and_then(|membership| membership.publisher.get()),
