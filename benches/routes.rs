@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use measure::{percentile, timed};
 use serde_json::{Value, json};
 use support::cluster::{Cluster, scratch, write};
-use support::objects::{merged, pod, review};
+use support::objects::{merged, object, pod, review};
 use support::process::{run, webhook};
 use support::release::Release;
 use support::server::Server;
@@ -276,12 +276,9 @@ fn beside_large_bodies(server: &Server) {
 }
 
 fn through_the_api_server(cluster: Cluster) {
-    cluster
-        .run(
-            &["kubectl", "apply", "-f", "examples/cluster-state.yaml"],
-            "",
-        )
-        .ok();
+    cluster.apply(&std::fs::read_to_string(project("examples/cluster-state.yaml")).unwrap());
+    let account = "sr-example/miniservice-instance-permissions";
+    cluster.put(&object("ServiceAccount", account, json!({})));
     let values = json!({"cluster": {"attributes": ["KataRuntimeIsolation"]}, "server": {"maxConnectionAge": "5m"}});
     let release = Release::install(cluster, values);
     release.wait_for_routes();

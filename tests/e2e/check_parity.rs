@@ -77,11 +77,9 @@ fn any_pod() -> impl Strategy<Value = Value> {
 
 /// What the webhooks may change, as an API server stores it.
 fn essence(object: &Value) -> Value {
-    let mut spec = object["spec"].clone();
-    // The API server picks these anew each time; `check` knows the default account, whose plug-in is off here.
-    let account = spec["serviceAccountName"] == "default";
-    let varying =
-        |key: &str| key.starts_with("clusterIP") || account && key.starts_with("serviceAccount");
+    let mut spec = without_token(object.clone())["spec"].take();
+    // The API server picks these anew each time.
+    let varying = |key: &str| key.starts_with("clusterIP");
     spec.as_object_mut()
         .into_iter()
         .for_each(|fields| fields.retain(|key, _| !varying(key)));
@@ -96,7 +94,7 @@ fn essence(object: &Value) -> Value {
 fn check_agrees_with_the_api_server_on_generated_pods_and_the_examples() {
     let cluster = Cluster::start();
     let state = std::fs::read_to_string(project("examples/cluster-state.yaml")).unwrap();
-    cluster.run(&["kubectl", "apply", "-f", "-"], &state).ok();
+    cluster.apply(&state);
     cluster.install_crds("nvcfbackends");
     ["plain", "nvca-operator"]
         .iter()
@@ -107,6 +105,14 @@ fn check_agrees_with_the_api_server_on_generated_pods_and_the_examples() {
     });
     let release = Release::install(cluster, settings.clone());
     release.wait_for_routes();
+    for namespace in ["sr-example", "functions", "plain"] {
+        for account in ["own", "miniservice-instance-permissions"] {
+            let place = format!("{namespace}/{account}");
+            release
+                .cluster
+                .put(&object("ServiceAccount", &place, json!({})));
+        }
+    }
     let (cluster, user) = (
         &release.cluster,
         "system:serviceaccount:sr-example:miniservice-instance-permissions",

@@ -162,6 +162,7 @@ fn a_gpu_pod_comes_out_right_a_bad_one_is_refused_and_a_finalizer_can_always_go(
         "nodeAffinityKey": "nvca.nvcf.nvidia.io/instance-type", "nodeAffinityValue": "H100_1x", "fromTheFuture": 1,
     });
     cluster.put(&metadata_config_map("sr-1", metadata));
+    cluster.put(&object("ServiceAccount", "sr-1/function", json!({})));
     let sidecar = json!({"name": "sidecar", "image": "app:1", "restartPolicy": "Always", "resources": {"limits": {"cpu": "1", "memory": "1Gi"}}});
     let gpu_pod = merged(
         pod("sr-1/gpu"),
@@ -171,7 +172,7 @@ fn a_gpu_pod_comes_out_right_a_bad_one_is_refused_and_a_finalizer_can_always_go(
         .create(&gpu_pod)
         .expect("a ConfigMap made a moment ago counts");
 
-    let stored = cluster.get("Pod", "sr-1/gpu").unwrap();
+    let stored = without_token(cluster.get("Pod", "sr-1/gpu").unwrap());
     let (spec, app) = (&stored["spec"], &stored["spec"]["containers"][0]);
     let resources = json!({"cpu": "1", "memory": "1Gi", "nvidia.com/pgpu": "1"});
     assert_eq!(

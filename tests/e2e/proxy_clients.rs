@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::proxy::{credentials, data, is_injected, trusted_ca};
 use crate::support::cluster::{Cluster, write};
-use crate::support::objects::{list, merged, pod};
+use crate::support::objects::{list, merged, pod, without_token};
 use crate::support::pki::Ca;
 use crate::support::process::{Process, finish, free_port};
 use crate::support::release::Release;
@@ -107,7 +107,7 @@ fn curl_and_python_use_the_proxy_skip_it_and_trust_the_private_ca() {
     });
     let env = environment(
         &release.cluster,
-        &release.cluster.create(&manifest).unwrap(),
+        &without_token(release.cluster.create(&manifest).unwrap()),
     );
 
     let python = "import sys, urllib.request; print(urllib.request.urlopen(sys.argv[1]).read().decode(), end='')";

@@ -73,8 +73,8 @@ fn snapshot(release: &Release) -> BTreeMap<String, Value> {
             .ok(),
     )
     .unwrap();
-    let pods =
-        ["functions/p", "wider/p"].map(|place| until("a pod", || cluster.dry_run(&pod(place))));
+    let pods = ["functions/p", "wider/p"]
+        .map(|place| without_token(until("a pod", || cluster.dry_run(&pod(place)))));
     let objects = list(&all["items"])
         .iter()
         .chain(&pods)

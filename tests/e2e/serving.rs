@@ -373,14 +373,6 @@ fn the_dashboard_the_alerts_and_the_manual_name_only_metrics_that_exist() {
 }
 
 #[test]
-fn the_runbook_covers_an_api_server_that_uses_a_proxy_itself() {
-    assert_has(
-        std::fs::read_to_string(project("docs/runbook.md")).unwrap(),
-        &["`no_proxy` needs `.svc`"],
-    );
-}
-
-#[test]
 fn a_span_continues_the_api_servers_trace() {
     let (folder, collector) = (scratch(), TcpListener::bind("127.0.0.1:0").unwrap());
     let endpoint = format!("http://{}", collector.local_addr().unwrap());

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use reqwest::Method;
@@ -23,6 +25,8 @@ pub struct Api {
     url: String,
     token: String,
     user: Option<String>,
+    /// How often a restart of the API server has begun or ended: odd while it is down.
+    restart_steps: Arc<AtomicUsize>,
 }
 
 pub struct Cluster {
@@ -33,6 +37,8 @@ pub struct Cluster {
     ca: Ca,
     api_server: Option<(Command, Process)>,
     others: Vec<Process>,
+    /// What an external cluster held before the test. Whatever else it holds afterwards is deleted.
+    inventory: Vec<String>,
     folder: TempDir,
 }
 
@@ -104,11 +110,10 @@ impl Cluster {
             "--service-account-issuer=https://test.invalid",
             "--service-cluster-ip-range=10.96.0.0/16",
         ]);
-        // OpenShift turns the second plug-in on, and it asks more of whoever sets an owner.
-        command.args([
-            "--disable-admission-plugins=ServiceAccount",
-            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
-        ]);
+        // OpenShift turns this plug-in on, and it asks more of whoever sets an owner.
+        command.arg("--enable-admission-plugins=OwnerReferencesPermissionEnforcement");
+        // As on any cluster with GPUs, whose device plug-in is privileged.
+        command.arg("--allow-privileged");
         let process = Process::spawn(
             command.env("GOGC", "400").env("NO_PROXY", "*"),
             at("apiserver.log").as_ref(),
@@ -119,6 +124,7 @@ impl Cluster {
             url: format!("https://127.0.0.1:{port}"),
             token,
             user: None,
+            restart_steps: Arc::default(),
         };
         let mut cluster = Self {
             api,
@@ -128,10 +134,15 @@ impl Cluster {
             ca,
             api_server: Some((command, process)),
             others: vec![etcd],
+            inventory: Vec::new(),
             folder,
         };
         cluster.kubeconfig = cluster.write_kubeconfig("admin", &cluster.api.token, port);
         cluster.wait_for_api_server();
+        for namespace in ["default", "kube-system"] {
+            until("the namespace", || cluster.get("Namespace", namespace));
+            cluster.add_default_account(namespace);
+        }
         cluster
     }
 
@@ -174,8 +185,9 @@ impl Cluster {
             url: format!("http://127.0.0.1:{port}"),
             token: String::new(),
             user: None,
+            restart_steps: Arc::default(),
         };
-        let cluster = Self {
+        let mut cluster = Self {
             api,
             kubeconfig,
             port,
@@ -183,10 +195,40 @@ impl Cluster {
             ca: Ca::new("unused"),
             api_server: None,
             others,
+            inventory: Vec::new(),
             folder,
         };
         cluster.wait_for_api_server();
+        cluster.inventory = cluster.cluster_wide_objects();
         cluster
+    }
+
+    /// The objects outside namespaces that tests make, as `kind/name`, those that can refuse first.
+    fn cluster_wide_objects(&self) -> Vec<String> {
+        let kinds = [
+            "mutatingwebhookconfigurations",
+            "validatingwebhookconfigurations",
+            "validatingadmissionpolicybindings",
+            "validatingadmissionpolicies",
+            "namespaces",
+            "clusterrolebindings",
+            "clusterroles",
+            "runtimeclasses",
+            "persistentvolumes",
+        ];
+        let names = self.run(&["kubectl", "get", &kinds.join(","), "-o", "name"], "");
+        names.ok().lines().map(String::from).collect()
+    }
+
+    /// `kubectl apply`, after which pods can be made in the namespaces among the manifests.
+    #[track_caller]
+    pub fn apply(&self, manifests: &str) {
+        let line = ["kubectl", "apply", "-f", "-", "-o", "name"];
+        for name in self.run(&line, manifests).ok().lines() {
+            if let Some(namespace) = name.strip_prefix("namespace/") {
+                self.add_default_account(namespace);
+            }
+        }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -196,11 +238,13 @@ impl Cluster {
     /// Kills the API server, lets `meanwhile` run, and starts it again.
     pub fn restart_api_server(&mut self, meanwhile: impl FnOnce()) {
         let (mut command, process) = self.api_server.take().unwrap();
+        self.api.restart_steps.fetch_add(1, SeqCst);
         drop(process);
         meanwhile();
         let process = Process::spawn(&mut command, &self.path("apiserver.log"));
         self.api_server = Some((command, process));
         self.wait_for_api_server();
+        self.api.restart_steps.fetch_add(1, SeqCst);
     }
 
     fn wait_for_api_server(&self) {
@@ -340,6 +384,26 @@ impl Cluster {
     }
 }
 
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if !self.external {
+            return;
+        }
+        if std::thread::panicking() {
+            let warnings = "--field-selector=type=Warning,reason!=MissingClusterDNS";
+            for line in [["pods", "-owide"], ["events", warnings]] {
+                let line = [&["kubectl", "get", "-A"], &line[..]].concat();
+                eprintln!("{}", self.run(&line, "").out);
+            }
+        }
+        let mut added = self.cluster_wide_objects();
+        added.retain(|name| !self.inventory.contains(name));
+        let mut line = vec!["kubectl", "delete", "--ignore-not-found", "--timeout=3m"];
+        line.extend(added.iter().map(String::as_str));
+        self.run(&line, "");
+    }
+}
+
 impl std::ops::Deref for Cluster {
     type Target = Api;
 
@@ -354,6 +418,14 @@ impl Api {
             user: Some(user.into()),
             ..self.clone()
         }
+    }
+
+    /// Runs `request`, and says whether a test had the API server down at any time meanwhile.
+    pub fn noting_restarts<T>(&self, request: impl FnOnce() -> T) -> (T, bool) {
+        let before = self.restart_steps.load(SeqCst);
+        let outcome = request();
+        let was_down = before % 2 == 1 || self.restart_steps.load(SeqCst) != before;
+        (outcome, was_down)
     }
 
     pub fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Answer {
@@ -442,18 +514,27 @@ impl Api {
         self.call_with_warnings(Method::POST, &(collection + query), Some(object))
     }
 
-    /// Creates the object or makes it so.
+    /// Creates the object or makes it so. A namespace is then ready for pods.
     #[track_caller]
     pub fn put(&self, object: &Value) -> Value {
         let collection = collection(
             object["kind"].as_str().unwrap(),
             object["metadata"]["namespace"].as_str().unwrap_or_default(),
         );
-        let path = format!(
-            "{collection}/{}?fieldManager=test&force=true",
-            object["metadata"]["name"].as_str().unwrap()
-        );
-        self.call(Method::PATCH, &path, Some(object)).unwrap()
+        let name = object["metadata"]["name"].as_str().unwrap();
+        let path = format!("{collection}/{name}?fieldManager=test&force=true");
+        let stored = self.call(Method::PATCH, &path, Some(object)).unwrap();
+        if object["kind"] == "Namespace" {
+            self.add_default_account(name);
+        }
+        stored
+    }
+
+    /// Does the work of the service account controller: the API server admits no pod before it.
+    fn add_default_account(&self, namespace: &str) {
+        let account = object("ServiceAccount", &format!("{namespace}/default"), json!({}));
+        // It may be there already, or a webhook under test may refuse it. A pod would say so.
+        _ = self.create(&account);
     }
 
     pub fn namespace(&self, name: &str) {

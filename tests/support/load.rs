@@ -25,14 +25,15 @@ impl Load {
         let (api, count, failed) = (api.clone(), admitted.clone(), failures.clone());
         let sender = Background::every(Duration::from_millis(25), move || {
             let began = Instant::now();
-            let failure = match api.dry_run(&pod("functions/load")) {
+            let (answer, was_down) = api.noting_restarts(|| api.dry_run(&pod("functions/load")));
+            let failure = match answer {
                 Ok(pod) if tolerates_gpus(&pod) => {
                     count.fetch_add(1, SeqCst);
                     return;
                 }
                 Ok(_) => "the pod was not mutated".into(),
-                // Tests restart the API server too, and what it says then is not ours.
-                Err(message) if !message.contains("webhook") => return,
+                // What an API server says of its own restart is not ours.
+                Err(message) if was_down && !message.contains("webhook") => return,
                 Err(message) => message,
             };
             failed

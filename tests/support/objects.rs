@@ -97,6 +97,35 @@ pub fn pod(place: &str) -> Value {
     )
 }
 
+/// A pod without the API token's volume and mounts, which get a random name from the API server.
+pub fn without_token(mut pod: Value) -> Value {
+    fn remove_from(owner: &mut Value, key: &str) {
+        let Some(items) = owner.get_mut(key).and_then(Value::as_array_mut) else {
+            return;
+        };
+        items.retain(|item| {
+            !item["name"]
+                .as_str()
+                .unwrap()
+                .starts_with("kube-api-access-")
+        });
+        if items.is_empty() {
+            owner.as_object_mut().unwrap().remove(key);
+        }
+    }
+    let Some(spec) = pod.get_mut("spec") else {
+        return pod;
+    };
+    remove_from(spec, "volumes");
+    for role in ["initContainers", "containers"] {
+        let containers = spec.get_mut(role).and_then(Value::as_array_mut);
+        for container in containers.into_iter().flatten() {
+            remove_from(container, "volumeMounts");
+        }
+    }
+    pod
+}
+
 pub fn tolerates_gpus(pod: &Value) -> bool {
     list(&pod["spec"]["tolerations"])
         .iter()
