@@ -1,4 +1,7 @@
-//! What must work on any cluster. `tests/kind` runs these with real pods; here they run on a local control plane.
+//! What must work on any cluster.
+//!
+//! `tests/kind` runs every module whose name ends in `scenarios` with real pods. `tests/run` runs
+//! them on a local control plane, except those that are ignored because they need a kubelet.
 
 use std::collections::BTreeSet;
 
@@ -6,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::support::cluster::Cluster;
 use crate::support::issuer::{CERTIFICATE, Signer, StandInIssuer, cluster_issuer};
+use crate::support::node::{IDLE, IMAGE, place_of, shell_pod};
 use crate::support::objects::*;
 use crate::support::pki::Ca;
 use crate::support::release::{OWN, Release};
@@ -120,7 +124,7 @@ fn install_admit_deny_and_uninstall() {
 
     if cluster.external {
         // The image has no shell, but the binary makes a fine function.
-        let container = json!({"name": "app", "image": "nvca-webhook:e2e", "imagePullPolicy": "Never", "args": ["/usr/bin/webhook-server", "--version"]});
+        let container = json!({"name": "app", "image": IMAGE, "imagePullPolicy": "Never", "args": ["/usr/bin/webhook-server", "--version"]});
         cluster
             .create(&object(
                 "Pod",
@@ -230,7 +234,8 @@ fn a_revocation_and_a_rollout_fail_no_admission() {
 fn moving_to_cert_manager_and_back_fails_no_admission_and_leaves_nothing() {
     let cluster = Cluster::any();
     // `tests/kind` installs the real cert-manager and the PKI chart.
-    let _issuer = (!cluster.external).then(|| {
+    let has_cert_manager = cluster.get("Namespace", "cert-manager").is_ok();
+    let _issuer = (!has_cert_manager).then(|| {
         cluster.install_crds("cert-manager");
         cluster.put(&cluster_issuer());
         StandInIssuer::start(&cluster, Signer::Ca(Ca::new("issuer")))
@@ -254,5 +259,104 @@ fn moving_to_cert_manager_and_back_fails_no_admission_and_leaves_nothing() {
     settles("cert-manager's objects to go", [false; 2], || {
         ["Certificate", "Secret"].map(|kind| release.cluster.get(kind, CERTIFICATE).is_ok())
     });
+    load.assert_no_failure();
+}
+
+#[test]
+#[ignore = "needs a kubelet"]
+fn a_functions_pod_runs_with_the_model_cache_read_only() {
+    let release = Release::install(Cluster::with_kubelet(), json!({}));
+    let cluster = &release.cluster;
+    cluster.put(&function_namespace("sr-1", "miniservice"));
+    let size = json!({"storage": "1Mi"});
+    let volume = json!({"spec": {
+        "capacity": size,
+        "accessModes": ["ReadWriteOnce"],
+        "hostPath": {"path": "/run/e2e-models", "type": "DirectoryOrCreate"},
+    }});
+    cluster.put(&object("PersistentVolume", "models", volume));
+    let claim = json!({"spec": {
+        "volumeName": "models",
+        "storageClassName": "",
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": size},
+    }});
+    cluster.put(&object("PersistentVolumeClaim", "sr-1/models", claim));
+    let metadata = json!({
+        "envVars": [{"name": "REGION", "value": "west"}],
+        "podAnnotations": {"nvca.nvcf.nvidia.io/storage-modelcache-pvc-name": "models"},
+    });
+    cluster.put(&metadata_config_map("sr-1", metadata));
+    release.wait_for_routes();
+
+    let mut function = shell_pod("sr-1/function", IDLE);
+    let init = json!({"name": "prepare", "command": ["ls", "/config/models"]});
+    function["spec"]["initContainers"] =
+        json!([merged(function["spec"]["containers"][0].clone(), init)]);
+    cluster.create(&function).unwrap();
+    let stored = cluster.wait_for_pod("sr-1/function");
+
+    let expected = ["/config/models", "/config/resources"]
+        .map(|path| json!({"name": "model-data", "mountPath": path, "readOnly": true}));
+    for role in ["initContainers", "containers"] {
+        let mut mounts = list(&stored["spec"][role][0]["volumeMounts"]).to_vec();
+        mounts.retain(|mount| mount["name"] == "model-data");
+        assert_eq!(mounts, expected, "{role}");
+    }
+    let exec = |script| cluster.exec("sr-1/function", "app", script);
+    assert_eq!(exec("echo $REGION").ok(), "west\n");
+    assert_has(
+        exec("touch /config/models/planted").failed(),
+        &["Read-only file system"],
+    );
+    // The API server mounts the token before any webhook can turn it off.
+    assert_eq!(stored["spec"]["automountServiceAccountToken"], false);
+    exec("test -s /var/run/secrets/kubernetes.io/serviceaccount/token").ok();
+}
+
+/// About 1 MB of metadata that takes hundreds of times as much memory once it is parsed as a tree.
+fn tiny_objects() -> String {
+    let nested = format!("{}0{}", r#"{"":"#.repeat(50), "}".repeat(50));
+    let items = vec![nested.as_str(); 1_040_000 / (nested.len() + 1)];
+    format!(r#"{{"tolerations":[{{"x":[{}]}}]}}"#, items.join(","))
+}
+
+#[test]
+#[ignore = "needs a kubelet"]
+fn one_tenants_metadata_takes_no_replica_past_its_memory_limit() {
+    let mut release = Release::install(Cluster::with_kubelet(), json!({}));
+    release
+        .cluster
+        .put(&function_namespace("sr-1", "miniservice"));
+    let load = release.load();
+    let mut hostile = metadata_config_map("sr-1", json!({}));
+    hostile["data"]["metadata"] = json!(tiny_objects());
+    release.cluster.create(&hostile).unwrap();
+
+    let assert_contained = |cluster: &Cluster| {
+        // Connections are short-lived here, so both replicas get some of these.
+        for _ in 0..20 {
+            let refusal = cluster.dry_run(&pod("sr-1/p")).unwrap_err();
+            assert_has(
+                refusal,
+                &["denied the request", "nvcf-miniservice-metadata"],
+            );
+        }
+        load.go_on();
+        let replicas = cluster.pods_of(NAME, NAME);
+        assert_eq!(replicas.len(), 2);
+        for replica in replicas {
+            let limits = &replica["spec"]["containers"][0]["resources"]["limits"];
+            assert_eq!(limits["memory"], "200Mi");
+            let status = &replica["status"]["containerStatuses"][0];
+            assert_eq!(status["restartCount"], 0, "{status}");
+            let peak = cluster.peak_mebibytes(&place_of(&replica), "webhook");
+            assert!(peak < 150, "a replica peaked at {peak} MiB");
+        }
+    };
+    assert_contained(&release.cluster);
+    // New replicas meet the ConfigMap in their first list.
+    release.upgrade(json!({"podAnnotations": {"restarted": "once"}}));
+    assert_contained(&release.cluster);
     load.assert_no_failure();
 }

@@ -3,6 +3,7 @@
 pub mod cluster;
 pub mod issuer;
 pub mod load;
+pub mod node;
 pub mod objects;
 pub mod pki;
 pub mod process;
