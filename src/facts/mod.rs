@@ -1,5 +1,6 @@
 //! What a route must know of the cluster before its rule runs.
 
+pub mod agent_config;
 mod source;
 mod state;
 
