@@ -30,4 +30,6 @@ pub use cli::run;
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;
 #[cfg(test)]
+mod layers;
+#[cfg(test)]
 mod testing;

@@ -23,36 +23,49 @@ pub struct Verdict {
 pub struct Denial {
     pub code: u16,
     pub message: String,
+    /// The separate faults that the message joins. Empty if there is only the message.
+    pub faults: Vec<String>,
 }
 
 impl Denial {
-    /// The object breaks a rule.
-    pub fn forbidden(message: impl Into<String>) -> Self {
+    /// The code of [`Self::internal`].
+    pub const INTERNAL: u16 = 500;
+    /// The code for an object or a patch that passes its size limit.
+    pub const TOO_LARGE: u16 = 413;
+
+    pub fn new(code: u16, message: impl Into<String>) -> Self {
         Self {
-            code: 403,
+            code,
             message: message.into(),
+            faults: Vec::new(),
         }
     }
 
-    /// Something that the rule needs is broken; the object may be fine.
+    /// The object breaks a rule.
+    pub fn forbidden(message: impl Into<String>) -> Self {
+        Self::new(403, message)
+    }
+
+    /// The object breaks rules in several places.
+    pub fn for_faults(faults: Vec<String>) -> Self {
+        let joined = Self::forbidden(faults.join("; "));
+        Self { faults, ..joined }
+    }
+
+    /// Something that the rule needs is broken; the object may be fine. The agent retries on this
+    /// code, and gives up for good on a 403.
     pub fn internal(message: impl Into<String>) -> Self {
-        Self {
-            code: 500,
-            message: message.into(),
-        }
+        Self::new(Self::INTERNAL, message)
     }
 }
 
 impl From<Mismatch> for Denial {
     fn from(error: Mismatch) -> Self {
         let message = error.to_string();
-        Self {
-            code: 400,
-            message: message
-                .strip_prefix("request.object.")
-                .unwrap_or(&message)
-                .to_owned(),
-        }
+        Self::new(
+            400,
+            message.strip_prefix("request.object.").unwrap_or(&message),
+        )
     }
 }
 
@@ -85,7 +98,7 @@ impl Verdict {
                 BASE64.encode_string(patch, &mut out);
                 out.push('"');
             }
-            Err(Denial { code, message }) => {
+            Err(Denial { code, message, .. }) => {
                 out.push_str(&format!(
                     r#","allowed":false,"status":{{"code":{code},"message":"#
                 ));

@@ -125,12 +125,9 @@ fn admit(scene: &Scene, file: &str, line: usize, mut object: Value, user: &str) 
     let mut body = review(&object);
     for (route, selects) in webhooks() {
         let decide = || -> Result<Option<Verdict>, Denial> {
-            let bad = |message: String| Denial { code: 400, message };
+            let bad = |message: String| Denial::new(400, message);
             if body.len() > MAX_BODY {
-                return Err(Denial {
-                    code: 413,
-                    message: "the object is larger than 7 MiB".into(),
-                });
+                return Err(Denial::new(413, "the object is larger than 7 MiB"));
             }
             let document = Document::parse(&*body).map_err(|error| bad(error.to_string()))?;
             let request =
@@ -160,7 +157,7 @@ fn admit(scene: &Scene, file: &str, line: usize, mut object: Value, user: &str) 
                 });
                 body = review(&object);
             }
-            Err(Denial { code, message }) => {
+            Err(Denial { code, message, .. }) => {
                 denial = Some(Refused {
                     route: route.path,
                     code,

@@ -2,6 +2,7 @@
 
 mod check;
 mod dev;
+mod provenance;
 mod revoke;
 mod serve;
 mod status;

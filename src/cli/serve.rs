@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tracing::{info, warn};
 
-use super::dev;
+use super::{dev, provenance};
 use crate::config::{Config, Source};
 use crate::controllers::certs::{Certificates, Presented};
 use crate::controllers::operator::warn_of_the_operator;
@@ -22,7 +22,7 @@ use crate::k8s::{Cluster, Signal};
 use crate::replicas::{Events, Leadership, Leases, Member};
 use crate::server::{Acceptor, App, Listener, Phase};
 use crate::telemetry::logs;
-use crate::telemetry::{Readiness, Traces};
+use crate::telemetry::{METRICS, Readiness, Traces};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,12 +35,15 @@ pub struct Args {
     /// Read Nodes, RuntimeClasses and ConfigMaps from YAML instead of a cluster
     #[arg(long, value_name = "FILE")]
     cluster_state: Option<PathBuf>,
+    #[command(flatten)]
+    provenance: provenance::Args,
 }
 
 /// With the default delay it stays inside the 30 s that a pod gets to stop.
 const FINISH_WITHIN: Duration = Duration::from_secs(15);
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let provenance = args.provenance.check()?;
     let config = if args.dev {
         dev::config(args.config.as_deref())?
     } else {
@@ -58,6 +61,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .warnings
         .iter()
         .for_each(|warning| warn!(warning, "check the configuration"));
+    for feature in nvca.unfollowed.iter().chain(&provenance) {
+        METRICS.unknown.get_or_create(&[("kind", "feature")]).inc();
+        warn!(%feature, "the agent expects a feature that this webhook does not have");
+    }
     _ = rlimit::increase_nofile_limit(config.server.max_connections as u64 + 1024);
 
     let traces = config
@@ -91,20 +98,16 @@ async fn serve(
     traces: Option<Traces>,
     dev: bool,
 ) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
-    let (readiness, phase, limits) = (
-        Readiness::default(),
-        watch::Sender::new(Phase::Serving),
-        config.server.clone(),
-    );
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let readiness = Readiness::default();
+    let phase = watch::Sender::new(Phase::Serving);
+    let limits = config.server.clone();
     readiness.expect("server", "starting");
     if let Some(address) = &limits.probe_address {
         // It answers until the process ends, so its phase never changes.
-        let (probes, serving) = (Listener::bind(address)?, watch::Sender::new(Phase::Serving));
-        let probes = probes.serve(
+        let serving = watch::Sender::new(Phase::Serving);
+        let probes = Listener::bind(address)?.serve(
             App::probe_routers(&readiness),
             None,
             limits.clone(),

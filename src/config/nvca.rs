@@ -7,9 +7,13 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::reader::{Error, Reader, Result};
 use crate::object::Quantity;
-use crate::policy::settings::{Attributes, Enforced, Flags, Nvca, parse_attribute, parse_flag};
+use crate::policy::settings::{
+    Attributes, Enforced, Flags, Nvca, Unfollowed, parse_attribute, parse_flag,
+};
+use crate::policy::{ATTRIBUTES, FLAGS, unknown_name};
 
 const DCGM_PORT: &str = "prometheus.io/port";
+const CORDON_SIGNAL: &str = "NodeCordonSignal";
 
 impl Nvca {
     pub(super) fn read(reader: &Reader) -> Result<Self> {
@@ -39,32 +43,60 @@ impl Nvca {
                 .variable("NVCA_KATA_RUNTIME_CLASS_NON_GPU")
                 .unwrap_or("kata-qemu")
                 .into(),
+            unfollowed: unfollowed(reader)?,
         })
     }
 }
 
-/// What the last entry about `name` says. Names are exact, as in the agent, so a slip in case gets a warning.
-fn last_word(
-    reader: &Reader,
-    entries: &[String],
-    parse: fn(&str) -> (&str, bool),
-    name: &str,
-) -> Option<bool> {
-    let entries = || entries.iter().map(|entry| parse(entry));
-    if let Some((slip, _)) =
-        entries().find(|(given, _)| *given != name && given.eq_ignore_ascii_case(name))
-    {
-        reader.warn(format!("{slip} has no effect; it is spelled {name}"));
+/// Reads an entry of a list as a name, and whether the entry turns it on.
+type Parse = fn(&str) -> (&str, bool);
+
+/// What the last entry about `name` says.
+fn last_word(entries: &[String], parse: Parse, name: &str) -> Option<bool> {
+    let mut entries = entries.iter().map(|entry| parse(entry));
+    entries.rfind(|(given, _)| *given == name).map(|(_, on)| on)
+}
+
+/// An unknown name is no error, since a newer agent may know it. But a typo would turn a rule off.
+fn warn_of_unknown(reader: &Reader, key: &str, entries: &[String], parse: Parse, known: &str) {
+    for (name, _) in entries.iter().map(|entry| parse(entry)) {
+        let Some(advice) = unknown_name(name, known).filter(|_| name != CORDON_SIGNAL) else {
+            continue;
+        };
+        // Names are exact, as in the agent.
+        match known
+            .split(' ')
+            .find(|known| known.eq_ignore_ascii_case(name))
+        {
+            Some(spelling) => {
+                reader.warn(format!("{name} has no effect; it is spelled {spelling}"))
+            }
+            None => reader.warn(format!("{key}: {advice}")),
+        }
     }
-    entries()
-        .rfind(|(given, _)| *given == name)
-        .map(|(_, on)| on)
+}
+
+fn unfollowed(reader: &Reader) -> Result<Vec<Unfollowed>> {
+    let mut signs = Vec::new();
+    let flags = reader.list("agent.featureFlags")?.unwrap_or_default();
+    if last_word(&flags, parse_flag, CORDON_SIGNAL) == Some(true) {
+        signs.push(Unfollowed::NodeCordonSignal);
+    }
+    let storage = reader.structure("agent.internalPersistentStorage")?;
+    let asks_for_storage = storage.is_some_and(|storage| {
+        storage["enabled"] != false && storage.as_object().is_none_or(|keys| !keys.is_empty())
+    });
+    if asks_for_storage && reader.variable(STORAGE_VARIABLE).is_none() {
+        signs.push(Unfollowed::PersistentStorageKey);
+    }
+    Ok(signs)
 }
 
 impl Flags {
     fn read(reader: &Reader) -> Result<Self> {
         let entries = reader.list("agent.featureFlags")?.unwrap_or_default();
-        let given = |name: &str| last_word(reader, &entries, parse_flag, name);
+        warn_of_unknown(reader, "agent.featureFlags", &entries, parse_flag, FLAGS);
+        let given = |name: &str| last_word(&entries, parse_flag, name);
         let on = |name: &str| given(name) == Some(true);
         let enforced = |kind: &str| Enforced {
             functions: on(&format!("Enforce{kind}FunctionResourceLimits")),
@@ -90,7 +122,14 @@ impl Flags {
 impl Attributes {
     fn read(reader: &Reader) -> Result<Self> {
         let entries = reader.list("cluster.attributes")?.unwrap_or_default();
-        let on = |name| last_word(reader, &entries, parse_attribute, name) == Some(true);
+        warn_of_unknown(
+            reader,
+            "cluster.attributes",
+            &entries,
+            parse_attribute,
+            ATTRIBUTES,
+        );
+        let on = |name| last_word(&entries, parse_attribute, name) == Some(true);
         let attributes = Self {
             kata: on("KataRuntimeIsolation"),
             time_slicing: on("TimeSlicingGPUEnabled"),

@@ -123,7 +123,10 @@ fn the_last_word_on_a_flag_or_attribute_wins() {
     );
     assert_eq!(
         config.warnings,
-        ["gxcache has no effect; it is spelled GXCache"]
+        [
+            r#"agent.featureFlags: "Unknown" is unknown; did you mean GXCache?"#,
+            "gxcache has no effect; it is spelled GXCache"
+        ]
     );
 }
 
@@ -307,4 +310,39 @@ proptest! {
         crate::fuzz::config(file.as_bytes());
         crate::fuzz::quantity(&quantities);
     }
+}
+
+#[test]
+fn an_unknown_flag_or_attribute_gets_a_warning_with_the_nearest_name() {
+    let text = "agent: {featureFlags: [HelmModelCaching, -GXCach]}\n\
+                cluster: {attributes: [KataRuntimeIsolaton]}";
+    let warnings = read(text, &[]).unwrap().warnings;
+    assert_eq!(warnings.len(), 2, "{warnings:?}");
+    assert_has(
+        &warnings[0],
+        &["agent.featureFlags", "did you mean GXCache?"],
+    );
+    assert_has(
+        &warnings[1],
+        &["cluster.attributes", "did you mean KataRuntimeIsolation?"],
+    );
+}
+
+#[test]
+fn the_signs_of_a_newer_agent_are_noted() {
+    use crate::policy::settings::Unfollowed::{NodeCordonSignal, PersistentStorageKey};
+
+    let signs = |text, env| read(text, env).unwrap().policy.nvca.unfollowed;
+    let storage = "agent: {internalPersistentStorage: {storageClassName: fast}}";
+    assert_eq!(
+        signs("agent: {featureFlags: [NodeCordonSignal]}", &[]),
+        [NodeCordonSignal]
+    );
+    assert_eq!(signs(storage, &[]), [PersistentStorageKey]);
+    assert_eq!(signs(storage, &[(STORAGE_VARIABLE, "e30=")]), []);
+    assert_eq!(signs("agent: {featureFlags: [-NodeCordonSignal]}", &[]), []);
+    assert_eq!(
+        signs("agent: {internalPersistentStorage: {enabled: false}}", &[]),
+        []
+    );
 }

@@ -11,6 +11,18 @@ pub struct Container<'a>(pub Value<'a>);
 /// A container's limits or requests: each amount by value, and as it is written.
 pub type Resources<'a> = BTreeMap<Cow<'a, str>, (Quantity, Value<'a>)>;
 
+/// Reads `resources.limits` or `resources.requests` of a container or of a pod spec.
+pub fn resources_of<'a>(owner: &Value<'a>, list: &str) -> Result<Resources<'a>> {
+    let mut resources = Resources::new();
+    for (name, written) in owner.at(&["resources", list])?.members()? {
+        let text = written.number().or_else(|| written.string().ok()?);
+        let amount = text.and_then(|text| text.parse().ok());
+        let amount = amount.ok_or_else(|| written.must_be("a quantity such as 2, 500m or 4Gi"))?;
+        resources.insert(name, (amount, written));
+    }
+    Ok(resources)
+}
+
 impl<'a> Container<'a> {
     pub fn name(&self) -> Result<Cow<'a, str>> {
         self.0.text("name")
@@ -18,15 +30,7 @@ impl<'a> Container<'a> {
 
     /// Reads the list `limits` or `requests`.
     pub fn resources(&self, list: &str) -> Result<Resources<'a>> {
-        let mut resources = Resources::new();
-        for (name, written) in self.0.at(&["resources", list])?.members()? {
-            let text = written.number().or_else(|| written.string().ok()?);
-            let amount = text.and_then(|text| text.parse().ok());
-            let amount =
-                amount.ok_or_else(|| written.must_be("a quantity such as 2, 500m or 4Gi"))?;
-            resources.insert(name, (amount, written));
-        }
-        Ok(resources)
+        resources_of(&self.0, list)
     }
 
     /// Whether some limit or request passes `test`.

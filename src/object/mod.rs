@@ -7,7 +7,7 @@ mod quantity;
 
 use std::borrow::Cow;
 
-pub use container::{Container, env_var, mount};
+pub use container::{Container, env_var, mount, resources_of};
 pub use pod::{PodSpec, Role, pod_spec_path};
 pub use quantity::Quantity;
 

@@ -1,5 +1,6 @@
 //! Kubernetes resource quantities, compared by value.
 
+use std::fmt;
 use std::str::FromStr;
 
 /// An amount in billionths. Like Kubernetes, it rounds finer fractions away from zero and caps huge amounts.
@@ -10,9 +11,35 @@ pub struct Quantity(i128);
 #[error("not a quantity such as 2, 500m or 4Gi")]
 pub struct NotAQuantity;
 
+const ONE: i128 = 1_000_000_000;
+
 impl Quantity {
+    pub const ZERO: Self = Self(0);
+
     pub fn is_zero(self) -> bool {
         self.0 == 0
+    }
+
+    pub fn saturating_add(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+}
+
+/// The exact amount, in the largest unit that gives a whole number.
+impl fmt::Display for Quantity {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.is_zero() {
+            return f.write_str("0");
+        }
+        let units = [
+            (ONE << 30, "Gi"),
+            (ONE << 20, "Mi"),
+            (ONE, ""),
+            (ONE / 1000, "m"),
+        ];
+        let whole = units.into_iter().find(|(size, _)| self.0 % size == 0);
+        let (size, suffix) = whole.unwrap_or((1, "n"));
+        write!(f, "{}{suffix}", self.0 / size)
     }
 }
 
@@ -30,8 +57,9 @@ impl FromStr for Quantity {
         let (power_of_ten, power_of_two) = scale(suffix)?;
 
         // Nineteen digits are kept, so that the product with 2^60 fits; any more only round up.
-        let (mut digits, mut exponent, mut inexact) =
-            (0_u128, power_of_ten + 9 - fraction.len() as i64, false);
+        let mut digits = 0_u128;
+        let mut exponent = power_of_ten + 9 - fraction.len() as i64;
+        let mut inexact = false;
         for digit in whole.bytes().chain(fraction.bytes()) {
             if digits < 10_u128.pow(18) {
                 digits = digits * 10 + u128::from(digit - b'0');
@@ -105,6 +133,22 @@ mod tests {
             ("1.000000000000000000000000", "1"),
         ] {
             assert_eq!(amount(a), amount(b), "{a} and {b}");
+        }
+    }
+
+    #[test]
+    fn an_amount_is_written_exactly() {
+        for text in [
+            "0",
+            "3",
+            "-2",
+            "2500m",
+            "1536Mi",
+            "4Gi",
+            "1024",
+            "1000000001n",
+        ] {
+            assert_eq!(amount(text).to_string(), text);
         }
     }
 

@@ -1,8 +1,8 @@
 //! `/nvca-mutating-webhook`: guaranteed resources, the GPU toleration, and
 //! `automountServiceAccountToken: false`.
 
-use super::names::{GPU, is_helm_namespace, nvca};
-use super::{Context, Result, limits};
+use super::names::{GPU, INFRASTRUCTURE, is_helm_namespace};
+use super::{Context, Result, limits, pod_resources};
 use crate::json::object;
 use crate::object::{Container, Object, Role};
 
@@ -32,7 +32,7 @@ fn tolerate_gpus(pod: &mut Object) -> Result {
 
 /// The API server has already added the token's volume, so the pod keeps its token all the same.
 fn turn_automount_off(pod: &mut Object) -> Result {
-    let infrastructure = pod.annotation(nvca!("nvca-infra-object"))?;
+    let infrastructure = pod.annotation(INFRASTRUCTURE)?;
     if infrastructure.is_some_and(|value| !value.is_empty()) {
         return Ok(());
     }
@@ -51,7 +51,8 @@ fn guarantee_resources<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Resul
                 fill_utils_limits(context, container)?;
             }
             guarantee(container)
-        })
+        })?;
+        pod_resources::cover_containers(spec)
     })
 }
 

@@ -3,13 +3,27 @@
 use std::collections::HashSet;
 
 use super::names::{PASSTHROUGH_GPU, SHARED_GPU, is_gpu, nvca};
+use super::settings::Nvca;
 use super::{Context, Result};
 use crate::json::{Value, object};
 use crate::object::{ANNOTATIONS, Container, Object, Role};
 
+const ENFORCEMENTS: &str = nvca!("enforcements");
+const ENFORCED: &str = nvca!("mutation-enforced");
+const INIT_ENFORCED: &str = nvca!("init-mutation-enforced");
+const CONTAINER_ENFORCED: &str = nvca!("container-mutation-enforced");
+
+/// Whether this rule reads or writes the annotation `key`.
+pub fn uses_annotation(key: &str, nvca: &Nvca) -> bool {
+    matches!(
+        key,
+        ENFORCEMENTS | ENFORCED | INIT_ENFORCED | CONTAINER_ENFORCED
+    ) || nvca.dcgm_annotations.contains_key(key)
+}
+
 pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
     let nvca = &context.settings.nvca;
-    let requested = pod.annotation(nvca!("enforcements"))?.unwrap_or_default();
+    let requested = pod.annotation(ENFORCEMENTS)?.unwrap_or_default();
     let kata = nvca.attributes.kata || lists(&requested, "KataRuntimeIsolation");
     let time_slicing = nvca.attributes.time_slicing || lists(&requested, "TimeSlicingGPUEnabled");
     let passthrough = nvca.attributes.passthrough || lists(&requested, "PassthroughGPUEnabled");
@@ -23,7 +37,9 @@ pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
     };
     let with_metrics = kata || time_slicing;
 
-    let (mut has_gpu, mut renamed_init, mut renamed_ordinary) = (false, false, false);
+    let mut has_gpu = false;
+    let mut renamed_init = false;
+    let mut renamed_ordinary = false;
     pod.edit_spec(|spec| -> Result {
         spec.edit_containers(|role, container| -> Result {
             let Some(renamed) = rename_gpus(container, gpu_name)? else {
@@ -60,9 +76,9 @@ pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
         pod.set_label(nvca!("dcgm-metrics-present"), "true")?;
     }
     for (mark, earned) in [
-        (nvca!("mutation-enforced"), kata || has_metrics),
-        (nvca!("init-mutation-enforced"), renamed_init),
-        (nvca!("container-mutation-enforced"), renamed_ordinary),
+        (ENFORCED, kata || has_metrics),
+        (INIT_ENFORCED, renamed_init),
+        (CONTAINER_ENFORCED, renamed_ordinary),
     ] {
         if earned {
             pod.set_annotation(mark, "true")?;
@@ -103,7 +119,8 @@ fn rename_gpus<'a>(container: &mut Container<'a>, name: &'a str) -> Result<Optio
 }
 
 fn expose(ports: &mut Value, number: i64) -> Result {
-    let (mut existing, mut taken) = (None, HashSet::new());
+    let mut existing = None;
+    let mut taken = HashSet::new();
     for (position, port) in ports.items()?.enumerate() {
         if port.get("containerPort")?.integer()? == Some(number)
             && matches!(&*port.text("protocol")?, "" | "TCP")
@@ -113,7 +130,8 @@ fn expose(ports: &mut Value, number: i64) -> Result {
             taken.insert(port.text("name")?);
         }
     }
-    let (mut name, mut suffix) = (std::borrow::Cow::from("dcgm-metrics"), 1);
+    let mut name = std::borrow::Cow::from("dcgm-metrics");
+    let mut suffix = 1;
     while taken.contains(&name) {
         suffix += 1;
         name = format!("dcgm-metrics-{suffix}").into();

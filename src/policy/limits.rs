@@ -16,7 +16,7 @@ pub fn validate<'a>(context: &Context<'a>, workload: &Object<'a>) -> Result {
     if faults.is_empty() {
         Ok(())
     } else {
-        Err(Denial::forbidden(faults.join("; ")))
+        Err(Denial::for_faults(faults))
     }
 }
 

@@ -10,6 +10,7 @@ mod names;
 mod node_affinity;
 mod persistent_storage;
 mod pod_proxy;
+mod pod_resources;
 mod proxy_spec;
 pub mod registration;
 mod routes;

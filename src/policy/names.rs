@@ -9,6 +9,8 @@ macro_rules! nvca {
 pub(super) use nvca;
 
 pub const INSTANCE_TYPE: &str = nvca!("instance-type");
+/// The annotation with which the agent marks its own objects.
+pub const INFRASTRUCTURE: &str = nvca!("nvca-infra-object");
 pub const SCHEDULE: &str = nvca!("schedule");
 pub const WORKLOAD_TYPE: &str = nvca!("workload-instance-type");
 

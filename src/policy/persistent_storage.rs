@@ -5,6 +5,8 @@ use super::{Context, Result};
 use crate::json::Value;
 use crate::object::{Object, edit_each};
 
+pub const STORAGE_CLASS: &str = nvca!("storage-internalpersistentstorage-storage-class-name");
+
 pub fn mutate<'a>(context: &Context<'a>, object: &mut Object<'a>) -> Result {
     let Some(configured) = &context.settings.nvca.storage_class else {
         return Ok(());
@@ -13,9 +15,7 @@ pub fn mutate<'a>(context: &Context<'a>, object: &mut Object<'a>) -> Result {
         claim.edit(&["spec"], |spec| spec.set("storageClassName", class))
     };
     if context.request.is("", "PersistentVolumeClaim") {
-        let named = object.annotation(nvca!(
-            "storage-internalpersistentstorage-storage-class-name"
-        ))?;
+        let named = object.annotation(STORAGE_CLASS)?;
         if let Some(class) = named.filter(|class| !class.is_empty()) {
             set_class(&mut object.0, class.into())?;
         }

@@ -266,6 +266,6 @@ impl From<json::TooLarge> for Denial {
             "the changes to this object would pass {} MiB; make it smaller",
             MAX_BODY >> 20
         );
-        Self { code: 413, message }
+        Self::new(Self::TOO_LARGE, message)
     }
 }

@@ -1,6 +1,7 @@
 //! The settings that rules read, as plain values. `config` fills them from a file.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use tracing::Level;
 
@@ -17,19 +18,19 @@ pub const LOG_LEVELS: [(&str, Level); 8] = [
 ];
 
 /// All that the policies may know of the settings.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Policy {
     pub nvca: Nvca,
     pub validation: Validation,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Validation {
     pub strict: bool,
     pub operator_users: Vec<String>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Nvca {
     /// Off, the NVCA routes allow everything and nothing is watched for them.
     pub enabled: bool,
@@ -42,9 +43,36 @@ pub struct Nvca {
     pub storage_class: Option<String>,
     pub kata_gpu_class: String,
     pub kata_non_gpu_class: String,
+    /// Signs of a newer agent.
+    pub unfollowed: Vec<Unfollowed>,
 }
 
-#[derive(Debug)]
+/// A feature of NVIDIA's newer servers that this one does not have.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unfollowed {
+    NodeCordonSignal,
+    PersistentStorageKey,
+    UtilsProvenance,
+}
+
+impl fmt::Display for Unfollowed {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::NodeCordonSignal => {
+                "the flag NodeCordonSignal is on, but pods get no file that tells them of a cordon"
+            }
+            Self::PersistentStorageKey => {
+                "agent.internalPersistentStorage is set, but persistent storage stays off without \
+                 NVCA_INTERNAL_PERSISTENT_STORAGE_CONFIG_JSON_BASE64"
+            }
+            Self::UtilsProvenance => {
+                "--utils-provenance-* arguments are given, but /validate-utils-provenance is not served"
+            }
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
 pub struct Flags {
     pub uniform_instance_labels: bool,
     pub gx_cache: bool,
@@ -62,7 +90,7 @@ pub struct Enforced {
     pub tasks: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Attributes {
     pub kata: bool,
     pub time_slicing: bool,

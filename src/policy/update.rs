@@ -1,46 +1,99 @@
-//! Updates that no rule cares about. Denying or patching one (removing a finalizer, say) would wedge the object.
+//! Updates that no rule cares about. Denying or patching one (removing a finalizer, ungating a pod)
+//! would leave the object stuck, because most of a pod's spec cannot change.
 
-use super::names::nvca;
+use super::names::{INFRASTRUCTURE, nvca};
+use super::settings::Nvca;
+use super::{enforcement, miniservice, persistent_storage};
 use crate::admission::{Operation, Request};
-use crate::object::{ANNOTATIONS, LABELS, Object};
-use crate::policy::settings::Nvca;
+use crate::json::{Mismatch, Value};
+use crate::object::{ANNOTATIONS, LABELS};
 
+const TENANT_LABELS: [&str; 5] = [
+    "FUNCTION_ID",
+    "TASK_ID",
+    "nca-id",
+    "function-version-id",
+    "task-id",
+];
+
+/// What Kubernetes lets an update change in a pod's spec, besides its images.
+const MUTABLE_POD_FIELDS: [&str; 4] = [
+    "activeDeadlineSeconds",
+    "tolerations",
+    "terminationGracePeriodSeconds",
+    "schedulingGates",
+];
+
+/// The request is an update that leaves the whole spec alone.
 pub fn keeps_spec(request: &Request) -> bool {
-    request.operation == Operation::Update && keeps(request, &["spec"], |_| true)
+    keeps(request, &["spec"], |_| true)
 }
 
-/// The update leaves alone the spec and every label and annotation that an NVCA rule reads or writes.
+/// The update leaves alone the fixed part of the spec, and every label and annotation that an NVCA
+/// rule reads or writes.
 pub fn is_harmless(request: &Request, nvca: &Nvca) -> bool {
-    let ours = |key: &str| key.starts_with(nvca!(""));
-    let tenant_labels = [
-        "FUNCTION_ID",
-        "TASK_ID",
-        "nca-id",
-        "function-version-id",
-        "task-id",
-    ];
-    keeps_spec(request)
-        && keeps(request, LABELS, |key| {
-            ours(key) || tenant_labels.contains(&key)
-        })
-        && keeps(request, ANNOTATIONS, |key| {
-            ours(key) || nvca.dcgm_annotations.contains_key(key)
-        })
-}
-
-/// The update leaves alone the spec and all labels and annotations.
-pub fn is_bookkeeping(request: &Request) -> bool {
-    keeps_spec(request) && keeps(request, LABELS, |_| true) && keeps(request, ANNOTATIONS, |_| true)
-}
-
-fn keeps<'a>(request: &Request<'a>, path: &[&str], matters: impl Fn(&str) -> bool) -> bool {
-    let entries = |object: &Object<'a>| {
-        let mut entries = object.0.at(path).ok()?.members().ok()?;
-        entries.retain(|key, _| matters(key));
-        Some(entries)
+    let is_rule_label = |key: &str| key.starts_with(nvca!("")) || TENANT_LABELS.contains(&key);
+    let is_rule_annotation = |key: &str| {
+        matches!(key, INFRASTRUCTURE | persistent_storage::STORAGE_CLASS)
+            || enforcement::uses_annotation(key, nvca)
+            || miniservice::reads_annotation(key)
     };
-    let (old, new) = (&request.old_object, &request.object);
-    !old.0.is_absent()
-        && (old.0.at(path) == new.0.at(path)
-            || entries(old).is_some_and(|old| Some(old) == entries(new)))
+    keeps_fixed_spec(request)
+        && keeps(request, LABELS, is_rule_label)
+        && keeps(request, ANNOTATIONS, is_rule_annotation)
+}
+
+/// The update leaves alone the fixed part of the spec, and all labels and annotations.
+pub fn is_bookkeeping(request: &Request) -> bool {
+    keeps_fixed_spec(request)
+        && keeps(request, LABELS, |_| true)
+        && keeps(request, ANNOTATIONS, |_| true)
+}
+
+fn keeps_fixed_spec(request: &Request) -> bool {
+    if keeps_spec(request) {
+        return true;
+    }
+    let is_fixed = |key: &str| {
+        !MUTABLE_POD_FIELDS.contains(&key) && !matches!(key, "containers" | "initContainers")
+    };
+    request.is_pod()
+        && keeps(request, &["spec"], is_fixed)
+        && changes_only_images(request, "initContainers") == Ok(true)
+        && changes_only_images(request, "containers") == Ok(true)
+}
+
+fn changes_only_images(request: &Request, list: &str) -> Result<bool, Mismatch> {
+    let mut old = request.old_object.0.at(&["spec", list])?.items()?;
+    let mut new = request.object.0.at(&["spec", list])?.items()?;
+    loop {
+        match (old.next(), new.next()) {
+            (None, None) => return Ok(true),
+            (Some(old), Some(new)) if same_entries(&old, &new, |key| key != "image")? => {}
+            _ => return Ok(false),
+        }
+    }
+}
+
+/// The request is an update that keeps those entries of the object at `path` whose key `matters`.
+fn keeps(request: &Request, path: &[&str], matters: impl Fn(&str) -> bool) -> bool {
+    if request.operation != Operation::Update || request.old_object.0.is_absent() {
+        return false;
+    }
+    match (request.old_object.0.at(path), request.object.0.at(path)) {
+        (Ok(old), Ok(new)) => old == new || same_entries(&old, &new, matters) == Ok(true),
+        _ => false,
+    }
+}
+
+fn same_entries<'a>(
+    old: &Value<'a>,
+    new: &Value<'a>,
+    matters: impl Fn(&str) -> bool,
+) -> Result<bool, Mismatch> {
+    let mut old = old.members()?;
+    let mut new = new.members()?;
+    old.retain(|key, _| matters(key));
+    new.retain(|key, _| matters(key));
+    Ok(old == new)
 }

@@ -75,7 +75,7 @@ impl Metrics {
             unknown: add(
                 r,
                 "unknown",
-                "Routes and metadata keys that this version does not know",
+                "Routes, metadata keys and features that this version does not know",
             ),
             connections: add(r, "connections", "Open connections"),
             ready: add(r, "ready", "1 if this replica is ready"),

@@ -13,10 +13,12 @@ pub const ATTRIBUTES: &str = "AccountIsolation HostIsolation KataRuntimeIsolatio
 
 pub const FLAGS: &str = "AckTaskRequestAfterPodsScheduled AllowWorkloadKubernetesAPIAccess AutoPurgeDegradedWorkers \
     BinPackTenantWorkloads BYOObservability BYOOFluentBit CachingSupport ClientMetrics ClusterTargeting \
-    CordonAndDrainMaintenance CordonMaintenance DynamicGPUDiscovery DynamoOperatorSupport \
+    CordonAndDrainMaintenance CordonMaintenance CountAllWorkerRestarts \
+    DynamicGPUDiscovery DynamoOperatorSupport \
     EnforceContainerFunctionResourceLimits EnforceContainerTaskResourceLimits EnforceHelmFunctionResourceLimits \
     EnforceHelmTaskResourceLimits GracefulNoGPU GXCache HelmAllowCPUNodes HelmCustomAnnotations \
-    HelmInternalPersistentStorage HelmPostRender HelmRBACEnforcement HelmResourceConstraints HelmSharedStorage \
+    HelmInternalPersistentStorage HelmModelCaching InstancePodCacheReads ModelCacheEncryption \
+    HelmPostRender HelmRBACEnforcement HelmResourceConstraints HelmSharedStorage \
     InfraResourceOverhead KAIScheduler LogPosting LowLatencyStreaming MaxSQSBatchPull MiniServiceRevisionHistory \
     MultiNodeWorkloads MultipleGPUTypesAllowed NVCA2.0 NVMeshEncryption NvSnapCheckpointRestore \
     PeriodicInstanceStatusUpdate PVCRebind SelfHosted UniformInstanceLabels UseFunctionDeploymentStages \
@@ -54,10 +56,8 @@ pub fn collect(spec: &Spec) -> Faults {
             .map(|(key, _)| key.as_str());
         advice.extend(unknown(layer, keys.filter(|key| !is_key(key)), KEYS));
     }
-    let (flags, attributes) = (
-        spec.get("featureGate.values"),
-        spec.get("clusterConfig.attributes"),
-    );
+    let flags = spec.get("featureGate.values");
+    let attributes = spec.get("clusterConfig.attributes");
     advice.extend(unknown(
         &flags,
         flags.texts().into_iter().map(|flag| parse_flag(flag).0),

@@ -17,17 +17,18 @@ use crate::object::Object;
 type Faults = Vec<String>;
 
 pub fn validate<'a>(context: &Context<'a>, backend: &Object<'a>) -> Result {
-    let (request, settings) = (context.request, &context.settings.validation);
+    let request = context.request;
+    let settings = &context.settings.validation;
     let json = spec_of(backend)?;
     let spec = Spec::new(&json);
-    let (mut denials, mut warnings) = (types::check(&spec), Faults::new());
+    let mut denials = types::check(&spec);
+    let mut warnings = Faults::new();
     denials.extend(rules::operator_fails(&spec));
     if settings.strict {
-        &mut denials
+        denials.extend(rules::agent_fails(&spec));
     } else {
-        &mut warnings
+        warnings.extend(rules::agent_fails(&spec));
     }
-    .extend(rules::agent_fails(&spec));
     warnings.extend(advice::collect(&spec));
 
     // The operator rewrites the spec at every sync. Denying that would only stop it sooner.
@@ -48,7 +49,7 @@ pub fn validate<'a>(context: &Context<'a>, backend: &Object<'a>) -> Result {
     if denials.is_empty() {
         Ok(())
     } else {
-        Err(Denial::forbidden(denials.join("; ")))
+        Err(Denial::for_faults(denials))
     }
 }
 

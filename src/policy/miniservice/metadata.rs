@@ -31,6 +31,7 @@ pub struct Metadata {
     pub(super) grace_period: Option<i64>,
     pub(super) affinity_key: String,
     pub(super) affinity_value: String,
+    pub(super) disables_nvlink: bool,
     /// Keys that this version does not know. A newer agent may expect something of them.
     pub unknown_keys: Vec<String>,
 }
@@ -79,7 +80,9 @@ impl Metadata {
                 "one of its maps has more than {MAX_MAP_ENTRIES} entries"
             ));
         }
+        let flags: BTreeMap<String, Option<bool>> = take(fields, "workloadFeatureFlags")?;
         Ok(Self {
+            disables_nvlink: flags.get("DisableNVLinkComputeDomain") == Some(&Some(true)),
             labels: take(fields, "labels")?,
             annotations: take(fields, "annotations")?,
             pod_labels: take(fields, "podLabels")?,

@@ -14,11 +14,21 @@ use crate::admission::{Denial, Operation, Request};
 use crate::object::{ANNOTATIONS, LABELS, Object};
 use crate::policy::settings::Policy;
 
+/// Where the agent fills the shared model cache. It is labelled as a function's, but has no metadata.
+const MODEL_CACHE_NAMESPACE: &str = "nvca-modelcache-init";
 const GX_CACHE: &str = nvca!("gxcache-client-inject");
 
 pub fn applies(request: &Request, settings: &Policy) -> bool {
     let is_namespaced = !request.namespace.is_empty() && !request.is("", "Namespace");
-    settings.nvca.enabled && request.writes_object() && is_namespaced
+    settings.nvca.enabled
+        && request.writes_object()
+        && is_namespaced
+        && request.namespace != MODEL_CACHE_NAMESPACE
+}
+
+/// Whether a rule of this route reads the pod's annotation `key`.
+pub fn reads_annotation(key: &str) -> bool {
+    nvlink::reads_annotation(key) || storage::reads_annotation(key)
 }
 
 /// NVCA's own pod in the namespace. It may start before the metadata exists.
@@ -68,7 +78,7 @@ fn label<'a>(context: &Context<'a>, object: &mut Object<'a>, metadata: &'a Metad
 fn prepare_pod<'a>(context: &Context<'a>, pod: &mut Object<'a>, metadata: &'a Metadata) -> Result {
     let nvca = &context.settings.nvca;
     let flags = &nvca.flags;
-    if nvca.attributes.nvlink {
+    if nvca.attributes.nvlink && !nvlink::opts_out(pod, metadata)? {
         context.apply("nvlink", pod, |pod| {
             nvlink::join_domain(pod, &context.request.namespace)
         })?;

@@ -1,8 +1,9 @@
 //! Keeps a function's GPU pods inside one NVLink domain.
 
-use crate::json::object;
-use crate::object::affinity::{EXPRESSIONS, NODE_TERMS, compare, matching, presence};
-use crate::object::{Object, push_named, same};
+use super::Metadata;
+use crate::json::{Value, object};
+use crate::object::affinity::{compare, matching, presence};
+use crate::object::{Object, PodSpec, push_named};
 use crate::policy::Result;
 use crate::policy::names::is_gpu;
 use crate::text::sha256;
@@ -10,51 +11,69 @@ use crate::text::sha256;
 const CLAIM: &str = "nvcf-cd-index-0";
 const CLIQUE: &str = "nvidia.com/gpu.clique";
 const PARTITION: &str = "dra.nvcf.nvidia.io/nvlink-domain-partition";
+const DOMAIN_INDEX: &str = "dra.nvcf.nvidia.io/required-nvlink-domain-index";
+const OPT_OUT: &str = "dra.nvcf.nvidia.io/disable-compute-domain";
+
+pub fn reads_annotation(key: &str) -> bool {
+    matches!(key, DOMAIN_INDEX | OPT_OUT)
+}
+
+/// For a function that opts out the agent makes no ComputeDomain, so a claim on it would never bind.
+pub fn opts_out(pod: &Object, metadata: &Metadata) -> Result<bool> {
+    Ok(metadata.disables_nvlink || pod.annotation(OPT_OUT)?.as_deref() == Some("true"))
+}
 
 pub fn join_domain(pod: &mut Object, namespace: &str) -> Result {
-    let index = pod
-        .annotation("dra.nvcf.nvidia.io/required-nvlink-domain-index")?
-        .unwrap_or_default();
+    let index = pod.annotation(DOMAIN_INDEX)?.unwrap_or_default();
     let partition = format!("x{:.18}x", sha256(format!("{namespace}{index}").as_bytes()));
     pod.set_label(PARTITION, partition.clone())?;
+    let peers = matching([
+        presence(PARTITION, "Exists"),
+        compare(PARTITION, "In", partition),
+    ]);
     pod.edit_spec(|spec| {
-        let (claim, mut claimed) = (object([("name", CLAIM.into())]), false);
-        spec.edit_containers(|_, container| -> Result {
-            if container.has_resource(|name, amount| {
-                (is_gpu(name) || name.starts_with("nvidia.com/mig-")) && !amount.is_zero()
-            })? {
-                container.0.edit(&["resources", "claims"], |claims| {
-                    push_named(claims, claim.clone())
-                })?;
-                claimed = true;
-            }
-            Ok(())
-        })?;
-        if claimed {
-            let source = object([
-                ("name", CLAIM.into()),
-                ("resourceClaimTemplateName", "nvcf-cd-channel-0".into()),
-            ]);
-            spec.0
-                .edit(&["resourceClaims"], |claims| push_named(claims, source))?;
-        }
-
-        let peers = matching([
-            presence(PARTITION, "Exists"),
-            compare(PARTITION, "In", partition),
-        ]);
+        claim_channel(spec)?;
         spec.add_pod_term("podAffinity", !index.is_empty(), CLIQUE, peers)?;
+        require_clique(spec)
+    })
+}
 
-        // Terms are ORed, so this widens the pod's own affinity. NVIDIA's server does the same.
-        let in_clique = presence(CLIQUE, "Exists");
-        spec.0.edit(NODE_TERMS, |terms| {
-            if !terms.any(|term| {
-                term.get(EXPRESSIONS)?
-                    .any(|expression| Ok(same(expression, &in_clique)))
-            })? {
-                terms.push(matching([in_clique]))?;
-            }
-            Ok(())
-        })
+fn claim_channel(spec: &mut PodSpec) -> Result {
+    let claim = object([("name", CLAIM.into())]);
+    let mut claimed = false;
+    spec.edit_containers(|_, container| -> Result {
+        let has_gpu = container.has_resource(|name, amount| {
+            (is_gpu(name) || name.starts_with("nvidia.com/mig-")) && !amount.is_zero()
+        })?;
+        if has_gpu {
+            container.0.edit(&["resources", "claims"], |claims| {
+                push_named(claims, claim.clone())
+            })?;
+            claimed = true;
+        }
+        Ok(())
+    })?;
+    if claimed {
+        let source = object([
+            ("name", CLAIM.into()),
+            ("resourceClaimTemplateName", "nvcf-cd-channel-0".into()),
+        ]);
+        spec.0
+            .edit(&["resourceClaims"], |claims| push_named(claims, source))?;
+    }
+    Ok(())
+}
+
+/// A node needs to match only one term, so every term must ask for the clique.
+fn require_clique(spec: &mut PodSpec) -> Result {
+    let asks_for_clique = |expression: &Value| {
+        Ok(expression.text("key")? == CLIQUE && expression.text("operator")? == "Exists")
+    };
+    let in_clique = presence(CLIQUE, "Exists");
+    spec.edit_node_terms(|expressions| {
+        if !expressions.any(asks_for_clique)? {
+            expressions.push(in_clique.clone())?;
+        }
+        Ok(())
     })
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::Metadata;
 use crate::json::{Mismatch, Value, array, object};
-use crate::object::{Object, PodSpec, Role, env_var, mount, push_named, push_new, same};
+use crate::object::{Object, PodSpec, Role, env_var, mount, push_named, same};
 use crate::policy::Result;
 use crate::policy::names::nvca;
 
@@ -43,18 +43,28 @@ const RESERVED_CLAIMS: [&str; 4] = [
 ];
 
 const MODEL: &str = "model-data";
+const MODEL_PATHS: [&str; 2] = ["/config/models", "/config/resources"];
+const MODEL_CLAIM: &str = nvca!("storage-modelcache-pvc-name");
 const CACHE_INIT: &str = "model-cache-init";
+const CACHE_INIT_IMAGE: &str = nvca!("helm-ephemeral-model-cache-init-image");
+
+pub fn reads_annotation(key: &str) -> bool {
+    let names_claim =
+        |shared: &SharedVolume| shared.read_write == key || shared.read_only == Some(key);
+    matches!(key, MODEL_CLAIM | CACHE_INIT_IMAGE) || [KNS, SECRETS, TASK].iter().any(names_claim)
+}
 
 pub fn attach<'a>(pod: &mut Object<'a>, metadata: Option<&'a Metadata>) -> Result {
     let cache_image = pod
-        .annotation(nvca!("helm-ephemeral-model-cache-init-image"))?
+        .annotation(CACHE_INIT_IMAGE)?
         .filter(|image| !image.is_empty());
     let ephemeral_cache =
         cache_image.zip(metadata.filter(|metadata| !metadata.model_cache_env.is_empty()));
-    let model_claim = pod.annotation(nvca!("storage-modelcache-pvc-name"))?;
-    attach_shared(pod, model_claim.is_some(), ephemeral_cache.is_some())?;
+    let has_cache_init = ephemeral_cache.is_some();
+    let model_claim = pod.annotation(MODEL_CLAIM)?;
+    attach_shared(pod, model_claim.is_some(), has_cache_init)?;
     if let Some(claim) = model_claim {
-        pod.edit_spec(|spec| attach_model_claim(spec, claim))?;
+        pod.edit_spec(|spec| attach_model_claim(spec, claim, has_cache_init))?;
     }
     if let Some((image, metadata)) = ephemeral_cache {
         pod.edit_spec(|spec| attach_ephemeral_cache(spec, image, metadata))?;
@@ -64,7 +74,9 @@ pub fn attach<'a>(pod: &mut Object<'a>, metadata: Option<&'a Metadata>) -> Resul
 
 /// The model cache's volume and init container are left to their own steps, so that a second pass changes nothing.
 fn attach_shared(pod: &mut Object, has_model_claim: bool, has_cache_init: bool) -> Result {
-    let (mut volumes, mut mounts, mut cleared) = (Vec::new(), Vec::new(), Vec::new());
+    let mut volumes = Vec::new();
+    let mut mounts = Vec::new();
+    let mut cleared = Vec::new();
     // Either of kns and secrets clears the place of both.
     for (shared, clears) in [
         (KNS, &[KNS, SECRETS][..]),
@@ -88,10 +100,8 @@ fn attach_shared(pod: &mut Object, has_model_claim: bool, has_cache_init: bool) 
     }
     pod.edit_spec(|spec| {
         replace(&mut spec.0, "volumes", &volumes, |volume| {
-            let (name, claim) = (
-                volume.text("name")?,
-                volume.get("persistentVolumeClaim")?.text("claimName")?,
-            );
+            let name = volume.text("name")?;
+            let claim = volume.get("persistentVolumeClaim")?.text("claimName")?;
             let is_reserved =
                 RESERVED_CLAIMS.contains(&&*claim) && !(has_model_claim && name == MODEL);
             Ok(is_reserved || cleared.iter().any(|shared| shared.volume == name))
@@ -104,7 +114,8 @@ fn attach_shared(pod: &mut Object, has_model_claim: bool, has_cache_init: bool) 
                 "volumeMounts",
                 if is_cache_init { &[] } else { &mounts },
                 |mount| {
-                    let (name, path) = (mount.text("name")?, mount.text("mountPath")?);
+                    let name = mount.text("name")?;
+                    let path = mount.text("mountPath")?;
                     Ok(cleared
                         .iter()
                         .any(|shared| shared.volume == name || shared.path == path))
@@ -114,7 +125,12 @@ fn attach_shared(pod: &mut Object, has_model_claim: bool, has_cache_init: bool) 
     })
 }
 
-fn attach_model_claim<'a>(spec: &mut PodSpec<'a>, claim: Cow<'a, str>) -> Result {
+/// Tenants share this cache, so none of them may write to it.
+fn attach_model_claim<'a>(
+    spec: &mut PodSpec<'a>,
+    claim: Cow<'a, str>,
+    has_cache_init: bool,
+) -> Result {
     let is_model = |item: &Value| Ok(item.text("name")? == MODEL);
     replace(
         &mut spec.0,
@@ -122,9 +138,18 @@ fn attach_model_claim<'a>(spec: &mut PodSpec<'a>, claim: Cow<'a, str>) -> Result
         &[claim_volume(MODEL, claim, true)],
         is_model,
     )?;
-    let mounts = model_mounts();
-    spec.edit_containers(|_, container| {
-        replace(&mut container.0, "volumeMounts", &mounts, is_model)
+    spec.edit_containers(|role, container| {
+        // The ephemeral cache comes next, and makes these containers' mounts writable.
+        let is_writable = has_cache_init && role == Role::Ordinary;
+        if has_cache_init && role == Role::Init && container.name()? == CACHE_INIT {
+            return Ok(());
+        }
+        replace(
+            &mut container.0,
+            "volumeMounts",
+            &model_mounts(!is_writable),
+            is_model,
+        )
     })
 }
 
@@ -133,12 +158,9 @@ fn attach_ephemeral_cache<'a>(
     image: Cow<'a, str>,
     metadata: &'a Metadata,
 ) -> Result {
-    let mounts = model_mounts();
     spec.edit_containers(|role, container| match role {
         Role::Init => Ok(()),
-        Role::Ordinary => container.0.edit(&["volumeMounts"], |list| {
-            mounts.iter().try_for_each(|m| push_new(list, m.clone()))
-        }),
+        Role::Ordinary => container.0.edit(&["volumeMounts"], mount_model_writable),
     })?;
     for name in [MODEL, "config-data"] {
         spec.0.edit(&["volumes"], |volumes| {
@@ -173,7 +195,7 @@ fn attach_ephemeral_cache<'a>(
             array(
                 [mount("config-data", "/config/shared", false)]
                     .into_iter()
-                    .chain(mounts),
+                    .chain(model_mounts(false)),
             ),
         ),
     ]);
@@ -182,8 +204,24 @@ fn attach_ephemeral_cache<'a>(
     })?)
 }
 
-fn model_mounts<'a>() -> [Value<'a>; 2] {
-    ["/config/models", "/config/resources"].map(|path| mount(MODEL, path, false))
+fn mount_model_writable(mounts: &mut Value) -> Result {
+    for path in MODEL_PATHS {
+        let existing = mounts
+            .find(|mount| Ok(mount.text("name")? == MODEL && mount.text("mountPath")? == path))?;
+        match existing {
+            None => mounts.push(mount(MODEL, path, false))?,
+            Some((position, mut mount)) if mount.get("readOnly")?.is_true()? => {
+                mount.remove("readOnly")?;
+                mounts.put(Some(position), mount)?;
+            }
+            Some(_) => {}
+        }
+    }
+    Ok(())
+}
+
+fn model_mounts<'a>(read_only: bool) -> [Value<'a>; 2] {
+    MODEL_PATHS.map(|path| mount(MODEL, path, read_only))
 }
 
 fn claim_volume<'a>(name: &'a str, claim: Cow<'a, str>, read_only: bool) -> Value<'a> {

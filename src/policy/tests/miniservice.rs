@@ -18,6 +18,87 @@ fn mount(name: &str, path: &str) -> Json {
     json!({"name": name, "mountPath": path})
 }
 
+fn read_only(mount: Json) -> Json {
+    merged(mount, json!({"readOnly": true}))
+}
+
+#[test]
+fn the_model_cache_namespace_needs_no_metadata_and_gets_no_change() {
+    let writer = storage(&[("modelcache", "m")], json!({}));
+    let case = case().request(json!({"namespace": "nvca-modelcache-init"}));
+    case.clone()
+        .facts(|facts| facts.metadata = None)
+        .accepts(ROUTE, &writer);
+    case.metadata(json!({"labels": {"a": "b"}}))
+        .accepts(ROUTE, &writer);
+}
+
+#[test]
+fn a_function_or_a_pod_opts_out_of_nvlink() {
+    let case = case().attributes("NVLinkOptimized");
+    let key = "dra.nvcf.nvidia.io/disable-compute-domain";
+    let annotated = |value: &str| pod(json!({"metadata": {"annotations": {key: value}}}));
+    let flagged = |value: bool| {
+        case.clone().metadata(
+            json!({"workloadFeatureFlags": {"DisableNVLinkComputeDomain": value, "Other": true}}),
+        )
+    };
+    case.accepts(ROUTE, &annotated("true"));
+    flagged(true).accepts(ROUTE, &pod(json!({})));
+    assert!(!terms(&flagged(false).patches(ROUTE, &annotated("True")))[0].is_null());
+
+    // The metadata's annotations are set first.
+    let by_metadata = case.metadata(json!({"podAnnotations": {key: "true"}}));
+    assert_eq!(
+        by_metadata.patches(ROUTE, &annotated("false")),
+        annotated("true")
+    );
+}
+
+#[test]
+fn every_required_term_asks_for_a_clique() {
+    let exists = json!({"key": "nvidia.com/gpu.clique", "operator": "Exists"});
+    let named = is_in("nvidia.com/gpu.clique", json!(["c"]));
+    let pod = pod_with_terms(json!([[exists], [named], []]));
+    assert_eq!(
+        terms(&case().attributes("NVLinkOptimized").patches(ROUTE, &pod)),
+        json!([[exists], [named, exists], [exists]])
+    );
+}
+
+#[test]
+fn the_ephemeral_cache_makes_the_mounts_that_are_there_writable() {
+    let case = case().metadata(json!({"modelCacheInitEnv": {"A": "1"}}));
+    let image = json!({"metadata": {"annotations": {format!("{P}/helm-ephemeral-model-cache-init-image"): "init:1"}}});
+    let models = mount("model-data", "/config/models");
+    let resources = mount("model-data", "/config/resources");
+
+    let with_sub_path = merged(models.clone(), json!({"subPath": "a"}));
+    let own = pod_of(json!([{"volumeMounts": [read_only(with_sub_path.clone())]}]));
+    let patched = case.patches(ROUTE, &merged(own, image.clone()));
+    assert_eq!(
+        patched["spec"]["containers"][0]["volumeMounts"],
+        json!([with_sub_path, resources])
+    );
+
+    let claimed = storage(
+        &[("modelcache", "m")],
+        json!({"initContainers": [{"name": "own"}]}),
+    );
+    let patched = case.patches(ROUTE, &merged(claimed, image));
+    let spec = &patched["spec"];
+    assert_eq!(
+        spec["containers"][0]["volumeMounts"],
+        json!([models, resources])
+    );
+    assert_eq!(spec["initContainers"][1]["volumeMounts"][1], models);
+    assert_eq!(
+        spec["initContainers"][0]["volumeMounts"],
+        json!([models, resources].map(read_only))
+    );
+    case.accepts(ROUTE, &patched);
+}
+
 #[test]
 fn without_usable_metadata_only_the_utils_pod_and_pure_bookkeeping_pass() {
     let (absent, old) = (
@@ -122,7 +203,7 @@ fn nvlink_claims_a_channel_and_keeps_pods_in_one_domain() {
     );
     assert_eq!(
         terms(&patched),
-        json!([[zone], [{"key": "nvidia.com/gpu.clique", "operator": "Exists"}]])
+        json!([[zone, {"key": "nvidia.com/gpu.clique", "operator": "Exists"}]])
     );
     let term = |value: &str| {
         let expressions =
@@ -168,8 +249,7 @@ fn shared_storage_clears_its_place_first_and_read_only_wins() {
         ),
     )["spec"]
         .take();
-    let read_only =
-        json!({"name": "kns-data", "mountPath": "/var/run/nvcf/info", "readOnly": true});
+    let read_only = read_only(mount("kns-data", "/var/run/nvcf/info"));
     assert_eq!(kns["volumes"], json!([volumes[2], claim("kns-data", "r")]));
     assert_eq!(
         kns["containers"][0]["volumeMounts"],
@@ -209,7 +289,10 @@ fn a_model_cache_is_a_read_only_claim_or_an_init_container_that_fills_an_empty_d
         claimed["volumes"],
         json!([{"name": "model-data", "persistentVolumeClaim": {"claimName": "m", "readOnly": true}}])
     );
-    assert_eq!(claimed["containers"][0]["volumeMounts"], json!(model));
+    assert_eq!(
+        claimed["containers"][0]["volumeMounts"],
+        json!(model.clone().map(read_only))
+    );
 
     let image = json!({"metadata": {"annotations": {format!("{P}/helm-ephemeral-model-cache-init-image"): "init:1"}}});
     case().accepts(ROUTE, &pod(image.clone()));

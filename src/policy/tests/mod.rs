@@ -1,9 +1,13 @@
 //! Each rule, through the same entry point as the server.
 
+mod audit;
 mod miniservice;
+mod pod_resources;
 mod pods;
 mod properties;
 mod proxy;
+mod registration;
+mod updates;
 mod validators;
 
 use serde_json::{Value as Json, json};
@@ -27,6 +31,7 @@ pub struct Case {
 pub struct Decided {
     pub outcome: Result<Option<Json>>,
     pub warnings: Vec<String>,
+    pub rules: Vec<&'static str>,
 }
 
 /// A CREATE by the function's account in a Helm function's namespace, whose metadata is empty.
@@ -103,10 +108,8 @@ impl Case {
 
     /// The outcome holds the patched object if there is a patch.
     pub fn decide(&self, route: &str, object: &Json) -> Decided {
-        let (settings, body) = (
-            Config::new(&self.config, &self.env).unwrap().policy,
-            self.review(object),
-        );
+        let settings = Config::new(&self.config, &self.env).unwrap().policy;
+        let body = self.review(object);
         let document = Document::parse(&*body).unwrap();
         let request = Request::read(&document.root()).unwrap();
         let verdict = Route::find(route)
@@ -124,6 +127,7 @@ impl Case {
         Decided {
             outcome: verdict.outcome.map(|patch| patch.map(apply)),
             warnings: verdict.warnings,
+            rules: verdict.rules,
         }
     }
 
@@ -213,43 +217,6 @@ fn what_a_route_has_no_rule_for_is_allowed_unchanged() {
         );
     }
     strict.accepts("/mutate-helm-storage", &pod(json!({})));
-}
-
-#[test]
-fn an_update_that_no_rule_cares_about_is_allowed_unchanged() {
-    let old = pod(json!({"metadata": {"finalizers": ["a"], "labels": {"FUNCTION_ID": "f"}}}));
-    let strict = case()
-        .attributes("KataRuntimeIsolation,HostIsolation")
-        .updating(&old);
-    let change = |metadata: Json| merged(old.clone(), json!({"metadata": metadata}));
-    for route in ROUTES {
-        strict.accepts(
-            route.path,
-            &change(
-                json!({"finalizers": null, "labels": {"team": "a"}, "annotations": {"note": "b"}}),
-            ),
-        );
-    }
-    let labels = [
-        "FUNCTION_ID",
-        "TASK_ID",
-        "nca-id",
-        "function-version-id",
-        "task-id",
-        &format!("{P}/x"),
-    ]
-    .map(|key| json!({"labels": {key: "new"}}));
-    let annotations =
-        ["prometheus.io/port", &format!("{P}/x")].map(|key| json!({"annotations": {key: "new"}}));
-    for metadata in labels.into_iter().chain(annotations) {
-        strict.rejects("/validate", &change(metadata), 403, &["cpu"]);
-    }
-    strict.rejects(
-        "/validate",
-        &merged(old.clone(), json!({"spec": {"activeDeadlineSeconds": 1}})),
-        403,
-        &["cpu"],
-    );
 }
 
 #[test]

@@ -1,6 +1,12 @@
+//! What must hold for any pod under any settings.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
+use proptest::test_runner::TestRunner;
 
 use super::*;
 use crate::testing::seeded;
@@ -137,17 +143,56 @@ impl std::fmt::Debug for Case {
     }
 }
 
-proptest! {
-    #![proptest_config(seeded(600))]
+/// The denials that these pods and settings can earn. Any other is a fault.
+fn is_deserved(route: &str, denial: &Denial) -> bool {
+    let reason = match route {
+        "/mutate-pod-nodeaffinity" => "this cluster isolates",
+        "/validate" => "must set resources.limits",
+        "/validate-instance-type-nodeaffinity" => "must select one instance type",
+        _ => return false,
+    };
+    denial.code == 403 && denial.message.contains(reason)
+}
 
-    #[test]
-    fn every_route_leaves_its_own_output_alone_and_keeps_fields_that_it_does_not_know(case in any_case(), pod in any_pod()) {
+#[test]
+fn every_route_leaves_its_own_output_alone_and_keeps_fields_that_it_does_not_know() {
+    let patches = RefCell::new(BTreeMap::<&str, u32>::new());
+    let outcome = TestRunner::new(seeded(600)).run(&(any_case(), any_pod()), |(case, pod)| {
         crate::fuzz::review(case.review(&pod).as_bytes());
         for route in ROUTES {
-            let Ok(Some(once)) = case.decide(route.path, &pod).outcome else { continue };
-            prop_assert_eq!(case.decide(route.path, &once).outcome, Ok(None), "{} made {}", route.path, once);
+            let once = match case.decide(route.path, &pod).outcome {
+                Ok(Some(once)) => once,
+                Ok(None) => continue,
+                Err(denial) => {
+                    prop_assert!(
+                        is_deserved(route.path, &denial),
+                        "{}: {denial:?}",
+                        route.path
+                    );
+                    continue;
+                }
+            };
+            *patches.borrow_mut().entry(route.path).or_default() += 1;
+            let twice = case.decide(route.path, &once).outcome;
+            prop_assert_eq!(twice, Ok(None), "{} made {}", route.path, once);
             let container = &once["spec"]["containers"][0];
-            prop_assert!(once["spec"]["invented"] == true && container["invented"]["deep"][0] == 1.5 && container["restartPolicy"] == "Always");
+            prop_assert_eq!(&once["spec"]["invented"], true);
+            prop_assert_eq!(&container["invented"], &json!({"deep": [1.5]}));
+            prop_assert_eq!(&container["restartPolicy"], "Always");
         }
+        Ok(())
+    });
+    outcome.unwrap();
+
+    // A route that patched nothing would satisfy all of the above.
+    let patches = patches.into_inner();
+    for route in [
+        "/mutate-miniservice",
+        "/mutate-pod-nodeaffinity",
+        "/mutate-pod-enforcement",
+        "/nvca-mutating-webhook",
+        "/mutate-pod-proxy",
+    ] {
+        assert!(patches.get(route) > Some(&150), "{route} in {patches:?}");
     }
 }
