@@ -1,6 +1,22 @@
 # Sections from `nvcaRoutes` to `telemetry` are spelled as in the server's config file.
 
+# Read only by a parent chart that has `condition: nvca-webhook.enabled`.
+enabled: true
+global:
+  # Beats `image.registry`.
+  imageRegistry: ""
+  # Like `commonLabels`, for all charts under one parent.
+  commonLabels: {}
+  # Like `commonAnnotations`, for all charts under one parent.
+  commonAnnotations: {}
+# Added to every object of the chart, and to the pods.
+commonLabels: {}
+# Added to every object of the chart, and to the pods.
+commonAnnotations: {}
+
 image:
+  # Goes before the repository, in place of any host that it names.
+  registry: ""
   # Where you pushed the image.
   repository: nvca-webhook
   # Defaults to the chart's appVersion.
@@ -17,6 +33,10 @@ fullnameOverride: ""
 nvcaRoutes:
   # Serve NVCA's own routes. Leave it off beside an NVCA operator, which always registers its own.
   enabled: false
+  # Fail or Ignore. With Ignore, pods start unchanged and unchecked while the webhook is down.
+  failurePolicy: Fail
+  # Function namespaces, by name, whose objects skip these routes.
+  excludedNamespaces: []
   # Also refuse workloads that select no instance type.
   validateInstanceType: false
   # The storage class for internal persistent storage; empty turns that off.
@@ -47,6 +67,10 @@ webhook:
   tlsCertFile: ""
   # The private key, for `tls.source: files`.
   tlsKeyFile: ""
+  # Added to the MutatingWebhookConfiguration.
+  mutatingWebhookConfigurationAnnotations: {}
+  # Added to the ValidatingWebhookConfiguration.
+  validatingWebhookConfigurationAnnotations: {}
 
 tls:
   # managed, cert-manager, secret or files.
@@ -105,7 +129,7 @@ validation:
   operatorUsers: ["system:serviceaccount:nvca-operator:nvca-operator"]
 
 server:
-  # How long a stopping replica keeps serving while it leaves the Service.
+  # How long a stopping replica keeps serving while it leaves the Service. Its grace period is 25 s longer.
   shutdownDelay: 5s
   # The age at which a connection is closed, so that replicas share the load.
   maxConnectionAge: 5m
@@ -146,6 +170,34 @@ nodeSelector: {}
 tolerations: []
 # As in a pod spec.
 affinity: {}
+# As in a pod spec; a missing `labelSelector` is filled in. Empty spreads over nodes and zones where it can.
+topologySpreadConstraints: []
+# The pod's. It names no UID, because the image has one and OpenShift picks its own.
+securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
+# The container's.
+containerSecurityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+podDisruptionBudget:
+  # Keep a node drain from stopping all replicas at once.
+  enabled: true
+  # A number or a percentage. Set this or `maxUnavailable`.
+  minAvailable: ""
+  # A number or a percentage; 1 if neither is set.
+  maxUnavailable: ""
+serviceAccount:
+  # Turn it off to use an account of your own. The chart still binds its roles to it.
+  create: true
+  # Defaults to the name of the other objects. Required if `create` is off.
+  name: ""
+  # Added to the account.
+  annotations: {}
+  # Added to the account.
+  labels: {}
+# Added to the Service.
+serviceAnnotations: {}
+# Added to the Service.
+serviceLabels: {}
+# Added to the Deployment.
+deploymentAnnotations: {}
 # Added to the pods.
 podLabels: {}
 # Added to the pods.
@@ -169,6 +221,12 @@ serviceMonitor:
   enabled: false
   # Labels that your Prometheus selects by.
   labels: {}
+  # Defaults to the release's namespace.
+  namespace: ""
+  # Such as `30s`. Defaults to your Prometheus's.
+  interval: ""
+  # Such as `10s`. Defaults to your Prometheus's.
+  scrapeTimeout: ""
 prometheusRule:
   # Needs the Prometheus operator's CRDs.
   enabled: false

@@ -16,18 +16,6 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
 
-{{/* The metadata of an object. Takes a list: the root, a suffix for the name, and whether it is namespaced. */}}
-{{- define "nvca-webhook.metadata" -}}
-{{- $root := index . 0 -}}
-metadata:
-  name: {{ print (include "nvca-webhook.name" $root) (index . 1) | quote }}
-  {{- if index . 2 }}
-  namespace: {{ $root.Release.Namespace | quote }}
-  {{- end }}
-  labels:
-    {{- include "nvca-webhook.labels" $root | nindent 4 }}
-{{- end -}}
-
 {{/* Binds a role to the server. Takes a list: the root, the role's suffix, and Role or ClusterRole. */}}
 {{- define "nvca-webhook.binding" -}}
 {{- $root := index . 0 -}}
@@ -40,13 +28,21 @@ roleRef:
   name: {{ print (include "nvca-webhook.name" $root) (index . 1) | quote }}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "nvca-webhook.name" $root | quote }}
+    name: {{ include "nvca-webhook.serviceAccountName" $root | quote }}
     namespace: {{ $root.Release.Namespace | quote }}
 {{- end -}}
 
 {{/* A namespace selector that never picks kube-system or the server's own namespace. Takes the root and a selector. */}}
 {{- define "nvca-webhook.namespaces" -}}
 {{- $selector := deepCopy (index . 1) -}}
+{{- with $selector.matchLabels }}{{ $_ := set $selector "matchLabels" (include "nvca-webhook.strings" (list .) | fromJson) }}{{ end -}}
+{{- range $expression := $selector.matchExpressions }}
+  {{- with .values }}
+    {{- $texts := list }}
+    {{- range . }}{{ $texts = append $texts (include "nvca-webhook.text" .) }}{{ end }}
+    {{- $_ := set $expression "values" $texts }}
+  {{- end }}
+{{- end -}}
 {{- $spared := dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" (list "kube-system" (index . 0).Release.Namespace | uniq) -}}
 {{- set $selector "matchExpressions" (append ($selector.matchExpressions | default list) $spared) | toJson -}}
 {{- end -}}
@@ -56,9 +52,13 @@ subjects:
 {{- include "nvca-webhook.namespaces" (list . (.Values.proxy.namespaceSelector | default $functions)) -}}
 {{- end -}}
 
-{{/* NVCA's namespaces of some kinds. Takes the root, the kinds, and more labels that they must have. */}}
+{{/* The namespaces that an NVCA route sees. Takes the root, their kinds, and more labels that they must have. */}}
 {{- define "nvca-webhook.functionNamespaces" -}}
-{{- $selector := dict "matchExpressions" (list (dict "key" "nvca.nvcf.nvidia.io/workload-instance-type" "operator" "In" "values" (index . 1))) -}}
+{{- $expressions := list (dict "key" "nvca.nvcf.nvidia.io/workload-instance-type" "operator" "In" "values" (index . 1)) -}}
+{{- with (index . 0).Values.nvcaRoutes.excludedNamespaces }}
+  {{- $expressions = append $expressions (dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" .) }}
+{{- end -}}
+{{- $selector := dict "matchExpressions" $expressions -}}
 {{- with index . 2 }}{{ $_ := set $selector "matchLabels" . }}{{ end -}}
 {{- include "nvca-webhook.namespaces" (list (index . 0) $selector) -}}
 {{- end -}}
@@ -72,7 +72,7 @@ would have no caBundle at first. No caBundle is ever rendered; the server writes
   admissionReviewVersions: [v1]
   sideEffects: {{ .sideEffects | default "None" }}
   failurePolicy: {{ .failurePolicy | default "Fail" }}
-  timeoutSeconds: {{ .root.Values.timeoutSeconds }}
+  timeoutSeconds: {{ .root.Values.timeoutSeconds | default 10 }}
   clientConfig:
     service:
       name: {{ include "nvca-webhook.name" .root | quote }}
@@ -94,9 +94,15 @@ would have no caBundle at first. No caBundle is ever rendered; the server writes
   {{- end }}
 {{- end -}}
 
-{{- define "nvca-webhook.injection" -}}
-{{- if and (eq .Values.tls.source "cert-manager") (eq .Values.tls.certManager.injector "cainjector") }}
-  annotations:
-    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "nvca-webhook.name" . }}-cert
-{{- end }}
+{{/* The metadata of a webhook configuration. Takes a list: the root, and the user's annotations for it. */}}
+{{- define "nvca-webhook.configurationMetadata" -}}
+{{- $root := index . 0 -}}
+{{- $tls := $root.Values.tls -}}
+{{- /* AKS would otherwise take over each namespaceSelector, and Helm 4 then fails on the conflict. */}}
+{{- $ours := dict "admissions.enforcer/disabled" "true" -}}
+{{- if and (eq $tls.source "cert-manager") (eq (toString ($tls.certManager).injector) "cainjector") }}
+  {{- $_ := set $ours "cert-manager.io/inject-ca-from" (printf "%s/%s-cert" $root.Release.Namespace (include "nvca-webhook.name" $root)) }}
+{{- end -}}
+{{- $annotations := include "nvca-webhook.strings" (list $ours (index . 1)) | fromJson -}}
+{{- include "nvca-webhook.metadata" (list $root "" false (dict "annotations" $annotations)) -}}
 {{- end -}}

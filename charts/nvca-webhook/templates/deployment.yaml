@@ -2,9 +2,11 @@
 {{- $proxyFiles := and (eq $v.proxy.source "static") (or $v.proxy.credentialsSecret $v.proxy.trustedCA) -}}
 apiVersion: apps/v1
 kind: Deployment
-{{ include "nvca-webhook.metadata" (list . "" true) }}
+{{ include "nvca-webhook.metadata" (list . "" true (dict "annotations" $v.deploymentAnnotations)) }}
 spec:
+  {{- if hasKey $v "replicas" }}
   replicas: {{ $v.replicas }}
+  {{- end }}
   strategy:
     rollingUpdate:
       maxSurge: 1
@@ -15,42 +17,21 @@ spec:
       {{- include "nvca-webhook.selector" . | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- merge (include "nvca-webhook.labels" . | fromYaml) $v.podLabels | toYaml | nindent 8 }}
-      annotations:
-        {{- /* The config travels with the pod: a change rolls the pods, and an old pod that restarts keeps its own. */}}
-        {{- merge (dict "nvca-webhook.io/config" (include "nvca-webhook.config" .)) $v.podAnnotations | toYaml | nindent 8 }}
+      {{- /* The config travels with the pod: a change rolls the pods, and an old pod that restarts keeps its own. */}}
+      {{- $annotations := merge (dict "nvca-webhook.io/config" (include "nvca-webhook.config" .)) ($v.podAnnotations | default dict) }}
+      {{- include "nvca-webhook.annotationsAndLabels" (list . (dict "annotations" $annotations "labels" $v.podLabels)) | nindent 6 }}
     spec:
-      serviceAccountName: {{ include "nvca-webhook.name" . | quote }}
-      enableServiceLinks: false
+      {{- include "nvca-webhook.podSettings" . | nindent 6 }}
       {{- if $v.hostNetwork }}
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
-      {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
-      {{- with get $v $key }}
-      {{ $key }}: {{ toJson . }}
-      {{- end }}
-      {{- end }}
-      topologySpreadConstraints:
-        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
-        - topologyKey: {{ . }}
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          matchLabelKeys: [pod-template-hash]
-          labelSelector:
-            matchLabels:
-              {{- include "nvca-webhook.selector" $ | nindent 14 }}
-        {{- end }}
-      {{- /* No UID: the image has one, and OpenShift picks its own. */}}
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile:
-          type: RuntimeDefault
       containers:
         - name: webhook
-          image: {{ print $v.image.repository (ternary (print "@" $v.image.digest) (print ":" ($v.image.tag | default .Chart.AppVersion)) (ne $v.image.digest "")) | quote }}
-          imagePullPolicy: {{ $v.image.pullPolicy }}
+          image: {{ include "nvca-webhook.image" . | quote }}
+          {{- with $v.image.pullPolicy }}
+          imagePullPolicy: {{ . }}
+          {{- end }}
           args: [/usr/bin/nvca-webhook, serve, --config, /etc/nvca-webhook/config.yaml]
           env:
             - name: POD_NAME
@@ -61,7 +42,7 @@ spec:
                 fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}
             {{- if $v.nvcaRoutes.enabled }}
             - name: NVCA_KATA_RUNTIME_CLASS_GPU
-              value: {{ $v.nvcaRoutes.kataGpuClass | quote }}
+              value: {{ $v.nvcaRoutes.kataGpuClass | default "" | quote }}
             - name: NVCA_KATA_RUNTIME_CLASS_NON_GPU
               value: {{ $v.nvcaRoutes.kataNonGpuClass | quote }}
             {{- with $v.nvcaRoutes.storageClassName }}
@@ -69,7 +50,7 @@ spec:
               value: {{ dict "enabled" true "storageClassName" . | toJson | b64enc | quote }}
             {{- end }}
             {{- end }}
-            {{- range $v.extraEnv }}
+            {{- range include "nvca-webhook.withTextValues" $v.extraEnv | fromJsonArray }}
             - {{ toJson . }}
             {{- end }}
           ports:
@@ -80,16 +61,20 @@ spec:
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 2
+          startupProbe:
+            httpGet: {path: /healthz, port: probes}
+            periodSeconds: 1
+            timeoutSeconds: 3
+            failureThreshold: 120
+          {{- /* The API server keeps using its connections to a frozen pod, even an unready one, until it is killed. */}}
           livenessProbe:
             httpGet: {path: /healthz, port: probes}
-            periodSeconds: 10
-            timeoutSeconds: 5
-          resources: {{ toJson $v.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
+            periodSeconds: 3
+            timeoutSeconds: 3
+            failureThreshold: 3
+            terminationGracePeriodSeconds: 1
+          resources: {{ $v.resources | default dict | toJson }}
+          securityContext: {{ include "nvca-webhook.containerSecurityContext" . }}
           volumeMounts:
             - {name: config, mountPath: /etc/nvca-webhook, readOnly: true}
             {{- if $proxyFiles }}

@@ -1,13 +1,13 @@
 {{- $enforced := dict "nvca.nvcf.nvidia.io/needs-enforce" "true" -}}
 {{- $helm := include "nvca-webhook.functionNamespaces" (list . (list "miniservice") nil) -}}
 {{- $both := include "nvca-webhook.functionNamespaces" (list . (list "miniservice" "pod_spec") nil) -}}
-{{- $pods := dict "root" . "enabled" .Values.nvcaRoutes.enabled "resources" (dict "core" (list "pods")) -}}
+{{- $routesPolicy := .Values.nvcaRoutes.failurePolicy -}}
+{{- $pods := dict "root" . "enabled" .Values.nvcaRoutes.enabled "failurePolicy" $routesPolicy "resources" (dict "core" (list "pods")) -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
-{{ include "nvca-webhook.metadata" (list . "" false) }}
-{{- include "nvca-webhook.injection" . }}
+{{ include "nvca-webhook.configurationMetadata" (list . .Values.webhook.mutatingWebhookConfigurationAnnotations) }}
 webhooks:
-{{- range $operation, $failurePolicy := dict "CREATE" "Fail" "UPDATE" "Ignore" }}
+{{- range $operation, $failurePolicy := dict "CREATE" $routesPolicy "UPDATE" "Ignore" }}
 {{ include "nvca-webhook.entry" (merge (dict "name" (print "miniservice-" (lower $operation)) "path" "/mutate-miniservice" "namespaces" $helm "operations" (list $operation) "failurePolicy" $failurePolicy) $pods) }}
   matchConditions:
     - name: not-the-smb-server
@@ -22,7 +22,7 @@ webhooks:
   objectSelector:
     matchLabels: {{ toJson $enforced }}
 {{ include "nvca-webhook.entry" (dict "root" . "name" "persistent-storage" "path" "/mutate-helm-persistent-storage" "namespaces" $helm
-  "enabled" (and .Values.nvcaRoutes.enabled .Values.nvcaRoutes.storageClassName)
+  "enabled" (and .Values.nvcaRoutes.enabled .Values.nvcaRoutes.storageClassName) "failurePolicy" $routesPolicy
   "resources" (dict "core" (list "persistentvolumeclaims") "apps" (list "statefulsets"))) }}
 {{ include "nvca-webhook.entry" (merge (dict "name" "defaults" "path" "/nvca-mutating-webhook" "namespaces" $both) $pods) }}
 {{ include "nvca-webhook.entry" (dict "root" . "name" "proxy" "path" "/mutate-pod-proxy" "namespaces" (include "nvca-webhook.proxyNamespaces" .)

@@ -1,9 +1,20 @@
+{{- $budget := .Values.podDisruptionBudget | default dict }}
+{{- if dig "enabled" true $budget }}
+{{- /* As text, so that 0 counts as set. */}}
+{{- $minimum := include "nvca-webhook.text" $budget.minAvailable }}
+{{- $maximum := include "nvca-webhook.text" $budget.maxUnavailable }}
+{{- if and $minimum $maximum }}{{ fail "set only one of podDisruptionBudget.minAvailable and podDisruptionBudget.maxUnavailable" }}{{ end }}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 {{ include "nvca-webhook.metadata" (list . "" true) }}
 spec:
-  maxUnavailable: 1
+  {{- if $minimum }}
+  minAvailable: {{ $minimum }}
+  {{- else }}
+  maxUnavailable: {{ $maximum | default 1 }}
+  {{- end }}
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
       {{- include "nvca-webhook.selector" . | nindent 6 }}
+{{- end }}

@@ -23,7 +23,7 @@ spec:
     - reason: Forbidden
       message: only nvca-webhook may create this object or change its data; it carries the cluster's proxy settings
       expression: >-
-        request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}" ||
+        request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ include "nvca-webhook.serviceAccountName" . }}" ||
         request.operation == "UPDATE" &&
         object.?data == oldObject.?data &&
         dyn(object).?binaryData == dyn(oldObject).?binaryData &&

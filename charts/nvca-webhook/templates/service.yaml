@@ -1,6 +1,6 @@
 apiVersion: v1
 kind: Service
-{{ include "nvca-webhook.metadata" (list . "" true) }}
+{{ include "nvca-webhook.metadata" (list . "" true (dict "annotations" .Values.serviceAnnotations "labels" .Values.serviceLabels)) }}
 spec:
   selector:
     {{- include "nvca-webhook.selector" . | nindent 4 }}

@@ -1,3 +1,9 @@
+{{- $account := .Values.serviceAccount | default dict }}
+{{- if dig "create" true $account }}
 apiVersion: v1
 kind: ServiceAccount
-{{ include "nvca-webhook.metadata" (list . "" true) }}
+metadata:
+  name: {{ include "nvca-webhook.serviceAccountName" . | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  {{- include "nvca-webhook.annotationsAndLabels" (list . $account) | nindent 2 }}
+{{- end }}

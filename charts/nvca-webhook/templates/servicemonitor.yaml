@@ -1,12 +1,19 @@
-{{- if .Values.serviceMonitor.enabled }}
+{{- $monitor := .Values.serviceMonitor | default dict }}
+{{- if $monitor.enabled }}
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
-{{ include "nvca-webhook.metadata" (list . "" true) }}
-{{- with .Values.serviceMonitor.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+{{ include "nvca-webhook.metadata" (list . "" true $monitor) }}
 spec:
+  namespaceSelector:
+    matchNames: [{{ quote .Release.Namespace }}]
   selector:
     matchLabels:
       {{- include "nvca-webhook.selector" . | nindent 6 }}
   endpoints:
     - port: metrics
+      {{- range $key := list "interval" "scrapeTimeout" }}
+      {{- with get $monitor $key }}
+      {{ $key }}: {{ . }}
+      {{- end }}
+      {{- end }}
 {{- end }}

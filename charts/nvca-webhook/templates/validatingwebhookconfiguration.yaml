@@ -1,10 +1,10 @@
 {{- $v := .Values -}}
 {{- $workloads := dict "root" . "namespaces" (include "nvca-webhook.functionNamespaces" (list . (list "miniservice") nil))
+  "failurePolicy" $v.nvcaRoutes.failurePolicy
   "resources" (dict "core" (list "pods") "apps" (list "deployments" "statefulsets") "batch" (list "jobs" "cronjobs")) -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
-{{ include "nvca-webhook.metadata" (list . "" false) }}
-{{- include "nvca-webhook.injection" . }}
+{{ include "nvca-webhook.configurationMetadata" (list . $v.webhook.validatingWebhookConfigurationAnnotations) }}
 webhooks:
 {{ include "nvca-webhook.entry" (merge (dict "name" "limits" "path" "/validate" "enabled" $v.nvcaRoutes.enabled) $workloads) }}
 {{ include "nvca-webhook.entry" (merge (dict "name" "instance-type" "path" "/validate-instance-type-nodeaffinity" "enabled" $v.nvcaRoutes.validateInstanceType) $workloads) }}
