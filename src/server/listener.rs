@@ -1,9 +1,11 @@
 //! Accepts connections and sees each one to its end.
 
 use std::io;
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use anyhow::Context;
 use axum::Router;
@@ -17,6 +19,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
+use tokio_rustls::server::TlsStream;
 use tower::ServiceExt;
 use tracing::warn;
 
@@ -27,7 +31,7 @@ use crate::config::Server;
 use crate::telemetry::METRICS;
 use crate::telemetry::logs::Throttle;
 
-/// Longer than the 90 s for which Go keeps an idle connection, so that the API server is the one to close it.
+/// Longer than the 90 s for which Go keeps an idle connection, so that the API server closes it.
 const IDLE: Duration = Duration::from_secs(120);
 /// Connections past the limit that are still told so, and on which probes still answer.
 const OVERFLOW: usize = 128;
@@ -81,7 +85,7 @@ impl Listener {
         mut phase: watch::Receiver<Phase>,
     ) {
         static LOG: Throttle = Throttle::new();
-        let shared = Arc::new(ListenerState {
+        let state = Arc::new(ListenerState {
             routers,
             tls,
             limits,
@@ -96,14 +100,14 @@ impl Listener {
                 () = closing(&mut phase) => break,
             };
             match accepted {
-                Ok(_) if connections.len() >= shared.limits.max_connections + OVERFLOW => {
+                Ok(_) if connections.len() >= state.limits.max_connections + OVERFLOW => {
                     Refusal::Connections.count()
                 }
                 Ok((socket, _)) => {
                     _ = connections.spawn(connection(
                         socket,
-                        shared.clone(),
-                        connections.len() >= shared.limits.max_connections,
+                        state.clone(),
+                        connections.len() >= state.limits.max_connections,
                     ))
                 }
                 Err(error) => {
@@ -146,79 +150,87 @@ async fn closing(phase: &mut watch::Receiver<Phase>) {
     _ = phase.wait_for(|phase| *phase == Phase::Closing).await;
 }
 
-async fn connection(socket: TcpStream, shared: Arc<ListenerState>, over_limit: bool) {
-    static LOG: Throttle = Throttle::new();
+async fn connection(socket: TcpStream, state: Arc<ListenerState>, over_limit: bool) {
     _ = socket.set_nodelay(true);
-    let Routers {
-        open,
-        unknown_client,
-        overloaded,
-    } = &shared.routers;
-    let usual = if over_limit { overloaded } else { open };
+    let usual = if over_limit {
+        &state.routers.overloaded
+    } else {
+        &state.routers.open
+    };
     METRICS.connections.inc();
-    match &shared.tls {
-        None => Box::pin(http(socket, usual, over_limit, &shared)).await,
+    // The futures are boxed so that a connection holds the memory of one stage at a time.
+    match &state.tls {
+        None => Box::pin(http(socket, usual, over_limit, &state)).await,
         Some(tls) => {
-            let (peer, mut phase) = (socket.peer_addr().ok(), shared.phase.clone());
-            let handshake = tokio::time::timeout(
-                shared.limits.handshake_timeout,
-                Box::pin(tls.accept(socket)),
-            );
-            let handshake = tokio::select! {
-                handshake = handshake => handshake,
-                () = closing(&mut phase) => Ok(Err(io::ErrorKind::UnexpectedEof.into())),
-            };
-            match handshake.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
-                Ok((stream, known)) => {
-                    Box::pin(http(
-                        stream,
-                        if known { usual } else { unknown_client },
-                        over_limit,
-                        &shared,
-                    ))
-                    .await
-                }
-                // Port checks and spare dials hang up without a word.
-                Err(error)
-                    if matches!(
-                        error.kind(),
-                        io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset
-                    ) => {}
-                Err(error) => {
-                    METRICS
-                        .refusals
-                        .get_or_create(&[("reason", "handshake")])
-                        .inc();
-                    if LOG.allows() {
-                        warn!(
-                            peer = peer.map(|peer| peer.to_string()),
-                            cause = error.to_string(),
-                            "a TLS handshake failed"
-                        );
-                    }
-                }
+            if let Some(stream) = Box::pin(handshake(socket, tls, &state)).await {
+                let router = if tls.knows(&stream) {
+                    usual
+                } else {
+                    &state.routers.unknown_client
+                };
+                Box::pin(http(stream, router, over_limit, &state)).await;
             }
         }
     }
     METRICS.connections.dec();
 }
 
+async fn handshake(
+    socket: TcpStream,
+    tls: &Acceptor,
+    state: &ListenerState,
+) -> Option<TlsStream<TcpStream>> {
+    static LOG: Throttle = Throttle::new();
+    let peer = socket.peer_addr().ok();
+    let deadline = Instant::now() + state.limits.handshake_timeout;
+    let mut phase = state.phase.clone();
+    let error = tokio::select! {
+        accepted = tls.accept(socket, deadline) => match accepted {
+            Ok(stream) => return Some(stream),
+            Err(error) => error,
+        },
+        () = closing(&mut phase) => return None,
+    };
+    // Port checks and spare dials hang up without a word.
+    if let UnexpectedEof | ConnectionReset | BrokenPipe = error.kind() {
+        return None;
+    }
+    METRICS
+        .refusals
+        .get_or_create(&[("reason", "handshake")])
+        .inc();
+    if LOG.allows() {
+        warn!(
+            peer = peer.map(|peer| peer.to_string()),
+            cause = error.to_string(),
+            "a TLS handshake failed"
+        );
+    }
+    None
+}
+
 async fn http(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     router: &Router,
     over_limit: bool,
-    shared: &ListenerState,
+    state: &ListenerState,
 ) {
-    // The API server sticks to a connection, so only its end lets a new replica get a share of the traffic.
+    // The API server sticks to a connection, so only its end gives a new replica some traffic.
     let retire_at = Instant::now()
         + if over_limit {
             Duration::ZERO
         } else {
-            shared.limits.max_connection_age
+            state.limits.max_connection_age
         };
+    let was_used = AtomicBool::new(false);
     let service = service_fn(|request| {
+        if let Some(tls) = &state.tls
+            && was_used.swap(true, Relaxed)
+        {
+            tls.turns.note_reuse();
+        }
         router.clone().oneshot(request).map_ok(move |mut response| {
-            if *shared.phase.borrow() != Phase::Serving || Instant::now() >= retire_at {
+            if *state.phase.borrow() != Phase::Serving || Instant::now() >= retire_at {
                 response
                     .headers_mut()
                     .insert(header::CONNECTION, HeaderValue::from_static("close"));
@@ -238,17 +250,17 @@ async fn http(
         .max_buf_size(READ_BUFFER)
         .auto_date_header(false);
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
-    let mut phase = shared.phase.clone();
+    let mut phase = state.phase.clone();
     tokio::select! {
         biased;
         _ = &mut connection => return,
         () = closing(&mut phase) => {}
         // Ends a client that stopped reading its answer, which no other limit would.
-        () = tokio::time::sleep_until((retire_at + idle).into()) => {}
+        () = tokio::time::sleep_until(retire_at + idle) => {}
     }
     connection.as_mut().graceful_shutdown();
     _ = tokio::time::timeout(
-        shared.limits.body_timeout + Duration::from_secs(5),
+        state.limits.body_timeout + Duration::from_secs(5),
         connection,
     )
     .await;

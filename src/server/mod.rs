@@ -5,6 +5,7 @@ mod listener;
 mod review;
 mod routes;
 mod tls;
+mod turns;
 
 pub use listener::{Listener, Phase};
 pub use routes::App;
