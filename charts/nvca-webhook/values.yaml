@@ -120,6 +120,20 @@ proxy:
   # Fail or Ignore: whether a pod may start without the proxy while the webhook is down.
   failurePolicy: Fail
 
+guard:
+  # off, warn or enforce. The guard keeps Helm functions from the host and from each other; see docs/security.md.
+  mode: "off"
+  # A mode for one rule, such as `gpu: warn`. Unused while the mode is off.
+  rules: {}
+  # Users who pass every rule: the agent, and whoever restores backups.
+  trustedUsers: ["system:serviceaccount:nvca-system:nvca"]
+  # The highest priority that a tenant's pod may have.
+  maxPriority: 1000000000
+  # What some functions may do all the same. `nvca-webhook scan --guard` prints what today's need.
+  exceptions: []
+  # Where the operator keeps the ConfigMap agent-config, which says whether limits are enforced.
+  agentNamespace: nvca-system
+
 validation:
   # Validate NVCFBackends. This webhook fails open.
   enabled: true

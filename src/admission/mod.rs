@@ -4,7 +4,7 @@ mod request;
 mod verdict;
 
 pub use request::{BadReview, Operation, Request};
-pub use verdict::{Denial, Verdict};
+pub use verdict::{Denial, Note, Verdict};
 
 /// Largest review that is read, and largest patch that is written.
 pub const MAX_BODY: usize = 7 << 20;

@@ -17,6 +17,15 @@ pub struct Verdict {
     pub warnings: Vec<String>,
     /// The rules that changed or denied the object, for the API server's audit log.
     pub rules: Vec<&'static str>,
+    pub notes: Vec<Note>,
+}
+
+/// A finding of the guard, for the server to log and count. It is no part of the answer.
+#[derive(Debug, PartialEq)]
+pub struct Note {
+    pub rule: &'static str,
+    pub mode: &'static str,
+    pub text: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -75,6 +84,7 @@ impl From<Denial> for Verdict {
             outcome: Err(denial),
             warnings: Vec::new(),
             rules: Vec::new(),
+            notes: Vec::new(),
         }
     }
 }

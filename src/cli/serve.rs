@@ -17,7 +17,7 @@ use crate::controllers::certs::{Certificates, Presented};
 use crate::controllers::operator::warn_of_the_operator;
 use crate::controllers::proxy::Injector;
 use crate::controllers::status::keep_status;
-use crate::facts::{ClusterState, FactSource, NvcaSource};
+use crate::facts::{ClusterState, FactSource, GuardSource, NvcaSource};
 use crate::k8s::{Cluster, Signal};
 use crate::replicas::{Events, Leadership, Leases, Member};
 use crate::server::{Acceptor, App, Listener, Phase};
@@ -53,7 +53,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let state = match &args.cluster_state {
         Some(path) => Some(ClusterState::read_file(path, nvca)?),
         None if args.dev => Some(ClusterState::parse(dev::CLUSTER, nvca)?),
-        None => (!nvca.enabled).then(ClusterState::default),
+        None => (!nvca.enabled && !config.policy.guard.is_on()).then(ClusterState::default),
     };
     logs::start(&config.telemetry);
     info!(version = env!("CARGO_PKG_VERSION"), "starting");
@@ -186,8 +186,16 @@ async fn start(
             (None, None)
         }
     };
+    let guard = match (&state, &cluster) {
+        _ if !config.policy.guard.is_on() => GuardSource::default(),
+        (None, Some(cluster)) => GuardSource::watch(cluster, &config.policy, readiness),
+        (Some(state), _) => GuardSource::fixed(state, &config.policy),
+        (None, None) => GuardSource::default(),
+    };
     let nvca = match (state, &cluster) {
-        (None, Some(cluster)) => NvcaSource::watch(cluster, &config.policy.nvca, readiness),
+        (None, Some(cluster)) if config.policy.nvca.enabled => {
+            NvcaSource::watch(cluster, &config.policy.nvca, readiness)
+        }
         (state, _) => NvcaSource::Fixed(state.unwrap_or_default()),
     };
     let configurations = certificates
@@ -221,7 +229,7 @@ async fn start(
     }
     let routers = App::new(
         config.policy,
-        FactSource { nvca, proxy },
+        FactSource { nvca, proxy, guard },
         &config.server,
         traces,
     )

@@ -1,5 +1,6 @@
 //! The config file and the environment, read into checked settings.
 
+mod guard;
 mod nvca;
 mod proxy;
 mod reader;
@@ -21,7 +22,8 @@ use crate::policy::settings::{Nvca, Policy, Validation};
 use crate::yaml::{self, Repeats};
 
 /// The file is the whole agent's, so only in these sections is an unknown key a mistake.
-const OUR_SECTIONS: [&str; 7] = [
+const OUR_SECTIONS: [&str; 8] = [
+    "guard",
     "installation",
     "nvcaRoutes",
     "proxy",
@@ -88,9 +90,11 @@ impl Config {
                 .list("validation.operatorUsers")?
                 .unwrap_or(vec![operator.into()]),
         };
+        let nvca = Nvca::read(&reader)?;
         Ok(Self {
             policy: Policy {
-                nvca: Nvca::read(&reader)?,
+                guard: crate::policy::guard::Settings::read(&reader, &nvca)?,
+                nvca,
                 validation,
             },
             server: Server::read(&reader)?,

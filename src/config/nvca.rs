@@ -113,6 +113,7 @@ impl Flags {
             byo_observability: on("BYOObservability"),
             allow_cpu_nodes,
             allow_api_access: on("AllowWorkloadKubernetesAPIAccess") || on("DynamoOperatorSupport"),
+            helm_rbac: given("HelmRBACEnforcement") != Some(false),
             helm_limits: enforced("Helm"),
             container_limits: enforced("Container"),
         })

@@ -1,8 +1,10 @@
 //! What a route must know of the cluster before its rule runs.
 
 pub mod agent_config;
+mod guard;
 mod source;
 mod state;
 
+pub use guard::GuardSource;
 pub use source::{FactSource, NvcaSource};
 pub use state::ClusterState;

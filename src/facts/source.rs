@@ -8,8 +8,8 @@ use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::core::PartialObjectMeta;
 use tracing::warn;
 
-use super::ClusterState;
 use super::state::shared_node_selector;
+use super::{ClusterState, GuardSource};
 use crate::controllers::proxy::Injector;
 use crate::k8s::{Cache, Cluster, Coalescer, View, Watch};
 use crate::policy::settings::Nvca;
@@ -26,6 +26,7 @@ type Parsed = Arc<Result<Metadata, String>>;
 pub struct FactSource {
     pub nvca: NvcaSource,
     pub proxy: Option<Arc<Injector>>,
+    pub guard: GuardSource,
 }
 
 pub enum NvcaSource {
@@ -47,6 +48,7 @@ impl FactSource {
         let (mut facts, exists) = (Facts::default(), |view: &View<()>| !view.items.is_empty());
         match (need, &self.nvca) {
             (Need::Nothing, _) => {}
+            (Need::Guard, _) => facts.guard = self.guard.known(namespace)?,
             (Need::Proxy, _) => {
                 facts.proxy = self
                     .proxy
@@ -71,6 +73,12 @@ impl FactSource {
 
     /// For when [`Self::known`] had nothing. `None` if the cluster has still not been read.
     pub async fn fetch(&self, need: Need, namespace: &str, dry_run: bool) -> Option<Facts> {
+        if need == Need::Guard {
+            return Some(Facts {
+                guard: self.guard.fetch(namespace).await,
+                ..Facts::default()
+            });
+        }
         if let (Need::Proxy, Some(proxy)) = (need, &self.proxy) {
             return Some(Facts {
                 proxy: proxy.prepare(namespace, dry_run).await,

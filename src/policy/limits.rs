@@ -46,7 +46,7 @@ fn is_function_account(user: &str) -> bool {
     account.is_some_and(|(_, name)| name == "miniservice-instance-permissions")
 }
 
-fn fault(container: &Container) -> Result<Option<String>> {
+pub(super) fn fault(container: &Container) -> crate::object::Result<Option<String>> {
     let limits = container.resources("limits")?;
     let allowed = |name: &str| {
         matches!(name, "cpu" | "memory" | "ephemeral-storage") || name.starts_with("nvidia.com/")

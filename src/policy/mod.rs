@@ -3,6 +3,7 @@
 mod backend;
 mod defaults;
 mod enforcement;
+pub mod guard;
 mod instance_type;
 mod limits;
 mod miniservice;
@@ -11,6 +12,7 @@ mod node_affinity;
 mod persistent_storage;
 mod pod_proxy;
 mod pod_resources;
+pub mod pod_security;
 mod proxy_spec;
 pub mod registration;
 mod routes;
@@ -25,7 +27,7 @@ pub use miniservice::{METADATA_CONFIG_MAP, Metadata};
 pub use names::{INSTANCE_TYPE, SCHEDULE, WORKLOAD_TYPE};
 pub use routes::{Need, ROUTES, Registered, Route};
 
-use crate::admission::{Denial, Request};
+use crate::admission::{Denial, Note, Request};
 use crate::object::Object;
 use crate::policy::settings::Policy;
 use crate::proxy::Injection;
@@ -38,6 +40,7 @@ pub struct Facts {
     /// The namespace's metadata ConfigMap, if it exists, or what is wrong with it.
     pub metadata: Option<Arc<Result<Metadata, String>>>,
     pub proxy: Injection,
+    pub guard: guard::Facts,
 }
 
 struct Context<'a> {
@@ -48,11 +51,16 @@ struct Context<'a> {
     max_patch: usize,
     warnings: RefCell<Vec<String>>,
     rules: RefCell<Vec<&'static str>>,
+    notes: RefCell<Vec<Note>>,
 }
 
 impl<'a> Context<'a> {
     fn warn(&self, warning: impl Into<String>) {
         self.warnings.borrow_mut().push(warning.into());
+    }
+
+    fn note(&self, note: Note) {
+        self.notes.borrow_mut().push(note);
     }
 
     /// Runs one of a route's several rules, and notes its name if it changes or denies the object.

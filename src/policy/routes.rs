@@ -6,8 +6,8 @@ use std::cell::RefCell;
 
 use super::registration::{self, Selects};
 use super::{
-    Context, Facts, Result, backend, defaults, enforcement, instance_type, limits, miniservice,
-    node_affinity, persistent_storage, pod_proxy, proxy_spec, update,
+    Context, Facts, Result, backend, defaults, enforcement, guard, instance_type, limits,
+    miniservice, node_affinity, persistent_storage, pod_proxy, proxy_spec, update,
 };
 use crate::admission::{Denial, MAX_BODY, Operation, Request, Verdict};
 use crate::json;
@@ -49,6 +49,7 @@ pub enum Need {
     RuntimeClass,
     Metadata,
     Proxy,
+    Guard,
 }
 
 /// In the order in which the API server calls them.
@@ -121,6 +122,15 @@ pub static ROUTES: &[Route] = &[
         need: Need::Proxy,
     },
     Route {
+        path: "/mutate-guard",
+        name: "guard",
+        registered: Registered::WithItsFeature,
+        selects: |namespace, request| Ok(guard::selects(namespace, request) && request.is_pod()),
+        applies: guard::mutates,
+        rule: Rule::Mutate(guard::mutate),
+        need: Need::Guard,
+    },
+    Route {
         path: "/validate",
         name: "limits",
         registered: Registered::WithItsFeature,
@@ -155,6 +165,15 @@ pub static ROUTES: &[Route] = &[
         applies: |request, _| is_openshift_proxy(request) && changes_spec(request),
         rule: Rule::Validate(proxy_spec::validate),
         need: Need::Nothing,
+    },
+    Route {
+        path: "/validate-guard",
+        name: "guard",
+        registered: Registered::WithItsFeature,
+        selects: |namespace, request| Ok(guard::selects(namespace, request)),
+        applies: guard::validates,
+        rule: Rule::Validate(guard::validate),
+        need: Need::Guard,
     },
 ];
 
@@ -224,6 +243,7 @@ impl Route {
             max_patch,
             warnings: RefCell::default(),
             rules: RefCell::default(),
+            notes: RefCell::default(),
         };
         let outcome = self.run(&context);
         let mut rules = context.rules.into_inner();
@@ -236,6 +256,7 @@ impl Route {
             outcome,
             warnings: context.warnings.into_inner(),
             rules,
+            notes: context.notes.into_inner(),
         }
     }
 

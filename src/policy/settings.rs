@@ -22,6 +22,7 @@ pub const LOG_LEVELS: [(&str, Level); 8] = [
 pub struct Policy {
     pub nvca: Nvca,
     pub validation: Validation,
+    pub guard: super::guard::Settings,
 }
 
 #[derive(Clone, Debug)]
@@ -79,6 +80,8 @@ pub struct Flags {
     pub byo_observability: bool,
     pub allow_cpu_nodes: bool,
     pub allow_api_access: bool,
+    /// The agent applies a chart as the function's account, and not as itself.
+    pub helm_rbac: bool,
     pub helm_limits: Enforced,
     pub container_limits: Enforced,
 }

@@ -1,6 +1,7 @@
 //! HTTP and TLS: listeners, limits, routes, probes and the drain at shutdown.
 
 mod body;
+mod findings;
 mod listener;
 mod review;
 mod routes;

@@ -106,6 +106,7 @@ impl Reviewer {
             });
         };
         let verdict = route.decide(&request, &self.settings, &facts);
+        super::findings::record(&request, &verdict.notes);
         let (route, [kind, namespace, name]) = (
             route.path,
             [&request.kind, &request.namespace, &request.name].map(|text| move || clip(text, 253)),

@@ -20,6 +20,7 @@ pub struct Metrics {
     verdicts: By<Counter, 2>,
     pub refusals: By<Counter>,
     pub unknown: By<Counter>,
+    pub guard_findings: By<Counter, 2>,
     pub connections: Gauge,
     pub ready: Gauge,
     pub certificate_expiry: Gauge,
@@ -77,6 +78,7 @@ impl Metrics {
                 "unknown",
                 "Routes, metadata keys and features that this version does not know",
             ),
+            guard_findings: add(r, "guard_findings", "What the guard refused or warned of"),
             connections: add(r, "connections", "Open connections"),
             ready: add(r, "ready", "1 if this replica is ready"),
             certificate_expiry: add(

@@ -40,7 +40,7 @@ fn entries(values: &Value) -> Vec<Value> {
 fn everything() -> Value {
     json!({
         "nvcaRoutes": {"enabled": true, "validateInstanceType": true, "storageClassName": "fast"},
-        "tls": {"source": "cert-manager", "minVersion": 1.3}, "proxy": {"source": "openshift"},
+        "tls": {"source": "cert-manager", "minVersion": 1.3}, "proxy": {"source": "openshift"}, "guard": {"mode": "enforce"},
         "networkPolicy": {"enabled": true, "webhookFrom": [{"ipBlock": {"cidr": "192.0.2.0/24"}}]},
         "serviceMonitor": {"enabled": true, "labels": {"release": "prometheus"}}, "prometheusRule": {"enabled": true},
     })
@@ -60,8 +60,12 @@ fn two_renders_are_equal_and_suit_gitops() {
         assert!(!text.contains(absent), "{absent}");
     }
     for template in std::fs::read_dir(project("charts/nvca-webhook/templates")).unwrap() {
-        let source = std::fs::read_to_string(template.unwrap().path()).unwrap();
-        assert!(!source.contains("lookup") && !source.contains(".Capabilities"));
+        let path = template.unwrap().path();
+        let source = std::fs::read_to_string(&path).unwrap();
+        // This one renders nothing. It reads the cluster only to refuse an unsafe upgrade.
+        let may_look = path.ends_with("guard-upgrade.yaml");
+        assert!((may_look || !source.contains("lookup")) && !source.contains(".Capabilities"));
+        assert!(!text.contains("guard-upgrade.yaml"));
     }
     assert_eq!(
         objects(&everything(), "ServiceMonitor")[0]["metadata"]["labels"]["release"],

@@ -22,6 +22,7 @@
   "tls" $v.tls
   "proxy" $proxy
   "validation" (omit $v.validation "enabled")
+  "guard" (include "nvca-webhook.guard" . | fromJson)
   "telemetry" $v.telemetry
   | toYaml -}}
 {{- end -}}

@@ -29,3 +29,4 @@ webhooks:
   "enabled" (ne .Values.proxy.source "none") "resources" $pods.resources "operations" (list "CREATE")
   "failurePolicy" .Values.proxy.failurePolicy "sideEffects" "NoneOnDryRun") }}
   reinvocationPolicy: IfNeeded
+{{ include "nvca-webhook.guardMutation" . }}

@@ -12,3 +12,4 @@ webhooks:
   "enabled" $v.validation.enabled "resources" (dict "nvcf.nvidia.io" (list "nvcfbackends"))) }}
 {{ include "nvca-webhook.entry" (dict "root" . "name" "openshift-proxy" "path" "/validate-proxy" "failurePolicy" "Ignore" "scope" "Cluster"
   "enabled" (eq $v.proxy.source "openshift") "resources" (dict "config.openshift.io" (list "proxies"))) }}
+{{ include "nvca-webhook.guardValidation" . }}

@@ -45,6 +45,10 @@ struct EnvVar {
 }
 
 impl Metadata {
+    pub fn tolerations(&self) -> impl Iterator<Item = crate::json::Value<'_>> {
+        self.tolerations.iter().map(Document::root)
+    }
+
     /// Reads the data of the ConfigMap.
     pub fn parse(data: Option<&BTreeMap<String, String>>) -> Result<Self, String> {
         let text = data

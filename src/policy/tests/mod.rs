@@ -74,7 +74,7 @@ impl Case {
         self.request(json!({"operation": "UPDATE", "oldObject": old}))
     }
 
-    fn facts(mut self, change: impl FnOnce(&mut Facts)) -> Self {
+    pub fn facts(mut self, change: impl FnOnce(&mut Facts)) -> Self {
         change(&mut self.facts);
         self
     }
@@ -132,7 +132,7 @@ impl Case {
     }
 
     #[track_caller]
-    fn patches(&self, route: &str, object: &Json) -> Json {
+    pub fn patches(&self, route: &str, object: &Json) -> Json {
         self.decide(route, object)
             .outcome
             .unwrap()

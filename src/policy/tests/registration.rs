@@ -8,7 +8,7 @@ use crate::yaml::{self, Repeats};
 
 /// The values that turn on every feature that has a route.
 const EVERY_FEATURE: &str = "nvcaRoutes.enabled=true,nvcaRoutes.storageClassName=fast,\
-    validation.enabled=true,proxy.source=openshift";
+    validation.enabled=true,proxy.source=openshift,guard.mode=enforce";
 
 /// The chart's webhook entries that have rules, in calling order.
 fn entries(values: &str) -> Vec<Json> {
@@ -99,6 +99,10 @@ fn the_charts_selectors_pick_what_the_table_says() {
     let kinds = [
         ("", "Pod", "pods"),
         ("", "PersistentVolumeClaim", "persistentvolumeclaims"),
+        ("", "ConfigMap", "configmaps"),
+        ("", "Secret", "secrets"),
+        ("", "Service", "services"),
+        ("rbac.authorization.k8s.io", "RoleBinding", "rolebindings"),
         ("apps", "Deployment", "deployments"),
         ("apps", "ReplicaSet", "replicasets"),
         ("apps", "StatefulSet", "statefulsets"),

@@ -1,0 +1,22 @@
+{{- if ne (include "nvca-webhook.guard" . | fromJson).mode "off" }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "nvca-webhook.metadata" (list . "-guard" false) }}
+rules:
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [nvcf-miniservice-metadata]
+    verbs: [get, list, watch]
+  {{- if not .Values.nvcaRoutes.enabled }}
+  {{- /* Not a Role in the agent's namespace: the operator makes and deletes that namespace. */}}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [agent-config]
+    verbs: [list, watch]
+  {{- end }}
+---
+{{ include "nvca-webhook.binding" (list . "-guard" "ClusterRole") }}
+{{- end }}

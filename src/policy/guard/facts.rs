@@ -1,0 +1,142 @@
+//! What the guard knows of a namespace. One of each is kept for every namespace, so each is small.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use aws_lc_rs::digest::{SHA256, digest};
+
+use super::placement;
+use crate::json::Value;
+use crate::object::Result;
+use crate::policy::registration::{Labels, is_helm};
+use crate::policy::settings::{Enforced, Nvca};
+use crate::policy::{METADATA_CONFIG_MAP, Metadata};
+
+/// The labels with which the agent says whose a namespace is.
+pub const IDENTITY_LABELS: [&str; 8] = [
+    "nca-id",
+    "NCA_ID",
+    "function-id",
+    "FUNCTION_ID",
+    "function-version-id",
+    "FUNCTION_VERSION_ID",
+    "task-id",
+    "TASK_ID",
+];
+
+#[derive(Clone, Default)]
+pub struct Facts {
+    /// `None` if the Namespace could not be read.
+    pub identity: Option<Arc<Identity>>,
+    /// `None` if the metadata ConfigMap is absent or broken.
+    pub tolerations: Option<Arc<Tolerations>>,
+    /// `None` while the agent's settings are not known, which skips the rule `limits`.
+    pub limits: Option<Limits>,
+}
+
+/// A Namespace, reduced to its identity labels.
+#[derive(Debug, PartialEq)]
+pub struct Identity {
+    is_helm: bool,
+    /// In the order of [`IDENTITY_LABELS`]. An absent label is empty.
+    values: [Box<str>; 8],
+}
+
+/// Those of the metadata's tolerations that `placement` would refuse if a tenant had written them.
+///
+/// They are kept as digests, because a tenant may be able to write the ConfigMap.
+#[derive(Debug, PartialEq)]
+pub struct Tolerations(BTreeSet<[u8; 32]>);
+
+/// Whose resource limits the agent enforces.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub(super) kata: bool,
+    pub(super) helm: Enforced,
+    pub(super) container: Enforced,
+}
+
+/// A fact that a rule needed and did not have.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(super) enum Missing {
+    #[error("cannot read the Namespace")]
+    Namespace,
+    #[error("cannot read the ConfigMap {METADATA_CONFIG_MAP}")]
+    Metadata,
+}
+
+impl Facts {
+    pub fn new(namespace: &Labels, metadata: Option<&Metadata>, nvca: &Nvca) -> Self {
+        Self {
+            identity: Some(Arc::new(Identity::new(namespace))),
+            tolerations: metadata.map(Tolerations::new).map(Arc::new),
+            limits: Some(Limits::new(nvca)),
+        }
+    }
+
+    /// The namespace is known not to be a Helm function's.
+    pub(super) fn is_unguarded(&self) -> bool {
+        let identity = self.identity.as_ref();
+        identity.is_some_and(|identity| !identity.is_helm)
+    }
+}
+
+impl Identity {
+    pub fn new(labels: &Labels) -> Self {
+        let value = |key| labels.get(key).map_or("", String::as_str).into();
+        Self {
+            is_helm: is_helm(labels),
+            values: IDENTITY_LABELS.map(value),
+        }
+    }
+
+    pub(super) fn label(&self, key: &str) -> &str {
+        let position = IDENTITY_LABELS.iter().position(|known| *known == key);
+        position.map_or("", |position| &self.values[position])
+    }
+
+    pub(super) fn has_all(&self, labels: &Labels) -> bool {
+        labels.iter().all(|(key, value)| self.label(key) == value)
+    }
+}
+
+impl Tolerations {
+    pub fn new(metadata: &Metadata) -> Self {
+        let mut digests = BTreeSet::new();
+        for toleration in metadata.tolerations() {
+            let key = toleration.text("key");
+            if key.is_ok_and(|key| placement::is_watched_key(&key)) {
+                digests.extend(fingerprint(&toleration));
+            }
+        }
+        Self(digests)
+    }
+
+    pub(super) fn contains(&self, toleration: &Value) -> Result<bool> {
+        Ok(self.0.contains(&fingerprint(toleration)?))
+    }
+}
+
+/// Equal for two tolerations that Kubernetes reads as the same.
+fn fingerprint(toleration: &Value) -> Result<[u8; 32]> {
+    let fields = (
+        toleration.text("key")?,
+        toleration.text("operator")?,
+        toleration.text("value")?,
+        toleration.text("effect")?,
+        toleration.get("tolerationSeconds")?.integer()?,
+    );
+    let mut bytes = [0; 32];
+    bytes.copy_from_slice(digest(&SHA256, format!("{fields:?}").as_bytes()).as_ref());
+    Ok(bytes)
+}
+
+impl Limits {
+    pub fn new(nvca: &Nvca) -> Self {
+        Self {
+            kata: nvca.attributes.kata,
+            helm: nvca.flags.helm_limits,
+            container: nvca.flags.container_limits,
+        }
+    }
+}

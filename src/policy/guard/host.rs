@@ -1,0 +1,184 @@
+//! `host`: what lets a pod reach its node. It follows Pod Security's baseline standard, and allows
+//! two more capabilities that GPU workloads need.
+
+use std::fmt::Display;
+
+use super::findings::{Inspection, Place, at};
+use super::workload::{MAX_NAME, Workload};
+use super::{Item, Rule};
+use crate::json::Value;
+use crate::object::{ANNOTATIONS, Object, Result};
+use crate::policy::pod_security::{SecurityContext, host_namespaces, host_ports};
+use crate::text::clip;
+
+const fn item(name: &'static str, fix: &'static str) -> Item {
+    Item::new(Rule::Host, name, fix)
+}
+
+const NAMESPACES: [Item; 3] = [
+    item(
+        "hostNetwork",
+        "remove it, and reach the pod through a Service",
+    ),
+    item(
+        "hostPID",
+        "remove it, or use shareProcessNamespace within one pod",
+    ),
+    item("hostIPC", "remove it, and make /dev/shm a memory emptyDir"),
+];
+const PRIVILEGED: Item = item("privileged", "remove it");
+const HOST_PORT: Item = item("hostPort", "remove it, and reach the pod through a Service");
+const HOST_PATH: Item = item("hostPath", "use an emptyDir or a claim").with_subject();
+const GIT_REPO: Item = item("gitRepo", "clone into an emptyDir from an init container");
+const CAPABILITY: Item = item("capability", "do not add this capability").with_subject();
+const PROC_MOUNT: Item = item("procMount", "remove it");
+const SECCOMP: Item = item("seccomp", "use the type RuntimeDefault or Localhost");
+const APP_ARMOR: Item = item(
+    "appArmor",
+    "use the runtime's default profile or a localhost one",
+);
+const SE_LINUX: Item = item(
+    "seLinux",
+    "set no user or role, and no type but container_t",
+);
+const EXTERNAL_IPS: Item = item("externalIPs", "remove them, or use the type LoadBalancer");
+pub(super) const ITEMS: &[&Item] = &[
+    &NAMESPACES[0],
+    &NAMESPACES[1],
+    &NAMESPACES[2],
+    &PRIVILEGED,
+    &HOST_PORT,
+    &HOST_PATH,
+    &GIT_REPO,
+    &CAPABILITY,
+    &PROC_MOUNT,
+    &SECCOMP,
+    &APP_ARMOR,
+    &SE_LINUX,
+    &EXTERNAL_IPS,
+];
+
+const ALLOWED_CAPABILITIES: [&str; 15] = [
+    "AUDIT_WRITE",
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "FOWNER",
+    "FSETID",
+    "KILL",
+    "MKNOD",
+    "NET_BIND_SERVICE",
+    "SETFCAP",
+    "SETGID",
+    "SETPCAP",
+    "SETUID",
+    "SYS_CHROOT",
+    // Beyond the baseline: RDMA pins memory, and profilers trace their own processes.
+    "IPC_LOCK",
+    "SYS_PTRACE",
+];
+
+const APP_ARMOR_ANNOTATION: &str = "container.apparmor.security.beta.kubernetes.io/";
+
+pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload) -> Result<()> {
+    let Workload { root, spec, .. } = workload;
+    let shared = host_namespaces(spec)?;
+    for item in NAMESPACES.iter().filter(|item| shared.contains(&item.name)) {
+        inspection.found(item, at!("{root}spec.{}", item.name));
+    }
+    inspect_volumes(inspection, workload)?;
+    inspect_annotations(inspection, workload)?;
+    inspect_confinement(inspection, spec, "", &format_args!("{root}spec"))?;
+    workload.each_container(|member| {
+        let container = &member.container.0;
+        let context = SecurityContext::of(container)?;
+        if context.is_privileged()? {
+            let place = at!("{member}.securityContext.privileged");
+            inspection.found(&PRIVILEGED, member.holds(place));
+        }
+        if context.unmasks_proc()? {
+            let place = at!("{member}.securityContext.procMount");
+            inspection.found(&PROC_MOUNT, member.holds(place));
+        }
+        for position in host_ports(container)? {
+            let place = at!("{member}.ports[{position}].hostPort");
+            inspection.found(&HOST_PORT, member.holds(place));
+        }
+        for (position, added) in context.0.at(&["capabilities", "add"])?.items()?.enumerate() {
+            // Container runtimes accept either case, and some the prefix.
+            let name = added.string()?.unwrap_or_default().to_uppercase();
+            let name = name.strip_prefix("CAP_").unwrap_or(&name);
+            if !ALLOWED_CAPABILITIES.contains(&name) {
+                let place = at!("{member}.securityContext.capabilities.add[{position}]");
+                inspection.found_about(&CAPABILITY, name, member.holds(place));
+            }
+        }
+        inspect_confinement(inspection, container, &member.name, member)
+    })
+}
+
+fn inspect_volumes(inspection: &mut Inspection, workload: &Workload) -> Result<()> {
+    let root = &workload.root;
+    for (position, volume) in workload.spec.get("volumes")?.items()?.enumerate() {
+        let host_path = volume.get("hostPath")?;
+        if !host_path.is_absent() {
+            let place = at!("{root}spec.volumes[{position}].hostPath");
+            inspection.found_about(&HOST_PATH, &host_path.text("path")?, place);
+        }
+        // The kubelet runs git for it, as root on the node.
+        if !volume.get("gitRepo")?.is_absent() {
+            inspection.found(&GIT_REPO, at!("{root}spec.volumes[{position}].gitRepo"));
+        }
+    }
+    Ok(())
+}
+
+fn inspect_annotations(inspection: &mut Inspection, workload: &Workload) -> Result<()> {
+    let root = &workload.root;
+    for (key, profile) in workload.pod.0.at(ANNOTATIONS)?.members()? {
+        let Some(container) = key.strip_prefix(APP_ARMOR_ANNOTATION) else {
+            continue;
+        };
+        let profile = profile.string()?.unwrap_or_default();
+        if !matches!(&*profile, "" | "runtime/default") && !profile.starts_with("localhost/") {
+            let place = Place {
+                container: &clip(container, MAX_NAME),
+                path: format_args!("{root}metadata.annotations[{key}]"),
+            };
+            inspection.found(&APP_ARMOR, place);
+        }
+    }
+    Ok(())
+}
+
+/// The settings that a pod and a container both have.
+fn inspect_confinement(
+    inspection: &mut Inspection,
+    owner: &Value,
+    container: &str,
+    owner_path: &dyn Display,
+) -> Result<()> {
+    let context = SecurityContext::of(owner)?;
+    for (item, profile) in [
+        (&SECCOMP, "seccompProfile"),
+        (&APP_ARMOR, "appArmorProfile"),
+    ] {
+        if context.unconfined(profile)?.is_some() {
+            let path = format_args!("{owner_path}.securityContext.{profile}.type");
+            inspection.found(item, Place { container, path });
+        }
+    }
+    for field in context.forbidden_selinux_fields()? {
+        let path = format_args!("{owner_path}.securityContext.seLinuxOptions.{field}");
+        inspection.found(&SE_LINUX, Place { container, path });
+    }
+    Ok(())
+}
+
+/// With `externalIPs` a Service draws the cluster's traffic for any address to itself.
+pub(super) fn inspect_service(inspection: &mut Inspection, service: &Object) -> Result<()> {
+    let mut addresses = service.0.at(&["spec", "externalIPs"])?.items()?;
+    if addresses.next().is_some() {
+        inspection.found(&EXTERNAL_IPS, at!("spec.externalIPs"));
+    }
+    Ok(())
+}

@@ -1,0 +1,222 @@
+//! The tenant guard: keeps a Helm function away from the host, from GPUs and identities that are
+//! not its own, and from NVCA's objects.
+//!
+//! Each rule is a file that declares its *items*, the things that it can find. [`inspect`] runs
+//! them all and `/validate-guard` answers with the result. `token` and `gpu` also change pods, in
+//! `/mutate-guard`, and validation then refuses whatever is left.
+
+mod bindings;
+mod facts;
+mod findings;
+mod gpu;
+mod host;
+mod identity;
+mod limits;
+mod placement;
+mod reserved;
+mod settings;
+mod token;
+mod workload;
+
+pub use facts::{Facts, IDENTITY_LABELS, Identity, Limits, Tolerations};
+pub use findings::{Finding, Findings, Item};
+pub use reserved::is_reserved;
+pub use settings::{Exception, Mode, Rule, Settings};
+
+use super::registration::{Labels, is_helm};
+use super::settings::Policy;
+use super::{Context, Result};
+use crate::admission::{Denial, Note, Operation, Request};
+use crate::object::{self, Object, pod_spec_path};
+use findings::Inspection;
+use workload::Workload;
+
+/// Newer agents label it like a Helm function's namespace, but only NVCA's own pods run there.
+const MODEL_CACHE_NAMESPACE: &str = "nvca-modelcache-init";
+
+/// Every item of every rule.
+pub fn items() -> impl Iterator<Item = &'static Item> {
+    let by_rule: [&[&Item]; 8] = [
+        reserved::ITEMS,
+        identity::ITEMS,
+        host::ITEMS,
+        placement::ITEMS,
+        limits::ITEMS,
+        token::ITEMS,
+        bindings::ITEMS,
+        gpu::ITEMS,
+    ];
+    by_rule.into_iter().flatten().copied()
+}
+
+/// Whether the guard's webhooks select a namespace.
+pub fn covers(namespace: &str, labels: &Labels) -> bool {
+    is_helm(labels) && namespace != MODEL_CACHE_NAMESPACE
+}
+
+pub(super) fn selects(namespace: &Labels, request: &Request) -> bool {
+    covers(&request.namespace, namespace) && (is_workload(request) || is_tenants_kind(request))
+}
+
+fn is_workload(request: &Request) -> bool {
+    pod_spec_path(&request.group, &request.kind).is_some()
+}
+
+/// The kinds that are judged only when a tenant sends them.
+fn is_tenants_kind(request: &Request) -> bool {
+    let is_core = |kind| request.is("", kind);
+    ["ConfigMap", "Secret", "Service"].into_iter().any(is_core)
+        || request.is("rbac.authorization.k8s.io", "RoleBinding")
+}
+
+/// Any service account of the request's own namespace.
+fn is_from_tenant(request: &Request) -> bool {
+    let account = request.user.strip_prefix("system:serviceaccount:");
+    let namespace = account.and_then(|account| account.split_once(':'));
+    namespace.is_some_and(|(namespace, _)| namespace == request.namespace)
+}
+
+fn is_guarded(request: &Request, settings: &Settings) -> bool {
+    settings.is_on()
+        && !request.namespace.is_empty()
+        && request.namespace != MODEL_CACHE_NAMESPACE
+        && !settings.trusts(&request.user)
+}
+
+pub(super) fn mutates(request: &Request, settings: &Policy) -> bool {
+    let guard = &settings.guard;
+    is_guarded(request, guard)
+        && (guard.enforces(Rule::Token) || guard.enforces(Rule::Gpu))
+        && request.is_pod()
+        && request.writes_object()
+        && (request.operation == Operation::Create || is_from_tenant(request))
+}
+
+pub(super) fn validates(request: &Request, settings: &Policy) -> bool {
+    if !is_guarded(request, &settings.guard) {
+        return false;
+    }
+    if request.writes_object() && is_workload(request) {
+        return true;
+    }
+    if !is_from_tenant(request) {
+        return false;
+    }
+    match (request.operation, &*request.subresource) {
+        (Operation::Create | Operation::Update, "") => is_tenants_kind(request),
+        // A write to the status can change labels and annotations too.
+        (Operation::Update, "status") => request.is_pod(),
+        (Operation::Delete, "") => request.is_pod() || request.is("", "ConfigMap"),
+        _ => false,
+    }
+}
+
+/// `/mutate-guard`.
+pub(super) fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
+    let settings = &context.settings.guard;
+    let facts = &context.facts.guard;
+    if facts.is_unguarded() {
+        return Ok(());
+    }
+    let acts = |item: &Item, subject: &str| -> Result<bool> {
+        if !settings.enforces(item.rule) {
+            return Ok(false);
+        }
+        let allowed = settings.allows(item.rule, &item.id(subject), facts.identity.as_deref());
+        let lacking = || format!("the guard {}; try again", facts::Missing::Namespace);
+        allowed
+            .map(|allowed| !allowed)
+            .ok_or_else(|| Denial::internal(lacking()))
+    };
+    let request = context.request;
+    let stored = match request.operation {
+        Operation::Update => Some(request.old_object.spec()?),
+        _ => None,
+    };
+    if acts(&token::AUTOMOUNT, "")? {
+        context.apply(Rule::Token.name(), pod, |pod| {
+            Ok(pod.edit_spec(|spec| token::remove(spec, stored.as_ref()))?)
+        })?;
+    }
+    if acts(&gpu::ENV, gpu::VISIBLE_DEVICES)? {
+        context.apply(Rule::Gpu.name(), pod, |pod| {
+            Ok(pod.edit_spec(|spec| gpu::hide(spec, stored.as_ref()))?)
+        })?;
+    }
+    Ok(())
+}
+
+/// `/validate-guard`.
+pub(super) fn validate<'a>(context: &Context<'a>, _: &Object<'a>) -> Result {
+    let findings = inspect(context.request, context.settings, &context.facts.guard)?;
+    for finding in findings.iter() {
+        context.note(Note {
+            rule: finding.rule.name(),
+            mode: finding.mode.name(),
+            text: format!("{} at {}", finding.item, finding.path),
+        });
+    }
+    for line in findings.warned.lines() {
+        context.warn(format!("guard: {line}"));
+    }
+    // A fault that is certain comes first: the agent retries after a 500, and that would not help.
+    let (listed, deny): (_, fn(String) -> Denial) = if findings.refused.is_empty() {
+        (&findings.undecided, Denial::internal)
+    } else {
+        (&findings.refused, Denial::forbidden)
+    };
+    if listed.is_empty() {
+        return Ok(());
+    }
+    for finding in listed.iter() {
+        context.acted(finding.rule.name());
+    }
+    Err(deny(Vec::from_iter(listed.lines()).join("; ")))
+}
+
+/// What the rules find in a request, less what an exception allows or the stored object has too.
+pub fn inspect(request: &Request, settings: &Policy, facts: &Facts) -> Result<Findings> {
+    if !validates(request, settings) || facts.is_unguarded() {
+        return Ok(Findings::default());
+    }
+    let mut inspection = Inspection::new(request, &settings.guard, facts);
+    if request.operation == Operation::Update {
+        // A stored object that cannot be read excuses nothing from there on.
+        _ = inspection.excusing(|inspection| run_rules(inspection, &request.old_object));
+    }
+    if request.operation != Operation::Create && is_from_tenant(request) {
+        reserved::inspect_write(&mut inspection)?;
+    }
+    if request.operation != Operation::Delete {
+        run_rules(&mut inspection, &request.object)?;
+    }
+    Ok(inspection.finish())
+}
+
+fn run_rules(inspection: &mut Inspection, object: &Object) -> object::Result<()> {
+    let request = inspection.request;
+    if let Some(workload) = Workload::read(request, object)? {
+        reserved::inspect_workload(inspection, &workload)?;
+        identity::inspect(inspection, &workload)?;
+        host::inspect_workload(inspection, &workload)?;
+        placement::inspect(inspection, &workload)?;
+        limits::inspect(inspection, &workload)?;
+        token::inspect_workload(inspection, &workload)?;
+        return gpu::inspect_workload(inspection, &workload);
+    }
+    match &*request.kind {
+        "ConfigMap" => {
+            reserved::inspect_name(inspection, "ConfigMap", object)?;
+            gpu::inspect_data(inspection, object)
+        }
+        "Secret" => {
+            token::inspect_secret(inspection, object)?;
+            gpu::inspect_data(inspection, object)
+        }
+        "Service" => host::inspect_service(inspection, object),
+        _ => bindings::inspect(inspection, object),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,88 @@
+//! `placement`: a pod does not pick its node, push others out, or tolerate its way onto nodes that
+//! are the cluster's or another tenant's.
+
+use super::facts::Missing;
+use super::findings::{Inspection, Place, at};
+use super::workload::Workload;
+use super::{IDENTITY_LABELS, Item, Rule};
+use crate::json::Value;
+use crate::object::Result;
+
+const NODE_NAME: Item = Item::new(
+    Rule::Placement,
+    "nodeName",
+    "remove it, and let the scheduler pick the node",
+);
+const PRIORITY: Item = Item::new(
+    Rule::Placement,
+    "priority",
+    "use a lower priority class, or none",
+);
+const TOLERATION: Item = Item::new(
+    Rule::Placement,
+    "toleration",
+    "remove it, or name the key of a taint that is meant for this function",
+)
+.with_subject();
+pub(super) const ITEMS: &[&Item] = &[&NODE_NAME, &PRIORITY, &TOLERATION];
+
+/// The empty key tolerates every taint.
+const FORBIDDEN_KEYS: [&str; 5] = [
+    "",
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+    "node.kubernetes.io/unschedulable",
+    "CriticalAddonsOnly",
+];
+
+/// Whether a toleration with this key may be refused.
+pub(super) fn is_watched_key(key: &str) -> bool {
+    FORBIDDEN_KEYS.contains(&key) || IDENTITY_LABELS.contains(&key)
+}
+
+pub(super) fn inspect(inspection: &mut Inspection, workload: &Workload) -> Result<()> {
+    let Workload { root, spec, .. } = workload;
+    if !spec.text("nodeName")?.is_empty() {
+        inspection.found(&NODE_NAME, at!("{root}spec.nodeName"));
+    }
+    let priority = spec.get("priority")?.integer()?;
+    if spec.text("priorityClassName")?.starts_with("system-") {
+        inspection.found(&PRIORITY, at!("{root}spec.priorityClassName"));
+    } else if priority.is_some_and(|priority| priority > inspection.settings.max_priority) {
+        inspection.found(&PRIORITY, at!("{root}spec.priority"));
+    }
+    for (position, toleration) in spec.get("tolerations")?.items()?.enumerate() {
+        let place = at!("{root}spec.tolerations[{position}]");
+        inspect_toleration(inspection, &toleration, place)?;
+    }
+    Ok(())
+}
+
+fn inspect_toleration(inspection: &mut Inspection, toleration: &Value, place: Place) -> Result<()> {
+    let facts = inspection.facts;
+    let key = toleration.text("key")?;
+    if !is_watched_key(&key) {
+        return Ok(());
+    }
+    let mut missing = None;
+    // Host and account isolation taint a node with its tenant's label.
+    let names_one_value = matches!(&*toleration.text("operator")?, "" | "Equal");
+    if IDENTITY_LABELS.contains(&&*key) && names_one_value {
+        match &facts.identity {
+            Some(identity) if identity.label(&key) == toleration.text("value")? => return Ok(()),
+            Some(_) => {}
+            None => missing = Some(Missing::Namespace),
+        }
+    }
+    // NVCA's webhook adds the tolerations that the administrator configured.
+    match &facts.tolerations {
+        Some(configured) if configured.contains(toleration)? => return Ok(()),
+        Some(_) => {}
+        None => missing = missing.or(Some(Missing::Metadata)),
+    }
+    match missing {
+        Some(fact) => inspection.lacks(fact, &TOLERATION, &key, place, &toleration.to_string()),
+        None => inspection.found_about(&TOLERATION, &key, place),
+    }
+    Ok(())
+}

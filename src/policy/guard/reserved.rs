@@ -1,0 +1,124 @@
+//! `reserved`: the names, owners and keys by which NVCA knows its own objects.
+//!
+//! NVCA's webhook treats such an object differently, for example by not labelling it, so a tenant
+//! that borrows one steps outside those rules.
+
+use std::collections::BTreeSet;
+
+use super::findings::{Inspection, at};
+use super::workload::Workload;
+use super::{Item, Rule};
+use crate::admission::Operation;
+use crate::json::Value;
+use crate::object::{ANNOTATIONS, Object, Result};
+use crate::policy::METADATA_CONFIG_MAP;
+use crate::policy::names::nvca;
+
+const NAME: Item = Item::new(
+    Rule::Reserved,
+    "name",
+    "pick another name, as this one is NVCA's",
+);
+const OWNER: Item = Item::new(
+    Rule::Reserved,
+    "owner",
+    "pick another name for the Job, as this one is NVCA's",
+);
+const KEY: Item =
+    Item::new(Rule::Reserved, "key", "remove it, as only NVCA may set it").with_subject();
+const WRITE: Item = Item::new(
+    Rule::Reserved,
+    "write",
+    "leave this object alone, as it is NVCA's",
+);
+pub(super) const ITEMS: &[&Item] = &[&NAME, &OWNER, &KEY, &WRITE];
+
+const INFRASTRUCTURE: &str = nvca!("nvca-infra-object");
+const EGRESS_TARGET: &str = nvca!("byoo-metrics-egress-target");
+
+/// Whether a stored Pod or ConfigMap is one of NVCA's own.
+pub fn is_reserved(kind: &str, object: &Object) -> Result<bool> {
+    if !matches!(kind, "Pod" | "ConfigMap") {
+        return Ok(false);
+    }
+    let marker = object.annotation(INFRASTRUCTURE)?.unwrap_or_default();
+    Ok(!marker.is_empty() || is_reserved_name(kind, &object.name()?))
+}
+
+fn is_reserved_name(kind: &str, name: &str) -> bool {
+    if kind == "Pod" {
+        return matches!(name, "utils" | "nvcf-smb-server");
+    }
+    matches!(name, METADATA_CONFIG_MAP | "nvcf-transport-trust-bundle")
+        || name.starts_with("miniservice-revision-v")
+}
+
+pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload) -> Result<()> {
+    let Workload { root, pod, .. } = workload;
+    if workload.is_pod {
+        inspect_name(inspection, "Pod", pod)?;
+        let job = format!("{}-cred-init", inspection.request.namespace);
+        let owners = pod.0.at(&["metadata", "ownerReferences"])?;
+        let is_the_job =
+            |owner: &Value| Ok(owner.text("kind")? == "Job" && owner.text("name")? == job);
+        if let Some((position, _)) = owners.find(is_the_job)? {
+            inspection.found(&OWNER, at!("metadata.ownerReferences[{position}]"));
+        }
+    }
+    for (key, _) in pod.0.at(ANNOTATIONS)?.members()? {
+        if key == INFRASTRUCTURE || key == nvca!("enforcements") || key.starts_with("nvsnap.io/") {
+            inspection.found_about(&KEY, &key, at!("{root}metadata.annotations"));
+        }
+    }
+    if pod.label(EGRESS_TARGET)?.is_some() {
+        inspection.found_about(&KEY, EGRESS_TARGET, at!("{root}metadata.labels"));
+    }
+    Ok(())
+}
+
+pub(super) fn inspect_name(inspection: &mut Inspection, kind: &str, object: &Object) -> Result<()> {
+    if is_reserved_name(kind, &object.name()?) {
+        inspection.found(&NAME, at!("metadata.name"));
+    }
+    Ok(())
+}
+
+/// A tenant's UPDATE or DELETE. Secrets are exempt: a chart's update sends NVCA's pull secrets again.
+pub(super) fn inspect_write(inspection: &mut Inspection) -> Result<()> {
+    let request = inspection.request;
+    if !is_reserved(&request.kind, &request.old_object)? {
+        return Ok(());
+    }
+    if request.operation == Operation::Delete
+        || !only_removes_finalizers(&request.old_object, &request.object)?
+    {
+        inspection.found(&WRITE, at!("metadata.name"));
+    }
+    Ok(())
+}
+
+fn only_removes_finalizers<'a>(old: &Object<'a>, new: &Object<'a>) -> Result<bool> {
+    let finalizers = |object: &Object<'a>| -> Result<BTreeSet<_>> {
+        let list = object.0.at(&["metadata", "finalizers"])?;
+        list.items()?.map(|name| name.string()).collect()
+    };
+    let had = finalizers(old)?;
+    let has = finalizers(new)?;
+    if has.len() == had.len() || !has.is_subset(&had) {
+        return Ok(false);
+    }
+    let rest = |object: &Object<'a>| -> Result<Value<'a>> {
+        let mut rest = object.0.clone();
+        // The API server keeps the last three itself.
+        for field in [
+            "finalizers",
+            "managedFields",
+            "resourceVersion",
+            "generation",
+        ] {
+            rest.edit(&["metadata"], |metadata| metadata.remove(field))?;
+        }
+        Ok(rest)
+    };
+    Ok(rest(old)? == rest(new)?)
+}

@@ -1,0 +1,102 @@
+//! `token`: a pod whose spec says that it has no API token has none.
+//!
+//! The API server adds the token's volume before any webhook runs, so NVCA's
+//! `automountServiceAccountToken: false` comes too late. Where workloads may use the API, NVCA
+//! leaves that field alone, and so does this rule.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use super::findings::{Inspection, at};
+use super::workload::Workload;
+use super::{Item, Rule};
+use crate::json::Value;
+use crate::object::{Object, PodSpec, Result};
+
+pub(super) const AUTOMOUNT: Item = Item::new(
+    Rule::Token,
+    "automount",
+    "the guard removes this token, so a function that calls the API needs an exception",
+);
+const AUDIENCE: Item = Item::new(
+    Rule::Token,
+    "audience",
+    "remove this token, which a pod without API access may not have",
+)
+.with_subject();
+const SECRET: Item = Item::new(
+    Rule::Token,
+    "secret",
+    "use another type, as this one is filled with a lasting API token",
+);
+pub(super) const ITEMS: &[&Item] = &[&AUTOMOUNT, &AUDIENCE, &SECRET];
+
+fn declines_token(spec: &Value) -> Result<bool> {
+    let automount = spec.get("automountServiceAccountToken")?;
+    Ok(!automount.is_absent() && !automount.is_true()?)
+}
+
+fn is_automounted(volume: &Value) -> Result<bool> {
+    Ok(volume.text("name")?.starts_with("kube-api-access-")
+        && !volume.get("projected")?.is_absent())
+}
+
+fn automounted_names<'a>(spec: &PodSpec<'a>) -> Result<BTreeSet<Cow<'a, str>>> {
+    let mut names = BTreeSet::new();
+    for volume in spec.0.get("volumes")?.items()? {
+        if is_automounted(&volume)? {
+            names.insert(volume.text("name")?);
+        }
+    }
+    Ok(names)
+}
+
+/// Removes the token's volumes and their mounts, but none that the `stored` pod has: an update
+/// cannot change a pod's volumes.
+pub(super) fn remove<'a>(spec: &mut PodSpec<'a>, stored: Option<&PodSpec<'a>>) -> Result<()> {
+    if !declines_token(&spec.0)? {
+        return Ok(());
+    }
+    let mut names = automounted_names(spec)?;
+    if let Some(stored) = stored {
+        names = &names - &automounted_names(stored)?;
+    }
+    if names.is_empty() {
+        return Ok(());
+    }
+    let drop_named =
+        |list: &mut Value<'a>| list.retain(|item| Ok(!names.contains(&item.text("name")?)));
+    spec.0.edit(&["volumes"], drop_named)?;
+    spec.edit_containers(|_, container| container.0.edit(&["volumeMounts"], drop_named))
+}
+
+pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload) -> Result<()> {
+    if !workload.is_pod || !declines_token(&workload.spec)? {
+        return Ok(());
+    }
+    for (position, volume) in workload.spec.get("volumes")?.items()?.enumerate() {
+        let is_automounted = is_automounted(&volume)?;
+        if is_automounted {
+            inspection.found(&AUTOMOUNT, at!("spec.volumes[{position}]"));
+        }
+        for (index, source) in volume.at(&["projected", "sources"])?.items()?.enumerate() {
+            let token = source.get("serviceAccountToken")?;
+            let audience = token.text("audience")?;
+            // The API server's own token names no audience. One that does has only borrowed the
+            // volume's name, and an exception for `automount` does not cover it.
+            if token.is_absent() || is_automounted && audience.is_empty() {
+                continue;
+            }
+            let place = at!("spec.volumes[{position}].projected.sources[{index}]");
+            inspection.found_about(&AUDIENCE, &audience, place);
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn inspect_secret(inspection: &mut Inspection, secret: &Object) -> Result<()> {
+    if secret.0.text("type")? == "kubernetes.io/service-account-token" {
+        inspection.found(&SECRET, at!("type"));
+    }
+    Ok(())
+}
