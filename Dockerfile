@@ -1,13 +1,13 @@
 # For amd64 and arm64: docker buildx build --platform linux/amd64,linux/arm64 .
 FROM rust:1.95-bookworm AS build
-# The SBOM then lists the crates in Cargo.lock, which the binary alone does not show.
-ARG BUILDKIT_SBOM_SCAN_STAGE=true
+# It writes the list of crates into the binary, where SBOM tools and scanners find it.
+RUN cargo install --locked cargo-auditable@0.7.7
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY benches benches
 COPY examples examples
 COPY src src
-RUN cargo build --locked --release
+RUN cargo auditable build --locked --release
 
 # The image holds the binary, the libraries that it links, and the public roots for an HTTPS trace collector.
 # The NVCA operator starts it as /usr/bin/webhook-server.

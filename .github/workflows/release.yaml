@@ -10,17 +10,19 @@ jobs:
   binaries:
     strategy:
       matrix:
-        runner: [ubuntu-22.04, ubuntu-22.04-arm]
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
     runs-on: ${{ matrix.runner }}
+    # The binaries need the glibc that they were linked with, and this one is older than the runner's.
+    container: rust:1.95-bookworm
     steps:
       - uses: actions/checkout@v4
       - name: Check that the tag matches every version
         run: |
           version=${GITHUB_REF_NAME#v}
           grep -qx "version = \"$version\"" Cargo.toml
-          grep -qx "appVersion: $version" charts/nvca-webhook/Chart.yaml
           for chart in charts/*/Chart.yaml; do grep -qx "version: $version" "$chart"; done
-      - run: rustup default 1.95 && cargo build --locked --release
+          for chart in charts/nvca-*/Chart.yaml; do grep -qx "appVersion: $version" "$chart"; done
+      - run: cargo install --locked cargo-auditable@0.7.7 && cargo auditable build --locked --release
       - run: tar -czf "nvca-webhook-$GITHUB_REF_NAME-linux-$(uname -m).tar.gz" LICENSE -C target/release nvca-webhook
       - uses: actions/upload-artifact@v4
         with:
@@ -64,7 +66,7 @@ jobs:
           DIGEST: ${{ steps.image.outputs.digest }}
       - name: Push the charts
         run: |
-          sed -i "s|^  repository: nvca-webhook$|  repository: $BASE/nvca-webhook|" charts/nvca-webhook/values.yaml
+          sed -i "s|^  repository: nvca-webhook$|  repository: $BASE/nvca-webhook|" charts/nvca-*/values.yaml
           helm package charts/* --destination dist
           for chart in dist/*.tgz; do helm push "$chart" "oci://$BASE/charts"; done
       - uses: actions/download-artifact@v4
