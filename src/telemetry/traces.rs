@@ -3,13 +3,16 @@
 use std::time::{Duration, SystemTime};
 
 use axum::http::HeaderMap;
-use opentelemetry::KeyValue;
 use opentelemetry::propagation::{Extractor, TextMapPropagator};
 use opentelemetry::trace::{Span, SpanKind, Tracer, TracerProvider};
+use opentelemetry::{Key, KeyValue};
 use opentelemetry_otlp::{SpanExporter, WithExportConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
+
+/// How OpenTelemetry's specification begins the name of a service that has none.
+const UNNAMED: &str = "unknown_service";
 
 #[derive(Clone)]
 pub struct Traces {
@@ -30,11 +33,8 @@ impl Traces {
             .with_http()
             .with_endpoint(url)
             .build()?;
-        let resource = Resource::builder()
-            .with_service_name(env!("CARGO_PKG_NAME"))
-            .build();
         let provider = SdkTracerProvider::builder()
-            .with_resource(resource)
+            .with_resource(resource())
             .with_batch_exporter(exporter)
             .build();
         Ok(Self {
@@ -72,6 +72,20 @@ impl Traces {
     pub fn finish(self) {
         _ = self.provider.shutdown_with_timeout(Duration::from_secs(2));
     }
+}
+
+/// Who sends the spans. `OTEL_SERVICE_NAME` and `OTEL_RESOURCE_ATTRIBUTES` beat our own name.
+fn resource() -> Resource {
+    let detected = Resource::builder().build();
+    let is_named = detected
+        .get(&Key::from_static_str("service.name"))
+        .is_some_and(|name| !name.as_str().starts_with(UNNAMED));
+    if is_named {
+        return detected;
+    }
+    Resource::builder()
+        .with_service_name(env!("CARGO_PKG_NAME"))
+        .build()
 }
 
 struct Headers<'a>(&'a HeaderMap);

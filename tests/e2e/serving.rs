@@ -372,15 +372,19 @@ fn the_dashboard_the_alerts_and_the_manual_name_only_metrics_that_exist() {
     }
 }
 
-#[test]
-fn a_span_continues_the_api_servers_trace() {
-    let (folder, collector) = (scratch(), TcpListener::bind("127.0.0.1:0").unwrap());
+/// What a collector receives from a server with these variables, after one admission.
+fn exported_span(variables: &[(&str, &str)]) -> String {
+    let folder = scratch();
+    let collector = TcpListener::bind("127.0.0.1:0").unwrap();
     let endpoint = format!("http://{}", collector.local_addr().unwrap());
-    let server = Server::alone(
-        json!({"telemetry": {"otlpEndpoint": endpoint}}),
-        folder.path(),
-    )
-    .ready();
+    let config =
+        json!({"telemetry": {"otlpEndpoint": endpoint}, "server": {"shutdownDelay": "0s"}});
+    let mut command = Server::command(&config, folder.path());
+    command
+        .arg("--cluster-state")
+        .arg(project("examples/cluster-state.yaml"))
+        .envs(variables.iter().copied());
+    let server = Server::spawn(&mut command, folder.path()).ready();
     // As bytes, the two ids spell "0123456789abcdef" and "ABCDEFGH".
     let parent = "00-30313233343536373839616263646566-4142434445464748-01";
     let head = format!(
@@ -392,8 +396,13 @@ fn a_span_continues_the_api_servers_trace() {
     collector.set_nonblocking(true).unwrap();
     let (stream, _) = until("an export", || collector.accept());
     stream.set_nonblocking(false).unwrap();
+    Wire(BufReader::new(stream)).receive()
+}
+
+#[test]
+fn a_span_continues_the_api_servers_trace() {
     assert_has(
-        Wire(BufReader::new(stream)).receive(),
+        exported_span(&[]),
         &[
             "POST /v1/traces",
             "0123456789abcdef",
@@ -402,4 +411,22 @@ fn a_span_continues_the_api_servers_trace() {
             "allowed",
         ],
     );
+}
+
+#[test]
+fn opentelemetrys_variables_name_the_service() {
+    for (variable, value, name) in [
+        ("OTEL_SERVICE_NAME", "", "nvca-webhook"),
+        ("OTEL_SERVICE_NAME", "gpu-east", "gpu-east"),
+        (
+            "OTEL_RESOURCE_ATTRIBUTES",
+            "service.name=gpu-west",
+            "gpu-west",
+        ),
+    ] {
+        let export = exported_span(&[(variable, value)]);
+        // In protobuf, two tags and two lengths lie between an attribute's key and its text.
+        let (_, attribute) = export.split_once("service.name").unwrap();
+        assert!(attribute[4..].starts_with(name), "{attribute:?}");
+    }
 }
