@@ -2,42 +2,30 @@
 
 use serde_json::{Value, json};
 
+use crate::support::chart::{Chart, HELMS};
 use crate::support::cluster::scratch;
 use crate::support::objects::{CONFIGURATIONS, NAME, list, merged, yaml_objects};
 use crate::support::process::{Output, run, webhook};
 use crate::support::{assert_has, project};
 
 fn render(values: &Value) -> Output {
-    run(
-        "helm",
-        [
-            "template",
-            NAME,
-            project("charts/nvca-webhook").to_str().unwrap(),
-            "-n",
-            NAME,
-            "-f",
-            "-",
-        ],
-        values.to_string(),
-    )
+    Chart::main().render(values)
 }
 
-fn objects(values: &Value, kind: &str) -> Vec<Value> {
-    yaml_objects(&render(values).ok())
-        .into_iter()
-        .filter(|object| object["kind"] == kind)
-        .collect()
+pub fn objects(values: &Value, kind: &str) -> Vec<Value> {
+    let mut rendered = Chart::main().objects(values);
+    rendered.retain(|object| object["kind"] == kind);
+    rendered
 }
 
-fn entries(values: &Value) -> Vec<Value> {
+pub fn entries(values: &Value) -> Vec<Value> {
     CONFIGURATIONS
         .iter()
         .flat_map(|kind| list(&objects(values, kind)[0]["webhooks"]).to_vec())
         .collect()
 }
 
-fn everything() -> Value {
+pub fn everything() -> Value {
     json!({
         "nvcaRoutes": {"enabled": true, "validateInstanceType": true, "storageClassName": "fast"},
         "tls": {"source": "cert-manager", "minVersion": 1.3}, "proxy": {"source": "openshift"}, "guard": {"mode": "enforce"},
@@ -212,6 +200,21 @@ fn the_server_accepts_the_rendered_config_and_a_change_rolls_the_pods() {
 fn unknown_keys_and_impossible_combinations_are_refused() {
     for (values, cause) in [
         (json!({"replica": 3}), "replica"),
+        // It may have been written as 1.10.
+        (json!({"image": {"tag": 1.1}}), "image/tag"),
+        (json!({"server": {"shutdownDelay": 60}}), "shutdownDelay"),
+        (
+            json!({"serviceAccount": {"create": false}}),
+            "serviceAccount/name",
+        ),
+        (
+            json!({"podDisruptionBudget": {"minAvailable": 1, "maxUnavailable": 0}}),
+            "set only one",
+        ),
+        (
+            json!({"networkPolicy": {"enabled": true, "webhookFrom": null}}),
+            "webhookFrom",
+        ),
         (json!({"tls": {"settletime": "1s"}}), "settletime"),
         (json!({"tls": {"settleTime": "soon"}}), "settleTime"),
         (json!({"tls": {"source": "secret"}}), "tlsSecretName"),
@@ -264,21 +267,17 @@ fn unknown_keys_and_impossible_combinations_are_refused() {
 #[test]
 fn the_values_reference_matches_the_comments_in_values_yaml() {
     let mut page = String::from("# Chart values\n\nGenerated from each chart's `values.yaml`.\n");
-    for chart in ["nvca-webhook", "webhook-pki"] {
-        run(
-            "helm",
-            [
-                "lint",
-                "--strict",
-                project(&format!("charts/{chart}")).to_str().unwrap(),
-            ],
-            "",
-        )
-        .ok();
-        let text =
-            std::fs::read_to_string(project(&format!("charts/{chart}/values.yaml"))).unwrap();
-        let (values, mut path, mut comment) = (yaml_objects(&text).remove(0), Vec::new(), "");
-        page += &format!("\n## {chart}\n\n| Value | Default | Meaning |\n|---|---|---|\n");
+    for chart in Chart::all() {
+        let folder = chart.folder.to_str().unwrap();
+        for helm in HELMS {
+            run(helm, ["lint", "--strict", folder], "").ok();
+        }
+        let text = chart.read("values.yaml");
+        let values = yaml_objects(&text).remove(0);
+        let mut path = Vec::new();
+        let mut comment = "";
+        page += &format!("\n## {}\n\n", chart.name());
+        page += "| Value | Default | Meaning |\n|---|---|---|\n";
         for line in text.lines() {
             let Some((key, _)) = line
                 .trim()

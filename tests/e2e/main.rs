@@ -11,6 +11,8 @@ mod support;
 mod backend;
 mod cert_manager;
 mod chart;
+mod chart_lifecycle;
+mod chart_values;
 mod check;
 mod check_parity;
 mod files;

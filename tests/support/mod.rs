@@ -1,5 +1,6 @@
 //! What the end-to-end tests and the benchmarks share: a real control plane, and stand-ins for what it lacks.
 
+pub mod chart;
 pub mod cluster;
 pub mod issuer;
 pub mod load;

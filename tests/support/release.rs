@@ -34,6 +34,8 @@ pub struct Release {
     pub replicas: Vec<Replica>,
     pub service: Arc<Relay>,
     pub chart: String,
+    /// The program that installs it.
+    pub helm: &'static str,
     /// The logs of replicas that have stopped.
     old_logs: String,
     kills: Arc<Mutex<Vec<Instant>>>,
@@ -77,6 +79,7 @@ impl Release {
             replicas: Vec::new(),
             service,
             chart,
+            helm: "helm",
             old_logs: String::new(),
             kills: Arc::default(),
             endpoints,
@@ -105,7 +108,7 @@ impl Release {
         self.cluster
             .run(
                 &[
-                    "helm",
+                    self.helm,
                     "upgrade",
                     "--install",
                     NAME,
@@ -130,14 +133,14 @@ impl Release {
 
     pub fn roll_back(&mut self) {
         self.cluster
-            .run(&["helm", "rollback", NAME, "-n", NAME], "")
+            .run(&[self.helm, "rollback", NAME, "-n", NAME], "")
             .ok();
         self.roll();
     }
 
     pub fn uninstall(&mut self) {
         self.cluster
-            .run(&["helm", "uninstall", NAME, "-n", NAME], "")
+            .run(&[self.helm, "uninstall", NAME, "-n", NAME], "")
             .ok();
         while !self.replicas.is_empty() {
             self.stop(0);
