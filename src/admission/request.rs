@@ -5,6 +5,9 @@ use std::borrow::Cow;
 use crate::json::{Mismatch, SyntaxError, Value};
 use crate::object::Object;
 
+/// For the fields that an answer repeats. The API server's are under a hundred bytes.
+const MAX_NAME: usize = 1024;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operation {
     Create,
@@ -76,6 +79,12 @@ impl<'a> Request<'a> {
             return Err(BadReview(
                 "request.kind.kind must name the object's kind".into(),
             ));
+        }
+        let names = [&read.api_version, &read.uid, &read.namespace];
+        if names.iter().any(|name| name.len() > MAX_NAME) {
+            return Err(BadReview(format!(
+                "apiVersion, request.uid and request.namespace may have at most {MAX_NAME} bytes"
+            )));
         }
         Ok(read)
     }

@@ -7,6 +7,13 @@ use base64::engine::{Simd, general_purpose::PAD};
 
 use super::Request;
 use crate::json::{Mismatch, quote};
+use crate::text::clip;
+
+/// In characters. A message can quote the object, and so be as large.
+const MAX_MESSAGE: usize = 16 << 10;
+/// The API server itself cuts warnings at 256 characters once they pass 4,096 in all.
+const MAX_WARNING: usize = 1024;
+const MAX_WARNINGS: usize = 64;
 
 static BASE64: LazyLock<Simd> = LazyLock::new(|| Simd::standard(PAD));
 
@@ -90,13 +97,17 @@ impl From<Denial> for Verdict {
 }
 
 impl Verdict {
+    /// The bytes that the patch takes in the answer. All else there is clipped to a small size.
+    pub fn encoded_patch_size(&self) -> usize {
+        match &self.outcome {
+            Ok(Some(patch)) => patch.len().div_ceil(3) * 4,
+            _ => 0,
+        }
+    }
+
     /// The AdmissionReview that answers `request`.
     pub fn encode(&self, request: &Request) -> String {
-        let patch_size = self
-            .outcome
-            .as_ref()
-            .map_or(0, |patch| patch.as_ref().map_or(0, String::len));
-        let mut out = String::with_capacity(512 + patch_size / 3 * 4);
+        let mut out = String::with_capacity(512 + self.encoded_patch_size());
         out.push_str(r#"{"kind":"AdmissionReview","apiVersion":"#);
         quote(&mut out, &request.api_version);
         out.push_str(r#","response":{"uid":"#);
@@ -112,15 +123,14 @@ impl Verdict {
                 out.push_str(&format!(
                     r#","allowed":false,"status":{{"code":{code},"message":"#
                 ));
-                quote(&mut out, message);
+                quote(&mut out, &clip(message, MAX_MESSAGE));
                 out.push('}');
             }
         }
         if !self.warnings.is_empty() {
-            out.push_str(&format!(
-                r#","warnings":{}"#,
-                serde_json::json!(self.warnings)
-            ));
+            let warnings = self.warnings.iter().take(MAX_WARNINGS);
+            let warnings = Vec::from_iter(warnings.map(|warning| clip(warning, MAX_WARNING)));
+            out.push_str(&format!(r#","warnings":{}"#, serde_json::json!(warnings)));
         }
         if !self.rules.is_empty() {
             out.push_str(r#","auditAnnotations":{"rules":"#);

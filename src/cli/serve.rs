@@ -228,8 +228,8 @@ async fn start(
         super::print(&dev::welcome(address))?;
     }
     let routers = App::new(
-        config.policy,
-        FactSource { nvca, proxy, guard },
+        Arc::new(config.policy),
+        Arc::new(FactSource { nvca, proxy, guard }),
         &config.server,
         traces,
     )

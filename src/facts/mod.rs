@@ -2,6 +2,7 @@
 
 pub mod agent_config;
 mod guard;
+mod metadata;
 mod source;
 mod state;
 

@@ -71,6 +71,10 @@ impl<'a> Span<'a> {
         self.document.text.as_bytes()[self.slot().start as usize]
     }
 
+    pub(super) fn count_values(self) -> usize {
+        (self.slot().next() - self.at) as usize
+    }
+
     pub(super) fn is(self, other: Self) -> bool {
         self.at == other.at && std::ptr::eq(self.document, other.document)
     }
@@ -104,11 +108,10 @@ impl<'a> Span<'a> {
 
     /// Of repeated keys the last counts, as in Go. Every read comes through here, so it walks the slots directly.
     pub(super) fn member(self, name: &str) -> Option<Self> {
-        let (text, slots) = (
-            self.document.text.as_bytes(),
-            &self.document.slots[..self.slot().next() as usize],
-        );
-        let (mut at, mut found) = (self.at, None);
+        let text = self.document.text.as_bytes();
+        let slots = &self.document.slots[..self.slot().next() as usize];
+        let mut at = self.at;
+        let mut found = None;
         while let Some([key, value, ..]) = slots.get(at as usize + 1..) {
             let content = key.start as usize + 1..key.end as usize - 1;
             let matches = match key.is_escaped() {
@@ -126,7 +129,8 @@ impl<'a> Span<'a> {
     /// The way from the root to here, as `spec.containers[0].env`. Worked out only for errors.
     pub(super) fn path(self) -> String {
         let holds_me = |span: &Self| (span.at..span.slot().next()).contains(&self.at);
-        let (mut here, mut path) = (Self { at: 0, ..self }, String::new());
+        let mut here = Self { at: 0, ..self };
+        let mut path = String::new();
         while here.at != self.at {
             let step = if here.first_byte() == b'{' {
                 here.members()

@@ -104,7 +104,8 @@ impl PatchWriter {
     /// Items that kept their order stay and are patched inside; all others are removed or added whole.
     fn array_changes(&mut self, Array { base, items }: &Array) -> Written {
         let old: Vec<Span> = base.iter().flat_map(|base| base.children()).collect();
-        let (mut rest, parent) = (old.as_slice(), self.path.len());
+        let mut rest = old.as_slice();
+        let parent = self.path.len();
         for position in 0..=items.len() {
             let item = items.get(position);
             let kept = item

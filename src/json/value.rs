@@ -5,6 +5,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::document::{Children, Span};
+use crate::text::clip;
+
+/// Most keys in an object that is read as a map. Each takes about a hundred bytes there.
+const MAX_MEMBERS: usize = 1 << 16;
 
 /// A JSON value. As in Kubernetes, `null` and an absent field are the same, and read as empty.
 #[derive(Clone, Default)]
@@ -172,8 +176,17 @@ impl<'a> Value<'a> {
             } else {
                 members.insert(key, value)
             };
+            if members.len() > MAX_MEMBERS {
+                return Err(self.must_be(&format!("an object of at most {MAX_MEMBERS} keys")));
+            }
         }
         Ok(members)
+    }
+
+    /// How many keys and values the input has from here down, at any depth. Parsed into a tree, each
+    /// can take hundreds of bytes, so this is what to limit first.
+    pub fn count_values(&self) -> usize {
+        self.origin().map_or(0, Span::count_values)
     }
 
     /// The error for a value that is not what its reader needs, with its path.
@@ -181,7 +194,7 @@ impl<'a> Value<'a> {
     pub fn must_be(&self, expected: &str) -> Mismatch {
         let path = self
             .origin()
-            .map(Span::path)
+            .map(|origin| clip(&origin.path(), 500))
             .filter(|path| !path.is_empty());
         Mismatch(
             format!(
@@ -216,7 +229,8 @@ impl<'a> Value<'a> {
 /// Writing. An absent value becomes an object or a list when something is put in it, and not before.
 impl<'a> Value<'a> {
     pub fn set(&mut self, key: impl Into<Cow<'a, str>>, value: impl Into<Self>) -> Result<()> {
-        let (key, value) = (key.into(), value.into());
+        let key = key.into();
+        let value = value.into();
         match &mut self.0 {
             Node::Absent if value.is_absent() => {}
             Node::Object(object) => {

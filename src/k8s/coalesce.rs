@@ -30,7 +30,8 @@ impl<T: Clone> Coalescer<T> {
     /// The result of a call for `key` that began after this one was asked for; an earlier one might miss what the
     /// caller has just created. `None` if the deadline passes.
     pub async fn run(&self, key: &str, call: impl Future<Output = T>) -> Option<T> {
-        let (asked, latest) = (Instant::now(), self.entry(key));
+        let asked = Instant::now();
+        let latest = self.entry(key);
         let shared = async {
             let mut latest = latest.lock().await;
             if let Some((_, result)) = latest.as_ref().filter(|(began, _)| *began > asked) {
@@ -64,7 +65,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_burst_shares_one_call_that_began_after_it() {
-        let (coalescer, calls) = (Coalescer::new(), AtomicUsize::new(0));
+        let coalescer = Coalescer::new();
+        let calls = AtomicUsize::new(0);
         let call = || async {
             tokio::task::yield_now().await;
             calls.fetch_add(1, SeqCst)

@@ -2,20 +2,28 @@
 
 mod cache;
 mod coalesce;
+mod health;
+pub mod lean;
 mod objects;
 mod reconcile;
+mod retry;
+mod transport;
+mod watch;
 
 use std::path::Path;
 
 use anyhow::Context;
-pub use cache::{Cache, View, Watch};
+pub use cache::{Cache, View};
 pub use coalesce::Coalescer;
+pub use health::failing_watches;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Resource};
+pub use lean::Lean;
 pub use objects::{
     FIELD_MANAGER, apply, create, delete, is_ours, merge, owned_by, owner, replace, replace_status,
 };
 pub use reconcile::{ReconcileHandle, Reconciler, Signal, describe, spawn_reconciler};
+pub use watch::Watch;
 
 /// A client, and the namespace that the server runs in.
 #[derive(Clone)]
@@ -60,7 +68,7 @@ impl Cluster {
         config.connect_timeout = Some(std::time::Duration::from_secs(5));
         let namespace = namespace.unwrap_or_else(|| config.default_namespace.clone());
         Ok(Self {
-            client: Client::try_from(config)?,
+            client: transport::with_limits(Client::try_from(config)?),
             namespace,
         })
     }

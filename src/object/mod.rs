@@ -78,6 +78,13 @@ impl<'a> Object<'a> {
     }
 }
 
+pub fn check_length(list: &Value) -> Result<()> {
+    if list.items()?.nth(MAX_ITEMS).is_some() {
+        return Err(list.must_be(&format!("a list of at most {MAX_ITEMS} items")));
+    }
+    Ok(())
+}
+
 /// Lets `change` work on each item of a list that may be absent.
 pub fn edit_each<'a, E: From<Mismatch>>(
     list: &mut Value<'a>,
@@ -86,11 +93,7 @@ pub fn edit_each<'a, E: From<Mismatch>>(
     if list.is_absent() {
         return Ok(());
     }
-    if list.items()?.nth(MAX_ITEMS).is_some() {
-        return Err(list
-            .must_be(&format!("a list of at most {MAX_ITEMS} items"))
-            .into());
-    }
+    check_length(list)?;
     list.list()?.iter_mut().try_for_each(change)
 }
 
@@ -116,11 +119,9 @@ pub fn push_named<'a>(list: &mut Value<'a>, item: Value<'a>) -> Result<()> {
 /// Equality after decoding, where an empty string or list and `false` are the same as an absent field.
 pub fn same<'a>(a: &Value<'a>, b: &Value<'a>) -> bool {
     if a.is_list() && b.is_list() {
-        let (a, b) = (
-            || a.items().into_iter().flatten(),
-            || b.items().into_iter().flatten(),
-        );
-        return a().count() == b().count() && a().zip(b()).all(|(a, b)| same(&a, &b));
+        let items = |list: &Value<'a>| list.items().into_iter().flatten();
+        return items(a).count() == items(b).count()
+            && items(a).zip(items(b)).all(|(a, b)| same(&a, &b));
     }
     if !(a.is_object() && b.is_object()) {
         return a == b;
@@ -134,21 +135,12 @@ pub fn same<'a>(a: &Value<'a>, b: &Value<'a>) -> bool {
     {
         return false;
     }
-    let fields = |object: &Value<'a>| {
-        object
-            .members()
-            .into_iter()
-            .flatten()
-            .filter(|(_, value)| !is_zero(value))
+    let (Ok(mut a), Ok(mut b)) = (a.members(), b.members()) else {
+        return false;
     };
-    let (mut a, mut b) = (fields(a), fields(b));
-    loop {
-        match (a.next(), b.next()) {
-            (None, None) => return true,
-            (Some(a), Some(b)) if a.0 == b.0 && same(&a.1, &b.1) => {}
-            _ => return false,
-        }
-    }
+    a.retain(|_, value| !is_zero(value));
+    b.retain(|_, value| !is_zero(value));
+    a.len() == b.len() && a.iter().zip(&b).all(|(a, b)| a.0 == b.0 && same(a.1, b.1))
 }
 
 fn is_zero(value: &Value) -> bool {

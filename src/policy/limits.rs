@@ -4,6 +4,9 @@ use super::names::is_helm_namespace;
 use super::{Context, Result};
 use crate::admission::Denial;
 use crate::object::{Container, Object, PodSpec, pod_spec_path};
+use crate::text::clip;
+
+const MAX_FAULTS: usize = 128;
 
 pub fn validate<'a>(context: &Context<'a>, workload: &Object<'a>) -> Result {
     if !is_function_account(&context.request.user) || !are_enforced(context, workload)? {
@@ -12,6 +15,10 @@ pub fn validate<'a>(context: &Context<'a>, workload: &Object<'a>) -> Result {
     let mut faults = Vec::new();
     for (_, container) in pod_spec(context, workload)?.containers()? {
         faults.extend(fault(&container)?);
+        if faults.len() == MAX_FAULTS {
+            faults.push("the containers after these were not checked".into());
+            break;
+        }
     }
     if faults.is_empty() {
         Ok(())
@@ -71,7 +78,7 @@ pub(super) fn fault(container: &Container) -> crate::object::Result<Option<Strin
     if !forbidden.is_empty() {
         fixes.push(format!(
             "drop its limit for {}, which functions may not use",
-            forbidden.join(", ")
+            clip(&forbidden.join(", "), 1000)
         ));
     }
     if fixes.is_empty() {
@@ -79,7 +86,7 @@ pub(super) fn fault(container: &Container) -> crate::object::Result<Option<Strin
     } else {
         Ok(Some(format!(
             "container {:?} must {}",
-            container.name()?,
+            clip(&container.name()?, 100),
             fixes.join(", and ")
         )))
     }

@@ -1,22 +1,37 @@
-//! Reads a request's body within the limits on its size, its time, and the bytes held over all requests.
+//! Reads a request's body within the limits on its size and its time, and keeps the bodies and
+//! answers of all requests within one budget of memory.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use http_body_util::BodyExt;
-use tokio::time::timeout;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
 
 use super::routes::Refusal;
 use crate::admission::MAX_BODY;
+use crate::telemetry::METRICS;
 
-/// Bodies above this are rare. They may use only part of the budget, and are decided off the I/O threads.
+/// Bodies and answers above this are rare. They may use only half of the budget, and are decided
+/// off the I/O threads.
 pub const LARGE: usize = 256 << 10;
+/// Bodies leave this much of the budget, so that one that has been read can be answered.
+const ANSWER_RESERVE: usize = 2 << 20;
+/// An API server sends a body in milliseconds. One that takes longer than this gives way when the
+/// budget runs out.
+const STALLED: Duration = Duration::from_secs(1);
+/// A small body waits for room this often, and this many times: long enough for others to stall.
+const ROOM_POLL: Duration = Duration::from_millis(50);
+const ROOM_POLLS: usize = 30;
 
 pub struct Budget {
     held: AtomicUsize,
     limit: usize,
+    /// Notified when a small body finds no room.
+    exhausted: Notify,
 }
 
 /// A share of the budget, given back when it is dropped.
@@ -30,6 +45,7 @@ impl Budget {
         Arc::new(Self {
             held: AtomicUsize::new(0),
             limit,
+            exhausted: Notify::new(),
         })
     }
 
@@ -38,57 +54,105 @@ impl Budget {
         mut body: Body,
         longest: Duration,
     ) -> Result<(Vec<u8>, Share), Refusal> {
-        let outcome = timeout(longest, self.collect(&mut body))
-            .await
-            .unwrap_or(Err(Refusal::SlowBody));
+        let outcome = timeout(longest, self.collect(&mut body)).await;
+        let outcome = outcome.unwrap_or(Err(Refusal::SlowBody));
         if matches!(outcome, Err(Refusal::TooLarge | Refusal::Buffers)) {
             discard(body).await;
         }
         outcome
     }
 
+    /// The share grows with what arrives, to at most twice that: announcing a body reserves nothing.
     async fn collect(self: &Arc<Self>, body: &mut Body) -> Result<(Vec<u8>, Share), Refusal> {
+        if body.size_hint().lower() > MAX_BODY as u64 {
+            return Err(Refusal::TooLarge);
+        }
+        let whole = body
+            .size_hint()
+            .exact()
+            .map_or(MAX_BODY, |size| size as usize);
+        let mut bytes = Vec::new();
         let mut share = Share {
             budget: self.clone(),
             size: 0,
         };
-        let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-        share.grow_to(announced)?;
-        let mut bytes = Vec::with_capacity(announced);
-        while let Some(frame) = body.frame().await {
-            if let Ok(data) = frame.map_err(|_| Refusal::BrokenBody)?.into_data() {
-                let needed = bytes.len() + data.len();
-                if needed > share.size {
-                    share.grow_to(needed.max((share.size * 2).min(MAX_BODY)))?;
-                    bytes.reserve_exact(share.size - bytes.len());
-                }
-                bytes.extend_from_slice(&data);
+        let mut must_give_way = pin!(async {
+            sleep(STALLED).await;
+            self.exhausted.notified().await;
+        });
+        loop {
+            let frame = tokio::select! {
+                biased;
+                frame = body.frame() => frame,
+                () = &mut must_give_way => return Err(Refusal::Buffers),
+            };
+            let Some(frame) = frame else {
+                return Ok((bytes, share));
+            };
+            let frame = frame.map_err(|_| Refusal::BrokenBody)?;
+            let data = frame.into_data().unwrap_or_default();
+            let arrived = bytes.len() + data.len();
+            if arrived > whole {
+                return Err(Refusal::TooLarge);
             }
+            if arrived > share.size {
+                share.wait_to_grow((2 * arrived).min(whole)).await?;
+                bytes.reserve_exact(share.size - bytes.len());
+            }
+            bytes.extend_from_slice(&data);
         }
-        Ok((bytes, share))
     }
 }
 
 impl Share {
-    fn grow_to(&mut self, size: usize) -> Result<(), Refusal> {
-        if size > MAX_BODY {
-            return Err(Refusal::TooLarge);
-        }
-        let limit = if size > LARGE {
+    /// Takes `more` bytes from the budget, if it has them.
+    pub fn add(&mut self, more: usize) -> Result<(), Refusal> {
+        self.add_leaving(0, more)
+    }
+
+    fn add_leaving(&mut self, reserve: usize, more: usize) -> Result<(), Refusal> {
+        let limit = if self.size + more > LARGE {
             self.budget.limit / 2
         } else {
-            self.budget.limit
+            self.budget.limit.saturating_sub(reserve)
         };
-        let take = |held: usize| Some(held + size - self.size).filter(|held| *held <= limit);
+        let take = |held: usize| Some(held + more).filter(|held| *held <= limit);
         self.budget
             .held
             .fetch_update(Relaxed, Relaxed, take)
             .map_err(|_| Refusal::Buffers)?;
-        self.size = size;
+        METRICS.buffered_bytes.inc_by(more as i64);
+        self.size += more;
         Ok(())
     }
 
-    /// Keeps the share for as long as a large answer waits for its client.
+    /// Makes the share at least `size`.
+    pub fn grow_to(&mut self, size: usize) -> Result<(), Refusal> {
+        match size.saturating_sub(self.size) {
+            0 => Ok(()),
+            more => self.add(more),
+        }
+    }
+
+    async fn wait_to_grow(&mut self, size: usize) -> Result<(), Refusal> {
+        for _ in 0..ROOM_POLLS {
+            match self.add_leaving(ANSWER_RESERVE, size - self.size) {
+                Err(_) if size <= LARGE => self.budget.exhausted.notify_waiters(),
+                outcome => return outcome,
+            }
+            sleep(ROOM_POLL).await;
+        }
+        Err(Refusal::Buffers)
+    }
+
+    fn shrink_to(&mut self, size: usize) {
+        let less = self.size.saturating_sub(size);
+        self.budget.held.fetch_sub(less, Relaxed);
+        METRICS.buffered_bytes.dec_by(less as i64);
+        self.size -= less;
+    }
+
+    /// Keeps the answer's part of the share for as long as the answer waits for its client.
     pub fn holding(mut self, answer: String) -> bytes::Bytes {
         struct Held(
             String,
@@ -99,18 +163,14 @@ impl Share {
                 self.0.as_bytes()
             }
         }
-        if answer.len() <= LARGE {
-            return answer.into();
-        }
-        self.budget.held.fetch_add(answer.len(), Relaxed);
-        self.size += answer.len();
+        self.shrink_to(answer.len());
         bytes::Bytes::from_owner(Held(answer, self))
     }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.budget.held.fetch_sub(self.size, Relaxed);
+        self.shrink_to(0);
     }
 }
 

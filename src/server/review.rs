@@ -1,150 +1,206 @@
 //! From a body to its answer: parse, gather the facts, decide, encode.
+//!
+//! Nearly every review is small, and is decided at once on its I/O thread. One whose body or patch
+//! is large waits for its turn on another thread. That bounds the memory that indexes and edits take,
+//! and keeps the small ones from waiting behind it.
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use tokio::sync::Semaphore;
 use tracing::{debug, info};
 
-use super::body::LARGE;
+use super::body::{LARGE, Share};
+use super::findings;
 use super::routes::Refusal;
-use crate::admission::{BadReview, Request};
+use crate::admission::{Denial, MAX_BODY, Request, Verdict};
 use crate::facts::FactSource;
 use crate::json::Document;
 use crate::policy::settings::Policy;
 use crate::policy::{Facts, Need, Route};
 use crate::text::clip;
 
+/// In base64 it is still no large answer.
+const SMALL_PATCH: usize = LARGE / 2;
+
 pub struct Reviewer {
-    settings: Policy,
-    fact_source: FactSource,
-    /// One large review at a time bounds the memory that their indexes and edits take.
-    large: Arc<Semaphore>,
+    settings: Arc<Policy>,
+    fact_source: Arc<FactSource>,
+    large_turn: Arc<Semaphore>,
 }
 
 pub struct Answer {
-    pub json: String,
-    pub verdict: Outcome,
+    pub json: Bytes,
+    pub outcome: Outcome,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Outcome {
     Allowed,
     Patched,
     Denied,
+    /// Denied because something that the rule needs is broken, and not for the object's fault.
+    Failed,
 }
 
+/// A review on its way to an answer.
+struct Review {
+    route: &'static Route,
+    body: Vec<u8>,
+    share: Share,
+    is_large: bool,
+    /// Facts that the caches did not have.
+    fetched: Option<Facts>,
+}
+
+/// The last two cases are rare, so the body is simply parsed again after them.
 enum Attempt {
     Done(Answer),
-    /// The facts must be fetched first. That is rare, so the body is simply parsed again afterwards.
-    Lacks {
-        need: Need,
-        namespace: String,
-        dry_run: bool,
-    },
+    NeedsFacts(Review, Lookup),
+    NeedsLargeTurn(Review),
+}
+
+struct Lookup {
+    need: Need,
+    namespace: String,
+    dry_run: bool,
 }
 
 impl Reviewer {
-    pub fn new(settings: Policy, fact_source: FactSource) -> Arc<Self> {
+    pub fn new(settings: Arc<Policy>, fact_source: Arc<FactSource>) -> Arc<Self> {
         Arc::new(Self {
             settings,
             fact_source,
-            large: Arc::new(Semaphore::new(1)),
+            large_turn: Arc::new(Semaphore::new(1)),
         })
     }
 
     pub async fn answer(
         self: &Arc<Self>,
         route: &'static Route,
-        mut body: Vec<u8>,
+        body: Vec<u8>,
+        share: Share,
     ) -> Result<Answer, Refusal> {
-        let mut fetched = None;
+        let mut review = Review {
+            route,
+            is_large: body.len() > LARGE,
+            body,
+            share,
+            fetched: None,
+        };
         loop {
-            let attempt = if body.len() <= LARGE {
-                self.attempt(route, &body, fetched)
+            // The rare steps are boxed, to keep every request's future small.
+            let attempt = if review.is_large {
+                Box::pin(self.attempt_in_turn(review)).await?
             } else {
-                let (turn, reviewer) = (self.large.clone().acquire_owned().await, self.clone());
-                let work = tokio::task::spawn_blocking(move || {
-                    let _turn = turn;
-                    (reviewer.attempt(route, &body, fetched), body)
-                });
-                let attempt;
-                (attempt, body) = work.await.map_err(|_| Refusal::Buffers)?;
-                attempt
+                self.attempt(review)?
             };
-            match attempt.map_err(|error| Refusal::BadReview(error.to_string()))? {
+            review = match attempt {
                 Attempt::Done(answer) => return Ok(answer),
-                Attempt::Lacks {
-                    need,
-                    namespace,
-                    dry_run,
-                } => {
-                    fetched = Some(
-                        Box::pin(self.fact_source.fetch(need, &namespace, dry_run))
-                            .await
-                            .ok_or(Refusal::NotSynced)?,
-                    );
-                }
-            }
+                Attempt::NeedsFacts(review, lookup) => Box::pin(self.fetch(review, lookup)).await?,
+                Attempt::NeedsLargeTurn(review) => Review {
+                    is_large: true,
+                    ..review
+                },
+            };
         }
     }
 
-    fn attempt(
-        &self,
-        route: &Route,
-        body: &[u8],
-        fetched: Option<Facts>,
-    ) -> Result<Attempt, BadReview> {
-        let document = Document::from_bytes(body)?;
-        let request = Request::read(&document.root())?;
+    async fn fetch(&self, mut review: Review, lookup: Lookup) -> Result<Review, Refusal> {
+        let facts = self
+            .fact_source
+            .fetch(lookup.need, &lookup.namespace, lookup.dry_run);
+        review.fetched = Some(facts.await.ok_or(Refusal::NotSynced)?);
+        Ok(review)
+    }
+
+    async fn attempt_in_turn(self: &Arc<Self>, mut review: Review) -> Result<Attempt, Refusal> {
+        // No cache counts fetched metadata, so the review does while it waits.
+        let metadata = review
+            .fetched
+            .as_ref()
+            .and_then(|facts| facts.metadata.as_deref());
+        if let Some(Ok(metadata)) = metadata {
+            review.share.add(metadata.weight)?;
+        }
+        let turn = self.large_turn.clone().acquire_owned().await;
+        let reviewer = self.clone();
+        let work = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            reviewer.attempt(review)
+        });
+        work.await.map_err(|_| Refusal::Buffers)?
+    }
+
+    fn attempt(&self, mut review: Review) -> Result<Attempt, Refusal> {
+        let route = review.route;
+        let document = Document::from_bytes(&review.body).map_err(Refusal::bad_review)?;
+        let request = Request::read(&document.root()).map_err(Refusal::bad_review)?;
         let need = route.need(&request, &self.settings);
-        let Some(facts) = fetched.or_else(|| self.fact_source.known(need, &request.namespace))
-        else {
-            return Ok(Attempt::Lacks {
+        let known = || self.fact_source.known(need, &request.namespace);
+        let Some(facts) = review.fetched.clone().or_else(known) else {
+            let lookup = Lookup {
                 need,
-                namespace: request.namespace.into(),
+                namespace: request.namespace.into_owned(),
                 dry_run: request.dry_run,
-            });
+            };
+            return Ok(Attempt::NeedsFacts(review, lookup));
         };
-        let verdict = route.decide(&request, &self.settings, &facts);
-        super::findings::record(&request, &verdict.notes);
-        let (route, [kind, namespace, name]) = (
-            route.path,
-            [&request.kind, &request.namespace, &request.name].map(|text| move || clip(text, 253)),
-        );
-        let outcome = match &verdict.outcome {
-            Ok(patch) => {
-                debug!(
-                    route,
-                    kind = kind(),
-                    namespace = namespace(),
-                    name = name(),
-                    patched = patch.is_some(),
-                    "allowed"
-                );
-                if patch.is_some() {
-                    Outcome::Patched
-                } else {
-                    Outcome::Allowed
-                }
-            }
-            Err(denial) => {
-                let (user, reason) = (clip(&request.user, 253), clip(&denial.message, 500));
-                info!(
-                    route,
-                    kind = kind(),
-                    namespace = namespace(),
-                    name = name(),
-                    user,
-                    code = denial.code,
-                    reason,
-                    "denied"
-                );
-                Outcome::Denied
-            }
+        let max_patch = if review.is_large {
+            MAX_BODY
+        } else {
+            SMALL_PATCH
         };
+        let verdict = route.decide_within(max_patch, &request, &self.settings, &facts);
+        let is_too_large =
+            matches!(&verdict.outcome, Err(denial) if denial.code == Denial::TOO_LARGE);
+        if is_too_large && !review.is_large {
+            return Ok(Attempt::NeedsLargeTurn(review));
+        }
+        // The answer takes over the body's share. It is built only if its patch fits the budget.
+        review.share.grow_to(verdict.encoded_patch_size())?;
+        let json = verdict.encode(&request);
+        review.share.grow_to(json.len())?;
+        findings::record(&request, &verdict.notes);
+        log(route, &request, &verdict);
         Ok(Attempt::Done(Answer {
-            json: verdict.encode(&request),
-            verdict: outcome,
+            json: review.share.holding(json),
+            outcome: Outcome::of(&verdict),
         }))
+    }
+}
+
+impl Outcome {
+    fn of(verdict: &Verdict) -> Self {
+        match &verdict.outcome {
+            Ok(None) => Self::Allowed,
+            Ok(Some(_)) => Self::Patched,
+            Err(denial) if denial.code == Denial::INTERNAL => Self::Failed,
+            Err(_) => Self::Denied,
+        }
+    }
+}
+
+fn log(route: &Route, request: &Request, verdict: &Verdict) {
+    let short = |text: &str| clip(text, 253);
+    match &verdict.outcome {
+        Ok(patch) => debug!(
+            route = route.path,
+            kind = short(&request.kind),
+            namespace = short(&request.namespace),
+            name = short(&request.name),
+            patched = patch.is_some(),
+            "allowed"
+        ),
+        Err(denial) => info!(
+            route = route.path,
+            kind = short(&request.kind),
+            namespace = short(&request.namespace),
+            name = short(&request.name),
+            user = short(&request.user),
+            code = denial.code,
+            reason = clip(&denial.message, 500),
+            "denied"
+        ),
     }
 }

@@ -12,7 +12,8 @@ use axum::routing::{get, post};
 use tracing::warn;
 
 use super::body::{Budget, discard};
-use super::review::{Outcome, Reviewer};
+use super::review::{Answer, Outcome, Reviewer};
+use crate::admission::BadReview;
 use crate::config::Server;
 use crate::facts::FactSource;
 use crate::policy::settings::Policy;
@@ -32,7 +33,9 @@ pub enum Refusal {
     TooLarge,
     #[error("the body did not arrive within server.bodyTimeout")]
     SlowBody,
-    #[error("the server holds too many request bodies (server.maxBufferedMebibytes); try again")]
+    #[error(
+        "the server holds too many requests and answers (server.maxBufferedMebibytes); try again"
+    )]
     Buffers,
     #[error("the server has too many connections (server.maxConnections); try again")]
     Connections,
@@ -66,8 +69,8 @@ struct Endpoint {
 
 impl App {
     pub fn new(
-        settings: Policy,
-        fact_source: FactSource,
+        settings: Arc<Policy>,
+        fact_source: Arc<FactSource>,
         limits: &Server,
         traces: Option<Traces>,
     ) -> Self {
@@ -124,32 +127,30 @@ impl App {
 
 impl Endpoint {
     async fn admit(self: Arc<Self>, request: Request) -> Response {
-        let (
-            Self {
-                app,
-                route,
-                metrics,
-            },
-            began,
-        ) = (&*self, Instant::now());
+        let Self {
+            app,
+            route,
+            metrics,
+        } = &*self;
+        let began = Instant::now();
         let _in_flight = metrics.enter();
         let (head, body) = request.into_parts();
         let answer = async {
             let (body, share) = app.budget.read(body, app.body_timeout).await?;
-            app.reviewer
-                .answer(route, body)
-                .await
-                .map(|answer| (answer.verdict, share.holding(answer.json)))
+            app.reviewer.answer(route, body, share).await
         };
         let (verdict, response) = match answer.await {
             Err(refusal) => ("refused", refusal.into_response()),
-            Ok((outcome, json)) => {
+            Ok(Answer { json, outcome }) => {
                 let (verdict, counter) = match outcome {
                     Outcome::Allowed => ("allowed", &metrics.allowed),
                     Outcome::Patched => ("patched", &metrics.patched),
-                    Outcome::Denied => ("denied", &metrics.denied),
+                    Outcome::Denied | Outcome::Failed => ("denied", &metrics.denied),
                 };
                 counter.inc();
+                if outcome == Outcome::Failed {
+                    metrics.internal_denials.inc();
+                }
                 let mut response = Response::new(Body::from(json));
                 response.headers_mut().insert(
                     header::CONTENT_TYPE,
@@ -158,7 +159,8 @@ impl Endpoint {
                 (verdict, response)
             }
         };
-        let (took, status) = (began.elapsed(), response.status().as_u16());
+        let took = began.elapsed();
+        let status = response.status().as_u16();
         metrics.latency.observe(took.as_secs_f64());
         metrics.count(status);
         if let Some(traces) = &app.traces {
@@ -209,6 +211,10 @@ async fn unknown_route(request: Request) -> (StatusCode, &'static str) {
 }
 
 impl Refusal {
+    pub(super) fn bad_review(error: impl Into<BadReview>) -> Self {
+        Self::BadReview(error.into().to_string())
+    }
+
     fn status_and_reason(&self) -> (StatusCode, &'static str) {
         match self {
             Self::BadReview(_) | Self::BrokenBody => (StatusCode::BAD_REQUEST, "malformed"),

@@ -18,6 +18,8 @@ pub struct Metrics {
     requests: Family<[(&'static str, String); 2], Counter>,
     in_flight: By<Gauge>,
     verdicts: By<Counter, 2>,
+    internal_denials: By<Counter>,
+    pub buffered_bytes: Gauge,
     pub refusals: By<Counter>,
     pub unknown: By<Counter>,
     pub guard_findings: By<Counter, 2>,
@@ -68,6 +70,12 @@ impl Metrics {
                 "verdicts",
                 "Reviews that were allowed, patched or denied",
             ),
+            internal_denials: add(
+                r,
+                "internal_denials",
+                "Denials with code 500: something that a rule needs is broken",
+            ),
+            buffered_bytes: add(r, "buffered_bytes", "Memory that requests and answers hold"),
             refusals: add(
                 r,
                 "refusals",
@@ -154,6 +162,7 @@ pub struct RouteMetrics {
     pub allowed: Counter,
     pub patched: Counter,
     pub denied: Counter,
+    pub internal_denials: Counter,
 }
 
 impl RouteMetrics {
@@ -171,6 +180,9 @@ impl RouteMetrics {
             allowed: verdict("allowed"),
             patched: verdict("patched"),
             denied: verdict("denied"),
+            internal_denials: METRICS
+                .internal_denials
+                .get_or_create_owned(&[("webhook", path)]),
         }
     }
 

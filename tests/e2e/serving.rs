@@ -196,9 +196,9 @@ fn too_many_bytes_or_connections_are_shed_while_small_requests_and_probes_go_on(
     let limits = json!({"maxBufferedMebibytes": 16, "maxConnections": 4, "bodyTimeout": "2m"});
     let server = Server::alone(json!({"server": limits}), folder.path()).ready();
     let mut hog = Wire::open(&server);
-    hog.announce("/validate", 7 << 20);
+    hog.announce("/validate", 7 << 20).send(" ".repeat(4 << 20));
     eventually("the slow sender", || {
-        server.metric("requests_in_flight") == 1.0
+        server.metric("buffered_bytes") == f64::from(7 << 20)
     });
     let mut wire = Wire::open(&server);
     assert_has(

@@ -13,13 +13,27 @@ use super::{Context, Result};
 use crate::admission::{Denial, Operation};
 use crate::object::Object;
 
+/// A real spec has a few hundred keys and values, and a few kilobytes.
+const MAX_VALUES: usize = 8192;
+const MAX_BYTES: usize = 1 << 20;
+
 /// Faults of one severity. Each starts with its field's path.
 type Faults = Vec<String>;
 
 pub fn validate<'a>(context: &Context<'a>, backend: &Object<'a>) -> Result {
     let request = context.request;
     let settings = &context.settings.validation;
-    let json = spec_of(backend)?;
+    let is_operator = settings
+        .operator_users
+        .iter()
+        .any(|user| *user == request.user);
+    let json = match spec_of(backend) {
+        Err(denial) if is_operator => {
+            context.warn(denial.message);
+            return Ok(());
+        }
+        json => json?,
+    };
     let spec = Spec::new(&json);
     let mut denials = types::check(&spec);
     let mut warnings = Faults::new();
@@ -32,14 +46,10 @@ pub fn validate<'a>(context: &Context<'a>, backend: &Object<'a>) -> Result {
     warnings.extend(advice::collect(&spec));
 
     // The operator rewrites the spec at every sync. Denying that would only stop it sooner.
-    if settings
-        .operator_users
-        .iter()
-        .any(|user| *user == request.user)
-    {
+    if is_operator {
         warnings.splice(..0, denials.drain(..));
     } else if request.operation == Operation::Update
-        && without_overrides(spec_of(&request.old_object)?) != without_overrides(json)
+        && spec_of(&request.old_object).map(without_overrides) != Ok(without_overrides(json))
     {
         warnings.push("spec: the operator rewrites it, so this edit may be lost; make it under spec.overrides".into());
     }
@@ -71,8 +81,15 @@ pub fn agent_config(backend: &Json) -> (Json, Option<String>) {
 
 fn spec_of(backend: &Object) -> Result<Json> {
     let spec = backend.0.get("spec")?;
-    Ok(serde_json::from_str(&spec.to_string())
-        .map_err(|_| spec.must_be("made of numbers that fit 64 bits"))?)
+    let text = spec.to_string();
+    if spec.count_values() > MAX_VALUES || text.len() > MAX_BYTES {
+        let limit = format!("at most 1 MiB, and hold at most {MAX_VALUES} keys and values");
+        return Err(spec.must_be(&limit).into());
+    }
+    Ok(
+        serde_json::from_str(&text)
+            .map_err(|_| spec.must_be("made of numbers that fit 64 bits"))?,
+    )
 }
 
 fn without_overrides(mut spec: Json) -> Json {

@@ -7,6 +7,7 @@ use serde_json::{Map, Value as Json, json};
 
 use super::env::EnvSet;
 use crate::json::Document;
+use crate::text::clip;
 
 pub const METADATA_CONFIG_MAP: &str = "nvcf-miniservice-metadata";
 
@@ -14,6 +15,8 @@ pub const METADATA_CONFIG_MAP: &str = "nvcf-miniservice-metadata";
 const MAX_TOLERATIONS: usize = 64;
 const MAX_TOLERATION_BYTES: usize = 8 << 10;
 const MAX_MAP_ENTRIES: usize = 1024;
+/// Enough for 4,000 variables.
+const MAX_VALUES: usize = 20 << 10;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Metadata {
@@ -34,6 +37,8 @@ pub struct Metadata {
     pub(super) disables_nvlink: bool,
     /// Keys that this version does not know. A newer agent may expect something of them.
     pub unknown_keys: Vec<String>,
+    /// At least the bytes of memory that all this takes.
+    pub weight: usize,
 }
 
 #[derive(serde::Deserialize)]
@@ -51,13 +56,23 @@ impl Metadata {
 
     /// Reads the data of the ConfigMap.
     pub fn parse(data: Option<&BTreeMap<String, String>>) -> Result<Self, String> {
-        let text = data
-            .and_then(|data| data.get("metadata"))
-            .filter(|text| !text.is_empty());
-        let fields: Option<Map<String, Json>> = serde_json::from_str(
-            text.ok_or("its key metadata is absent or empty")?,
-        )
-        .map_err(|error| {
+        let text = data.and_then(|data| data.get("metadata"));
+        Self::parse_text(text.map_or("", String::as_str))
+    }
+
+    /// Reads the ConfigMap's key `metadata`.
+    pub fn parse_text(text: &str) -> Result<Self, String> {
+        if text.is_empty() {
+            return Err("its key metadata is absent or empty".into());
+        }
+        let values = Document::parse(text)
+            .map_err(|error| format!("its key metadata cannot be read: {error}"))?
+            .root()
+            .count_values();
+        if values > MAX_VALUES {
+            return Err(format!("it holds more than {MAX_VALUES} keys and values"));
+        }
+        let fields: Option<Map<String, Json>> = serde_json::from_str(text).map_err(|error| {
             format!(
                 "its key metadata is not a JSON object (line {}, column {})",
                 error.line(),
@@ -105,6 +120,7 @@ impl Metadata {
             affinity_key: take(fields, "nodeAffinityKey")?,
             affinity_value: take(fields, "nodeAffinityValue")?,
             unknown_keys: fields.keys().cloned().collect(),
+            weight: size_of::<Self>() + 3 * text.len() + 200 * values,
         })
     }
 }
@@ -119,7 +135,10 @@ fn take<T: DeserializeOwned + Default>(
         Err(error) if error.path().iter().next().is_none() => {
             Err(format!("{key} has the wrong type"))
         }
-        Err(error) => Err(format!("{key} has the wrong type at {}", error.path())),
+        Err(error) => Err(format!(
+            "{key} has the wrong type at {}",
+            clip(&error.path().to_string(), 200)
+        )),
     }
 }
 

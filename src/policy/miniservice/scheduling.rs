@@ -7,7 +7,7 @@ use crate::json::{Value, object};
 use crate::object::affinity::{
     EXPRESSIONS, PREFERRED, REQUIRED, compare, matching, presence, with_key,
 };
-use crate::object::{PodSpec, edit_each, same};
+use crate::object::{PodSpec, check_length, edit_each, same};
 use crate::policy::Result;
 use crate::policy::names::is_gpu;
 
@@ -26,6 +26,7 @@ pub fn set_identity<'a>(
         return Ok(());
     }
     spec.0.edit(&["imagePullSecrets"], |secrets| {
+        check_length(secrets)?;
         let mut named: Vec<(Cow<str>, Value)> = Vec::new();
         let mut missing: std::collections::BTreeSet<&str> =
             metadata.pull_secrets.iter().map(String::as_str).collect();

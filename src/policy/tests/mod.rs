@@ -1,5 +1,6 @@
 //! Each rule, through the same entry point as the server.
 
+mod allocation;
 mod audit;
 mod miniservice;
 mod pod_resources;

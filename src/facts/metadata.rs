@@ -1,0 +1,254 @@
+//! Every namespace's metadata ConfigMap, in a bounded amount of memory.
+//!
+//! A tenant can write this ConfigMap, and a cluster can have thousands. So only their texts are
+//! kept, within a budget, and only the ones in use are kept parsed. A text that finds no room is
+//! read from the API server for each admission: slower, but no namespace is refused for another's.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde::Deserialize;
+use tracing::warn;
+
+use crate::k8s::{Cache, Cluster, Coalescer, Lean, Watch, describe};
+use crate::policy::{METADATA_CONFIG_MAP, Metadata};
+use crate::telemetry::logs::Throttle;
+use crate::telemetry::{METRICS, Readiness};
+use crate::text::{clip, is_dns_label};
+
+/// The agent writes a few kilobytes.
+const ORDINARY: usize = 16 << 10;
+/// Ordinary texts have a budget of their own, so that large ones cannot crowd them out.
+static ORDINARY_TEXTS: Budget = Budget::new(20 << 20);
+static LARGE_TEXTS: Budget = Budget::new(4 << 20);
+/// For [`Metadata::weight`] over all that is kept parsed.
+const PARSED_BUDGET: usize = 8 << 20;
+
+pub type Parsed = Arc<Result<Metadata, String>>;
+type MetadataMap = Lean<ConfigMap, Data>;
+
+#[derive(Clone, Debug, Deserialize)]
+struct Data {
+    metadata: Option<String>,
+}
+
+pub struct MetadataCache {
+    cluster: Cluster,
+    /// By namespace. `None` for a text that found no room.
+    texts: Cache<Option<Arc<Text>>>,
+    /// What keeps the parsed forms alive, oldest first.
+    in_use: Mutex<InUse>,
+    /// Apart, so that a new function does not wait behind the reads of large texts.
+    reads_of_new: Coalescer<Read>,
+    reads_of_unkept: Coalescer<Read>,
+}
+
+/// The text, that there is no such ConfigMap, or why that is not known.
+type Read = Result<Option<Arc<Text>>, String>;
+
+struct Text {
+    json: Box<str>,
+    parsed: Mutex<Weak<Result<Metadata, String>>>,
+    /// The budget that counts it.
+    budget: Option<&'static Budget>,
+}
+
+#[derive(Default)]
+struct InUse {
+    parsed: VecDeque<Parsed>,
+    weight: usize,
+}
+
+struct Budget {
+    used: AtomicUsize,
+    limit: usize,
+}
+
+impl MetadataCache {
+    pub fn watch(cluster: &Cluster, readiness: &Readiness) -> Self {
+        let texts = Watch::new("metadata", cluster.all::<MetadataMap>())
+            .named(METADATA_CONFIG_MAP)
+            .by_namespace()
+            .required(readiness)
+            .spawn_reusing(keep);
+        Self {
+            cluster: cluster.clone(),
+            texts,
+            in_use: Mutex::default(),
+            reads_of_new: Coalescer::new(),
+            reads_of_unkept: Coalescer::new(),
+        }
+    }
+
+    pub async fn until_synced(&self) {
+        self.texts.until(|view| view.synced).await;
+    }
+
+    /// The namespace's metadata, if it is at hand.
+    pub fn known(&self, namespace: &str) -> Option<Parsed> {
+        let text = self.texts.view().items.get(namespace)?.clone()?;
+        Some(self.parsed(&text))
+    }
+
+    /// Asks the API server, since the ConfigMap may have been made a moment ago. `None` only if it
+    /// says that there is none.
+    pub async fn read(&self, namespace: &str) -> Option<Parsed> {
+        // The name comes from the request and goes into a URL.
+        if !is_dns_label(namespace) {
+            return None;
+        }
+        let reads = if self.texts.view().items.contains_key(namespace) {
+            &self.reads_of_unkept
+        } else {
+            &self.reads_of_new
+        };
+        let get = async {
+            let api = self.cluster.within::<MetadataMap>(namespace);
+            match api.get_opt(METADATA_CONFIG_MAP).await {
+                Ok(found) => Ok(found.map(|map| Text::new(text_of(map), None))),
+                Err(error) => Err(describe(&error.into())),
+            }
+        };
+        let read = reads.run(namespace, get).await;
+        match read.unwrap_or_else(|| Err("the API server did not answer in time".into())) {
+            Ok(text) => text.map(|text| self.parsed(&text)),
+            Err(cause) => {
+                static LOG: Throttle = Throttle::new();
+                if LOG.allows() {
+                    warn!(namespace, cause, "cannot read a namespace's metadata");
+                }
+                Some(Arc::new(Err(format!(
+                    "it could not be read ({cause}); try again"
+                ))))
+            }
+        }
+    }
+
+    fn parsed(&self, text: &Text) -> Parsed {
+        let mut slot = lock(&text.parsed);
+        if let Some(parsed) = slot.upgrade() {
+            return parsed;
+        }
+        // Parsing under this lock bounds the memory that parsing takes, too.
+        let mut in_use = lock(&self.in_use);
+        let parsed = Arc::new(Metadata::parse_text(&text.json));
+        *slot = Arc::downgrade(&parsed);
+        in_use.add(parsed.clone());
+        parsed
+    }
+}
+
+/// What the watch keeps of a ConfigMap.
+fn keep(mut map: MetadataMap, earlier: Option<&Option<Arc<Text>>>) -> Option<Arc<Text>> {
+    let namespace = map.metadata.namespace.take().unwrap_or_default();
+    let json = text_of(map);
+    if let Some(Some(earlier)) = earlier
+        && *earlier.json == json
+    {
+        return Some(earlier.clone());
+    }
+    count_unknown_keys(&namespace, &json);
+    let budget = if json.len() <= ORDINARY {
+        &ORDINARY_TEXTS
+    } else {
+        &LARGE_TEXTS
+    };
+    if !budget.take(json.len()) {
+        static LOG: Throttle = Throttle::new();
+        if LOG.allows() {
+            let bytes = json.len();
+            warn!(
+                namespace,
+                bytes, "no room to keep this metadata; each admission there will read it"
+            );
+        }
+        return None;
+    }
+    Some(Text::new(json, Some(budget)))
+}
+
+fn text_of(map: MetadataMap) -> String {
+    map.data.and_then(|data| data.metadata).unwrap_or_default()
+}
+
+fn count_unknown_keys(namespace: &str, json: &str) {
+    static LOG: Throttle = Throttle::new();
+    let keys = Metadata::parse_text(json).unwrap_or_default().unknown_keys;
+    if keys.is_empty() {
+        return;
+    }
+    let unknown = METRICS
+        .unknown
+        .get_or_create_owned(&[("kind", "metadata_key")]);
+    unknown.inc_by(keys.len() as u64);
+    if LOG.allows() {
+        let keys = clip(&keys.join(","), 200);
+        warn!(
+            namespace,
+            keys, "unknown metadata keys; the agent may be newer than this webhook"
+        );
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Text {
+    fn new(json: String, budget: Option<&'static Budget>) -> Arc<Self> {
+        Arc::new(Self {
+            json: json.into(),
+            parsed: Mutex::default(),
+            budget,
+        })
+    }
+}
+
+impl PartialEq for Text {
+    fn eq(&self, other: &Self) -> bool {
+        self.json == other.json
+    }
+}
+
+impl Drop for Text {
+    fn drop(&mut self) {
+        if let Some(budget) = self.budget {
+            budget.used.fetch_sub(self.json.len(), Relaxed);
+        }
+    }
+}
+
+impl Budget {
+    const fn new(limit: usize) -> Self {
+        Self {
+            used: AtomicUsize::new(0),
+            limit,
+        }
+    }
+
+    fn take(&self, bytes: usize) -> bool {
+        let take = |used: usize| Some(used + bytes).filter(|used| *used <= self.limit);
+        self.used.fetch_update(Relaxed, Relaxed, take).is_ok()
+    }
+}
+
+impl InUse {
+    fn add(&mut self, parsed: Parsed) {
+        self.weight += weight(&parsed);
+        self.parsed.push_back(parsed);
+        while self.weight > PARSED_BUDGET
+            && let Some(oldest) = self.parsed.pop_front()
+        {
+            self.weight -= weight(&oldest);
+        }
+    }
+}
+
+fn weight(parsed: &Parsed) -> usize {
+    match &**parsed {
+        Ok(metadata) => metadata.weight,
+        Err(problem) => size_of::<Metadata>() + problem.len(),
+    }
+}
