@@ -117,6 +117,8 @@ proxy:
   clusterNetworks: []
   # The namespaces that get the proxy. Empty picks NVCA's function namespaces.
   namespaceSelector: {}
+  # Whether a pod's annotation `nvca-webhook.io/inject-proxy: "false"` is honoured. A namespace's always is.
+  allowPodOptOut: true
   # Fail or Ignore: whether a pod may start without the proxy while the webhook is down.
   failurePolicy: Fail
 
@@ -246,3 +248,7 @@ prometheusRule:
   enabled: false
   # Labels that your Prometheus selects by.
   labels: {}
+  # Defaults to the release's namespace.
+  namespace: ""
+  # Added to every alert, for routing. A `severity` here replaces the alert's own.
+  alertLabels: {}

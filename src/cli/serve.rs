@@ -16,7 +16,7 @@ use crate::config::{Config, Source};
 use crate::controllers::certs::{Certificates, Presented};
 use crate::controllers::operator::warn_of_the_operator;
 use crate::controllers::proxy::Injector;
-use crate::controllers::status::keep_status;
+use crate::controllers::status::{check_runtime_class, keep_status};
 use crate::facts::{ClusterState, FactSource, GuardSource, NvcaSource};
 use crate::k8s::{Cluster, Signal};
 use crate::replicas::{Events, Leadership, Leases, Member};
@@ -211,11 +211,13 @@ async fn start(
     if let (Some(member), Some(certificates), Some(source)) =
         (&member, &certificates, &config.tls.source)
     {
+        let checks = Vec::from_iter(check_runtime_class(member, &config.policy.nvca));
         keep_status(
             member,
             source.name(),
             certificates.certificate_state.clone(),
             proxy_report,
+            checks,
         );
         if config.policy.nvca.enabled {
             tokio::spawn(warn_of_the_operator(member.clone()));

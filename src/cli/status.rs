@@ -1,9 +1,9 @@
-//! `status`.
+//! `status`: finds the installations, and prints the diagnosis of each.
 
 use std::process::ExitCode;
 
 use super::{Connection, block_on, in_time, print};
-use crate::diagnosis::{self, Diagnosis, Site};
+use crate::diagnosis::{self, Diagnosis, Installation};
 use crate::k8s::Cluster;
 
 #[derive(clap::Args)]
@@ -11,8 +11,14 @@ use crate::k8s::Cluster;
 pub struct Args {
     #[command(flatten)]
     target: Target,
-    #[arg(short, long, value_name = "FORMAT", default_value = "text", value_parser = ["text", "json"])]
-    output: String,
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
 }
 
 /// Which installation, in which cluster.
@@ -29,33 +35,31 @@ pub struct Target {
 }
 
 impl Target {
-    pub async fn find(&self) -> anyhow::Result<(Cluster, Vec<Site>)> {
+    pub async fn find(&self) -> anyhow::Result<(Cluster, Vec<Installation>)> {
         let cluster = self.connection.open().await?;
-        let sites =
+        let found =
             diagnosis::find(&cluster, self.name.as_deref(), self.namespace.as_deref()).await?;
-        Ok((cluster, sites))
+        Ok((cluster, found))
     }
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let diagnoses = block_on(in_time(async {
-        let (cluster, sites) = args.target.find().await?;
-        Ok(futures::future::join_all(sites.iter().map(|site| Diagnosis::of(site, &cluster))).await)
+        let (cluster, installations) = args.target.find().await?;
+        let diagnoses = installations.iter().map(|one| Diagnosis::of(one, &cluster));
+        Ok(futures::future::join_all(diagnoses).await)
     }))?;
     let healthy = diagnoses.iter().all(|diagnosis| diagnosis.healthy);
-    if args.output == "json" {
-        print(&format!(
-            "{:#}\n",
-            serde_json::json!({"healthy": healthy, "installations": diagnoses})
-        ))?;
-    } else {
-        print(
-            &diagnoses
-                .iter()
-                .map(Diagnosis::to_string)
-                .collect::<Vec<_>>()
-                .join("\n"),
-        )?;
-    }
+    let output = match args.output {
+        Format::Json => {
+            let report = serde_json::json!({"healthy": healthy, "installations": diagnoses});
+            format!("{report:#}\n")
+        }
+        Format::Text => {
+            let reports: Vec<_> = diagnoses.iter().map(Diagnosis::to_string).collect();
+            reports.join("\n")
+        }
+    };
+    print(&output)?;
     Ok(u8::from(!healthy).into())
 }

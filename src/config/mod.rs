@@ -95,6 +95,7 @@ impl Config {
             policy: Policy {
                 guard: crate::policy::guard::Settings::read(&reader, &nvca)?,
                 nvca,
+                allow_pod_opt_out: reader.switch("proxy.allowPodOptOut")?.unwrap_or(true),
                 validation,
             },
             server: Server::read(&reader)?,

@@ -1,244 +1,343 @@
 //! Keeps the `AdmissionServer`: the one place that says whether the webhook is healthy.
+//!
+//! The replica that writes the conditions also exports them as a metric, so the alerts cannot
+//! disagree with them.
 
 use jiff::Timestamp;
+use k8s_openapi::api::node::v1::RuntimeClass;
+use kube::core::PartialObjectMeta;
 use tokio::sync::watch;
 
 use crate::api::{
-    AdmissionServer, Conditions, ProxyStatus, ReplicaStatus, ServerStatus, whole_seconds,
+    AdmissionServer, Condition, Conditions, ProxyStatus, ReplicaStatus, ServerStatus, whole_seconds,
 };
 use crate::controllers::certs::CertificateState;
 use crate::k8s::{Cache, Reconciler, Watch, create, owned_by, replace_status, spawn_reconciler};
-use crate::pki::bundle::{self, Registration};
+use crate::pki::bundle;
 use crate::pki::{Cert, distrust};
+use crate::policy::settings::Nvca;
 use crate::replicas::{Member, Replica};
+use crate::telemetry::METRICS;
+
+/// The condition that admissions work.
+pub const READY: &str = "Ready";
+pub const ROLLING_OUT: &str = "RollingOut";
+const SETTLING: &str = "Settling";
+const NO_CA: &str = "NoCA";
+/// The reasons for which a false condition is no ill health.
+pub const HARMLESS_REASONS: [&str; 3] = [ROLLING_OUT, SETTLING, NO_CA];
+
+/// Why a condition is false.
+#[derive(Clone, PartialEq)]
+pub struct Fault {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Fault {
+    pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
+        Self {
+            reason,
+            message: message.into(),
+        }
+    }
+}
+
+/// A condition that only some settings call for.
+pub struct Check {
+    pub condition: &'static str,
+    /// The reason and the message while it is true.
+    pub reason: &'static str,
+    pub message: &'static str,
+    pub fault: Box<dyn Fn() -> Option<Fault> + Send + Sync>,
+}
 
 #[derive(Clone, Default, PartialEq)]
 pub struct ProxyReport {
     pub status: ProxyStatus,
-    /// Why the settings are not in force everywhere: a reason and a message.
-    pub pending: Option<(&'static str, String)>,
+    /// Why the settings are not in force everywhere.
+    pub pending: Option<Fault>,
 }
 
 pub fn keep_status(
     member: &Member,
     source: &'static str,
-    certificate_state: watch::Receiver<CertificateState>,
+    certificates: watch::Receiver<CertificateState>,
     proxy: Option<watch::Receiver<ProxyReport>>,
+    checks: Vec<Check>,
 ) {
-    let watch = Watch::new("status", member.cluster.own::<AdmissionServer>())
-        .named(&member.installation.name);
-    let stored = watch
+    let stored = Watch::new("status", member.cluster.own::<AdmissionServer>())
+        .named(&member.installation.name)
         .raising(&member.signal)
         .polled()
         .spawn(|server| server);
-    spawn_reconciler(
-        &member.signal,
-        StatusReconciler {
-            member: member.clone(),
-            source,
-            stored,
-            certificate_state,
-            proxy,
-        },
-    );
+    let reconciler = StatusReconciler {
+        member: member.clone(),
+        source,
+        stored,
+        certificates,
+        proxy,
+        checks,
+    };
+    spawn_reconciler(&member.signal, reconciler);
+}
+
+/// With Kata on, the API server refuses every pod to which we give a class that does not exist.
+pub fn check_runtime_class(member: &Member, nvca: &Nvca) -> Option<Check> {
+    if !(nvca.enabled && nvca.attributes.kata) {
+        return None;
+    }
+    let name = nvca.kata_gpu_class.clone();
+    let api = member.cluster.all::<PartialObjectMeta<RuntimeClass>>();
+    let class = Watch::new("gpu-runtime-class", api)
+        .named(&name)
+        .raising(&member.signal)
+        .spawn(drop);
+    let fault = move || match class.current() {
+        Some(None) => Some(Fault::new("NotFound", missing_runtime_class(&name))),
+        Some(Some(())) => None,
+        None => Some(Fault::new(SETTLING, class.view().unread()?)),
+    };
+    Some(Check {
+        condition: "RuntimeClassFound",
+        reason: "Found",
+        message: "Kata's RuntimeClass exists",
+        fault: Box::new(fault),
+    })
+}
+
+pub fn missing_runtime_class(name: &str) -> String {
+    format!(
+        "KataRuntimeIsolation is on but the RuntimeClass {name} does not exist, so function pods \
+         are refused; install Kata or remove the attribute"
+    )
 }
 
 struct StatusReconciler {
     member: Member,
     source: &'static str,
     stored: Cache<AdmissionServer>,
-    certificate_state: watch::Receiver<CertificateState>,
+    certificates: watch::Receiver<CertificateState>,
     proxy: Option<watch::Receiver<ProxyReport>>,
+    checks: Vec<Check>,
 }
 
 impl Reconciler for StatusReconciler {
     const NAME: &'static str = "status";
 
     async fn step(&mut self) -> anyhow::Result<()> {
-        let (member, certificate_state) = (&self.member, self.certificate_state.borrow().clone());
-        let live: Vec<_> = certificate_state
-            .replicas
-            .iter()
-            .flatten()
-            .filter(|replica| replica.live)
-            .collect();
-        // With no replica ready there is no leader, and that is when the status matters most.
-        let stands_in = member.leadership.is_vacant()
-            && live.iter().all(|replica| replica.report.unready.is_some())
-            && live.first().is_some_and(|first| first.name == member.name);
-        let reports = !live.is_empty() && (member.leadership.is_held() || stands_in);
-        let Some(stored) = self.stored.current().filter(|_| reports) else {
+        let certificates = self.certificates.borrow().clone();
+        let replicas = certificates.replicas.iter().flatten();
+        let live: Vec<_> = replicas.filter(|replica| replica.live).collect();
+        if !self.is_reporter(&live) {
+            METRICS.condition.clear();
             return Ok(());
-        };
-        let (api, name) = (member.cluster.own(), &member.installation.name);
-        let Some(mut server) = stored else {
-            let metadata = owned_by(member.owner().await?, name);
-            return Ok(create(
-                &api,
-                AdmissionServer {
-                    metadata,
+        }
+        // The metric does not wait for the object, whose CRD may be missing.
+        let stored = self.stored.current();
+        let server = stored.as_ref().and_then(Option::as_ref);
+        let status = self.status(server, &certificates, &live, Timestamp::now());
+
+        let api = self.member.cluster.own();
+        match stored {
+            Some(Some(mut server)) if server.status.as_ref() != Some(&status) => {
+                server.status = Some(status);
+                replace_status(&api, &server).await?;
+            }
+            Some(None) => {
+                let owner = self.member.owner().await?;
+                let server = AdmissionServer {
+                    metadata: owned_by(owner, &self.member.installation.name),
                     spec: Default::default(),
                     status: None,
-                },
-            )
-            .await
-            .map(drop)?);
-        };
-        let proxy = self.proxy.as_ref().map(|report| report.borrow().clone());
-        let status = Some(status(
-            &server,
-            self.source,
-            &certificate_state,
-            &live,
-            proxy,
-            Timestamp::now(),
-        ));
-        if server.status != status {
-            server.status = status;
-            replace_status(&api, &server).await?;
+                };
+                create(&api, server).await?;
+            }
+            Some(Some(_)) | None => {}
         }
         Ok(())
     }
 }
 
-fn status(
-    server: &AdmissionServer,
-    source: &str,
-    certificate_state: &CertificateState,
-    live: &[&Replica],
-    proxy: Option<ProxyReport>,
-    now: Timestamp,
-) -> ServerStatus {
-    let registrations = certificate_state
-        .registrations
-        .as_deref()
-        .unwrap_or_default();
-    let stored = server
-        .status
-        .as_ref()
-        .map_or(&[][..], |status| &status.conditions);
-    let mut conditions = Conditions::new(stored, server.metadata.generation, now);
-    let mut set = |kind, fault: Option<(&str, String)>, reason, message: &str| match fault {
-        Some((reason, message)) => conditions.set(kind, false, reason, &message),
-        None => conditions.set(kind, true, reason, message),
-    };
-    let replicas: Vec<_> = live.iter().map(|replica| replica_status(replica)).collect();
-    let ready = replicas.iter().filter(|replica| replica.ready).count();
-    set(
-        "Ready",
-        unready(live, registrations, now),
-        "Serving",
-        &format!("{ready} of {} replicas are ready", live.len()),
-    );
-    set(
-        "CertificateValid",
-        invalid(certificate_state, now),
-        "Valid",
-        "the certificate is in date and matches its key",
-    );
-    set(
-        "TrustPublished",
-        unpublished(certificate_state),
-        "Published",
-        "every caBundle trusts the certificate",
-    );
-    if let Some(proxy) = &proxy {
-        set(
-            "ProxyApplied",
-            proxy.pending.clone(),
-            "Applied",
-            "every picked namespace has the present settings",
-        );
+impl StatusReconciler {
+    /// The leader reports. With no replica ready there is no leader, and that is when the status
+    /// matters most, so the first replica stands in.
+    fn is_reporter(&self, live: &[&Replica]) -> bool {
+        let Some(first) = live.first() else {
+            return false;
+        };
+        let leadership = &self.member.leadership;
+        let none_is_ready = live.iter().all(|one| one.report.unready.is_some());
+        leadership.is_held()
+            || (leadership.is_vacant() && none_is_ready && first.name == self.member.name)
     }
 
-    let is_served = |ca: &&Cert| {
-        live.iter()
-            .any(|replica| replica.report.claim.serving.contains(&ca.key_id))
-    };
-    ServerStatus {
-        conditions: conditions.list,
-        source: source.into(),
-        certificate_not_after: replicas
-            .iter()
-            .filter_map(|replica| replica.not_after.clone())
-            .min(),
-        ca_not_after: bundle::certs(registrations)
-            .filter(is_served)
-            .map(|ca| whole_seconds(ca.not_after))
-            .min(),
-        replicas,
-        proxy: proxy.map(|proxy| proxy.status),
+    fn status(
+        &self,
+        server: Option<&AdmissionServer>,
+        certificates: &CertificateState,
+        live: &[&Replica],
+        now: Timestamp,
+    ) -> ServerStatus {
+        let registrations = certificates.registrations.as_deref().unwrap_or_default();
+        let replicas: Vec<_> = live.iter().map(|one| replica_status(one)).collect();
+        let is_served = |ca: &&Cert| {
+            live.iter()
+                .any(|replica| replica.report.claim.serving.contains(&ca.key_id))
+        };
+        ServerStatus {
+            conditions: self.conditions(server, certificates, live, now),
+            source: self.source.into(),
+            certificate_not_after: replicas
+                .iter()
+                .filter_map(|replica| replica.not_after.clone())
+                .min(),
+            ca_not_after: bundle::certs(registrations)
+                .filter(is_served)
+                .map(|ca| whole_seconds(ca.not_after))
+                .min(),
+            replicas,
+            proxy: self.proxy.as_ref().map(|all| all.borrow().status.clone()),
+        }
+    }
+
+    /// Also sets the metric.
+    fn conditions(
+        &self,
+        server: Option<&AdmissionServer>,
+        certificates: &CertificateState,
+        live: &[&Replica],
+        now: Timestamp,
+    ) -> Vec<Condition> {
+        let stored = server.and_then(|server| server.status.as_ref());
+        let stored = stored.map_or(&[][..], |status| &status.conditions);
+        let generation = server.and_then(|server| server.metadata.generation);
+        let mut conditions = Conditions::new(stored, generation, now);
+        let mut set = |condition: &'static str, fault: Option<Fault>, reason, message: &str| {
+            METRICS
+                .condition
+                .get_or_create(&[("condition", condition)])
+                .set(fault.is_none().into());
+            match fault {
+                Some(fault) => conditions.set(condition, false, fault.reason, &fault.message),
+                None => conditions.set(condition, true, reason, message),
+            }
+        };
+
+        let ready = live.iter().filter(|one| one.report.unready.is_none());
+        set(
+            READY,
+            unready(certificates, live, now),
+            "Serving",
+            &format!("{} of {} replicas are ready", ready.count(), live.len()),
+        );
+        set(
+            "CertificateValid",
+            invalid(certificates, now),
+            "Valid",
+            "the certificate is in date and matches its key",
+        );
+        set(
+            "TrustPublished",
+            unpublished(certificates),
+            "Published",
+            "every caBundle trusts the certificate",
+        );
+        if let Some(proxy) = &self.proxy {
+            set(
+                "ProxyApplied",
+                proxy.borrow().pending.clone(),
+                "Applied",
+                "every picked namespace has the present settings",
+            );
+        }
+        for check in &self.checks {
+            let fault = (check.fault)();
+            set(check.condition, fault, check.reason, check.message);
+        }
+        conditions.list
     }
 }
 
 fn replica_status(Replica { name, report, .. }: &Replica) -> ReplicaStatus {
-    let leaf = Cert::parse_bundle(report.chain.as_bytes())
-        .into_iter()
-        .next();
+    let chain = Cert::parse_bundle(report.chain.as_bytes());
     ReplicaStatus {
         name: name.clone(),
         ready: report.unready.is_none(),
         source: report.source.clone(),
         message: report.unready.clone().or(report.waiting.clone()),
-        issuer: leaf.as_ref().map(|leaf| leaf.issuer.clone()),
+        issuer: chain.first().map(|leaf| leaf.issuer.clone()),
         ca_keys: report.claim.serving.iter().cloned().collect(),
-        not_after: leaf.map(|leaf| whole_seconds(leaf.not_after)),
+        not_after: chain.first().map(|leaf| whole_seconds(leaf.not_after)),
     }
 }
 
-type Fault = Option<(&'static str, String)>;
-
-/// Ready means that admissions work: some replica gets traffic, and API servers accept each one that does.
-fn unready(live: &[&Replica], registrations: &[Registration], now: Timestamp) -> Fault {
-    let (ready, others): (Vec<&Replica>, _) = live
+/// Ready means that admissions work: API servers call us, some replica gets the calls, and they
+/// accept each replica that does.
+fn unready(certificates: &CertificateState, live: &[&Replica], now: Timestamp) -> Option<Fault> {
+    if let Some(configuration) = &certificates.missing {
+        let message = format!("{configuration} does not exist, so objects are admitted unchecked");
+        return Some(Fault::new("ConfigurationMissing", message));
+    }
+    let mut ready = live
         .iter()
-        .partition(|replica| replica.report.unready.is_none());
-    if ready.is_empty() {
-        let first = others.first()?;
-        return Some((
-            "NoReadyReplica",
-            format!(
-                "{} waits for {}",
-                first.name,
-                first.report.unready.as_ref()?
-            ),
-        ));
+        .filter(|replica| replica.report.unready.is_none())
+        .peekable();
+    if ready.peek().is_none() {
+        let first = live.first()?;
+        let awaited = first.report.unready.as_ref()?;
+        let message = format!("{} waits for {awaited}", first.name);
+        return Some(Fault::new("NoReadyReplica", message));
     }
-    ready.iter().find_map(|replica| {
+    for replica in ready {
         let chain = Cert::parse_bundle(replica.report.chain.as_bytes());
-        let fault = registrations
-            .iter()
-            .find_map(|registration| distrust(&chain, registration, now))?;
-        Some(("NotTrusted", format!("{}: {fault}", replica.name)))
-    })
+        for registration in certificates.registrations.iter().flatten() {
+            if let Some(cause) = distrust(&chain, registration, now) {
+                let message = format!("{}: {cause}", replica.name);
+                return Some(Fault::new("NotTrusted", message));
+            }
+        }
+    }
+    None
 }
 
-fn invalid(certificate_state: &CertificateState, now: Timestamp) -> Fault {
-    match (
-        &certificate_state.source_failure,
-        &certificate_state.step.serving,
-    ) {
-        (Some(failure), _) => Some(("SourceUnusable", failure.clone())),
-        (None, None) => Some(("NoCertificate", "waiting for a certificate".into())),
-        (None, Some(identity)) if !identity.leaf.is_in_date(now) => Some((
-            "OutOfDate",
-            "waiting for a certificate that is in date".into(),
-        )),
-        (None, Some(_)) => None,
+fn invalid(certificates: &CertificateState, now: Timestamp) -> Option<Fault> {
+    if let Some(failure) = &certificates.source_failure {
+        return Some(Fault::new("SourceUnusable", failure));
     }
+    let Some(identity) = &certificates.step.serving else {
+        return Some(no_certificate());
+    };
+    if !identity.leaf.is_in_date(now) {
+        let message = "waiting for a certificate that is in date";
+        return Some(Fault::new("OutOfDate", message));
+    }
+    None
 }
 
-fn unpublished(certificate_state: &CertificateState) -> Fault {
-    let step = &certificate_state.step;
-    match (&certificate_state.missing, &certificate_state.publish_failure, &step.waiting) {
-        (Some(title), ..) => Some(("ConfigurationMissing", format!("waiting for {title} to exist"))),
-        (_, Some(failure), _) => Some(("WriteFailed", failure.clone())),
-        (_, _, Some(waiting)) => Some(("Settling", waiting.clone())),
-        _ if step.serving.is_none() => Some(("NoCertificate", "waiting for a certificate".into())),
-        _ if step.claim.serving.is_empty() => Some((
-            "NoCA",
-            "the source has no ca.crt and no caBundle has its CA; API servers use their own trust roots".into(),
-        )),
-        _ => None,
+fn unpublished(certificates: &CertificateState) -> Option<Fault> {
+    let step = &certificates.step;
+    if let Some(configuration) = &certificates.missing {
+        let message = format!("waiting for {configuration} to exist");
+        return Some(Fault::new("ConfigurationMissing", message));
     }
+    if let Some(failure) = &certificates.publish_failure {
+        return Some(Fault::new("WriteFailed", failure));
+    }
+    if let Some(waiting) = &step.waiting {
+        return Some(Fault::new(SETTLING, waiting));
+    }
+    if step.serving.is_none() {
+        return Some(no_certificate());
+    }
+    if step.claim.serving.is_empty() {
+        let message = "the source has no ca.crt and no caBundle has its CA; \
+            API servers use their own trust roots";
+        return Some(Fault::new(NO_CA, message));
+    }
+    None
+}
+
+fn no_certificate() -> Fault {
+    Fault::new("NoCertificate", "waiting for a certificate")
 }

@@ -1,19 +1,20 @@
 //! `/mutate-pod-proxy`: points a pod's containers at its namespace's proxy objects.
 
 use super::{Context, Result};
-use crate::admission::{Denial, MAX_BODY};
+use crate::admission::{Denial, MAX_BODY, Request};
 use crate::json::{TooLarge, Value, object};
 use crate::object::{Container, Object, env_var, mount, same};
-use crate::proxy::{CA_FOLDER, INJECTED, Injection, NoProxy, OPT_OUT, Part, SETTINGS};
+use crate::policy::settings::Policy;
+use crate::proxy::{CA_FOLDER, INJECTED, Injection, NoProxy, OPT_OUT, Part, SETTINGS, is_opt_out};
 
-pub fn opts_out(pod: &Object) -> bool {
-    pod.annotation(OPT_OUT)
-        .is_ok_and(|value| value.is_some_and(|value| value.eq_ignore_ascii_case("false")))
+pub fn needs_facts(request: &Request, settings: &Policy) -> bool {
+    let annotation = request.object.annotation(OPT_OUT).unwrap_or_default();
+    !(settings.allow_pod_opt_out && is_opt_out(annotation.as_deref()))
 }
 
 pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
     let (no_proxy, fingerprint, foreign) = match &context.facts.proxy {
-        _ if opts_out(pod) => return Ok(()),
+        _ if !needs_facts(context.request, context.settings) => return Ok(()),
         Injection::None => return Ok(()),
         Injection::Failed(cause) => {
             return Err(Denial::internal(format!(

@@ -212,7 +212,7 @@ impl Route {
     pub fn need(&self, request: &Request, settings: &Policy) -> Need {
         match self.need {
             Need::Metadata if miniservice::is_utils_pod(request) => Need::Nothing,
-            Need::Proxy if pod_proxy::opts_out(&request.object) => Need::Nothing,
+            Need::Proxy if !pod_proxy::needs_facts(request, settings) => Need::Nothing,
             need if need != Need::Nothing && (self.applies)(request, settings) => need,
             _ => Need::Nothing,
         }

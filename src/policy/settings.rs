@@ -21,6 +21,8 @@ pub const LOG_LEVELS: [(&str, Level); 8] = [
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub nvca: Nvca,
+    /// Whether a pod may refuse the proxy by an annotation of its own.
+    pub allow_pod_opt_out: bool,
     pub validation: Validation,
     pub guard: super::guard::Settings,
 }

@@ -21,6 +21,11 @@ pub const SETTINGS: &str = "nvca-webhook.io/proxy-settings";
 pub const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 pub const CA_FOLDER: &str = "/etc/nvca-proxy";
 
+/// Whether this value of the annotation [`OPT_OUT`] opts out.
+pub fn is_opt_out(value: Option<&str>) -> bool {
+    value.is_some_and(|value| value.eq_ignore_ascii_case("false"))
+}
+
 /// What a pod in some namespace is to get.
 #[derive(Clone, Default)]
 pub enum Injection {

@@ -25,6 +25,7 @@ pub struct Metrics {
     pub guard_findings: By<Counter, 2>,
     pub connections: Gauge,
     pub ready: Gauge,
+    pub condition: By<Gauge>,
     pub certificate_expiry: Gauge,
     pub certificate_start: Gauge,
     pub certificate_reloads: By<Counter>,
@@ -89,6 +90,7 @@ impl Metrics {
             guard_findings: add(r, "guard_findings", "What the guard refused or warned of"),
             connections: add(r, "connections", "Open connections"),
             ready: add(r, "ready", "1 if this replica is ready"),
+            condition: add(r, "condition", "1 if the condition is true"),
             certificate_expiry: add(
                 r,
                 "certificate_expiry_timestamp_seconds",

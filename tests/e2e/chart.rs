@@ -61,7 +61,7 @@ fn two_renders_are_equal_and_suit_gitops() {
     );
     assert_eq!(
         list(&objects(&everything(), "PrometheusRule")[0]["spec"]["groups"][0]["rules"]).len(),
-        6
+        12
     );
     assert_eq!(
         objects(&everything(), "NetworkPolicy")[0]["spec"]["ingress"][0]["from"],

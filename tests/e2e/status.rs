@@ -7,6 +7,7 @@ use crate::support::cluster::Cluster;
 use crate::support::objects::*;
 use crate::support::pki::Ca;
 use crate::support::release::{OWN, Release};
+use crate::support::server::probe;
 use crate::support::{assert_has, eventually, until};
 
 /// Waits for an exit code and a text.
@@ -82,12 +83,144 @@ fn it_explains_a_chart_installation() {
     let slice = json!({"metadata": {"labels": {"kubernetes.io/service-name": NAME}}, "addressType": "IPv4",
         "endpoints": [{"addresses": ["192.0.2.1"], "conditions": {"ready": true}}, {"addresses": ["192.0.2.2"], "conditions": {"ready": false}}]});
     cluster.put(&object("EndpointSlice", OWN, slice));
-    says(cluster, 0, "has ready endpoints: 1");
+    // One replica has no node, while its Lease has yet to run out.
+    let report = says(cluster, 0, "has ready endpoints: 1");
+    assert_has(
+        &report,
+        &[
+            "warning  replicas: 2 wanted by the Deployment, 1 ready in the Service, 2 ready by",
+            "warning  Ready: 2 of 2",
+        ],
+    );
+    let both = json!({"endpoints": [{"addresses": ["192.0.2.1"]}, {"addresses": ["192.0.2.2"]}]});
+    cluster.patch("EndpointSlice", OWN, both).unwrap();
+    assert!(!says(cluster, 0, "ok       Ready: 2 of 2").contains("replicas: 2 wanted"));
+
+    // A replica that is silent, yet still in the Service.
+    release.freeze(0);
+    let name = &release.replicas[0].name;
+    says(
+        &release.cluster,
+        1,
+        &format!("{name} has not reached the API server"),
+    );
 
     // The stored status still says Ready, and must not be believed.
     release.kill(0);
     release.kill(0);
-    says(&release.cluster, 1, "no replica has renewed its Lease");
+    let report = says(&release.cluster, 1, "no replica has renewed its Lease");
+    assert!(!report.contains("Ready:"), "{report}");
+}
+
+/// Waits until the leader exports this value for a condition.
+fn exports(release: &Release, condition: &str, value: u8) {
+    let line = format!("nvca_webhook_condition{{condition=\"{condition}\"}} {value}");
+    eventually(&line, || {
+        let leader = &release.replicas[release.leader()].server;
+        probe(leader.probes, "/metrics").is_ok_and(|metrics| metrics.contains(&line))
+    });
+}
+
+#[test]
+fn it_agrees_with_the_conditions_and_with_what_happens_to_pods() {
+    let values = json!({"agent": {"featureFlags": ["GXCache", "-UniformInstanceLabels"]},
+        "cluster": {"attributes": ["KataRuntimeIsolation", "HostIsolaton"]}});
+    let release = Release::install(Cluster::start(), values.clone());
+    let cluster = &release.cluster;
+
+    // Kata without its RuntimeClass.
+    let enforced = json!({"metadata": {"labels": {"nvca.nvcf.nvidia.io/needs-enforce": "true"}}});
+    let enforced = merged(pod("functions/p"), enforced);
+    let refusal = until("a refusal", || cluster.dry_run(&enforced).err().ok_or(()));
+    assert_has(refusal, &["kata-qemu-nvidia-gpu"]);
+    release.wait_for_condition("RuntimeClassFound", "False", "kata-qemu-nvidia-gpu");
+    exports(&release, "RuntimeClassFound", 0);
+    says(
+        cluster,
+        1,
+        "the RuntimeClass kata-qemu-nvidia-gpu does not exist",
+    );
+    let class = json!({"handler": "kata"});
+    cluster.put(&object("RuntimeClass", "kata-qemu-nvidia-gpu", class));
+    until("an admission", || cluster.dry_run(&enforced));
+    exports(&release, "RuntimeClassFound", 1);
+
+    // The settings in force, and a misspelt one.
+    assert_has(
+        says(cluster, 0, "the cluster is not shared"),
+        &[
+            "routes: /mutate-miniservice, /mutate-pod-nodeaffinity,",
+            "feature flags: GXCache\n",
+            "attributes: KataRuntimeIsolation\n",
+            r#""HostIsolaton" is unknown; did you mean HostIsolation?"#,
+        ],
+    );
+    let labels = json!({"nvidia.com/gpu.present": "true", "nvca.nvcf.nvidia.io/schedule": "true",
+        "nvidia.com/gpu.workload.config": "vm-passthrough"});
+    cluster.put(&object(
+        "Node",
+        "gpu",
+        json!({"metadata": {"labels": labels}}),
+    ));
+    says(cluster, 0, "the cluster is shared");
+
+    // Broken metadata: everywhere, then in one namespace of two.
+    cluster.put(&function_namespace("broken", "miniservice"));
+    let broken = json!({"data": {"metadata": "{"}});
+    cluster.put(&object(
+        "ConfigMap",
+        "broken/nvcf-miniservice-metadata",
+        broken,
+    ));
+    cluster.dry_run(&pod("broken/p")).unwrap_err();
+    says(
+        cluster,
+        1,
+        "pods are refused in 1 of 1 Helm function namespaces",
+    );
+    cluster.put(&function_namespace("sound", "miniservice"));
+    cluster.put(&metadata_config_map("sound", json!({})));
+    says(cluster, 0, "warning  pods are refused in 1 of 2");
+
+    // Both configurations are deleted.
+    for kind in CONFIGURATIONS {
+        cluster.delete(kind, NAME).unwrap();
+    }
+    until("an unchecked pod", || cluster.dry_run(&pod("broken/p")));
+    says(cluster, 1, "both webhook configurations are missing");
+    release.wait_for_condition("Ready", "False", "admitted unchecked");
+    exports(&release, "Ready", 0);
+    release.helm_upgrade(values.clone());
+    exports(&release, "Ready", 1);
+    says(cluster, 0, "): healthy");
+
+    // The bindings are deleted. Open watches outlive them, but `status` does not wait for that.
+    cluster.delete("RoleBinding", OWN).unwrap();
+    cluster
+        .delete("ClusterRoleBinding", "nvca-webhook-nvca-routes")
+        .unwrap();
+    assert_has(
+        says(cluster, 1, "the watch nodes fails"),
+        &[
+            "the ServiceAccount nvca-webhook may not list or watch nodes",
+            "the watch ca-secret fails",
+            "secrets named nvca-webhook-ca in nvca-webhook",
+        ],
+    );
+    release.helm_upgrade(values);
+    says(cluster, 0, "): healthy");
+}
+
+/// The parts of the operator's Deployment that `status` reads.
+fn agent(tag: &str) -> Value {
+    let labels = json!({"app.kubernetes.io/name": "nvca",
+        "app.kubernetes.io/managed-by": "nvca-operator"});
+    let containers = json!([{"name": "agent", "image": format!("r.example:5000/nvca:{tag}")},
+        {"name": "webhook", "image": "nvca-webhook:0.1.0"}]);
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": containers}});
+    let fields = json!({"metadata": {"labels": labels},
+        "spec": {"selector": {"matchLabels": labels}, "template": template}});
+    object("Deployment", "nvca-system/nvca", fields)
 }
 
 #[test]
@@ -99,6 +232,18 @@ fn it_explains_an_operators_installation_and_writes_nothing() {
         0,
         "nvca in nvca-system (from the NVCA operator): healthy",
     );
+    let config = json!({"data": {"config.yaml": "cluster: {attributes: [HostIsolation]}"}});
+    cluster.put(&object("ConfigMap", "nvca-system/agent-config", config));
+    for (tag, finding) in [
+        ("3.2.7", "ok       the agent is 3.2.7"),
+        ("3.0.4", "warning  the agent is 3.0.4"),
+        ("3.13.0", "warning  the agent is 3.13.0"),
+        ("latest", "warning  cannot tell the version of the agent"),
+    ] {
+        cluster.put(&agent(tag));
+        assert_has(says(cluster, 0, finding), &["attributes: HostIsolation"]);
+    }
+
     store_certificate(cluster, &Ca::new("stranger"));
     says(
         cluster,
@@ -149,4 +294,9 @@ fn it_explains_an_operators_installation_and_writes_nothing() {
             .any(|(request, _)| request.starts_with("get services"))
     });
     assert_eq!(cluster.writes_since(0), [""; 0]);
+
+    for kind in CONFIGURATIONS {
+        cluster.delete(kind, "nvca").unwrap();
+    }
+    says(cluster, 1, "both webhook configurations are missing");
 }

@@ -12,7 +12,7 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
-    resourceNames: [{{ quote .Values.nvcaRoutes.kataNonGpuClass }}]
+    resourceNames: [{{ quote .Values.nvcaRoutes.kataNonGpuClass }}, {{ quote .Values.nvcaRoutes.kataGpuClass }}]
     verbs: [list, watch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]

@@ -14,7 +14,7 @@ use tracing::warn;
 use super::Injector;
 use super::copies::{Copies, Seen};
 use crate::api::ProxyStatus;
-use crate::controllers::status::ProxyReport;
+use crate::controllers::status::{Fault, ProxyReport, ROLLING_OUT};
 use crate::k8s::{Cache, Signal, View, Watch, describe};
 use crate::proxy::{Content, Part, Settings};
 use crate::proxy::{INJECTED, ProxyUrl, SETTINGS, UNFINISHED};
@@ -84,7 +84,10 @@ pub fn start(
         ))
     });
     let pods = pods.spawn(|pod| pod.annotations().get(SETTINGS).cloned());
-    let pending = Some(("RollingOut", "the namespaces have not been read yet".into()));
+    let pending = Some(Fault::new(
+        ROLLING_OUT,
+        "the namespaces have not been read yet",
+    ));
     let (report, reports) = watch::channel(ProxyReport {
         pending,
         ..Default::default()
@@ -246,7 +249,7 @@ impl Rollout {
         };
         let report = ProxyReport {
             status: status(settings, picked_count, outdated),
-            pending,
+            pending: pending.map(|(reason, message)| Fault::new(reason, message)),
         };
         if *self.report.borrow() != report {
             self.report.send_replace(report);

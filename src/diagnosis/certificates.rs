@@ -1,0 +1,115 @@
+//! Whether API servers accept each served chain, and for how much longer.
+
+use std::fmt;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use serde::Serialize;
+
+use super::{Diagnosis, Installation, readable};
+use crate::k8s::Cluster;
+use crate::pki::{Cert, distrust, elapsed};
+
+const OPERATOR_SECRET: &str = "nvca-webhook-tls-server-certs";
+const OPERATOR_CURE: &str = "have the operator roll the agent out, which makes a new CA and \
+    bundles; a mere restart of the pod loses the last trusted certificate";
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CertificateSummary {
+    subject: String,
+    issuer: String,
+    dns_names: Vec<String>,
+    not_before: Timestamp,
+    not_after: Timestamp,
+}
+
+/// The operator's server has no Lease, so its Secret stands for it.
+pub async fn examine_operators(
+    installation: &Installation,
+    cluster: &Cluster,
+    now: Timestamp,
+    diagnosis: &mut Diagnosis,
+) {
+    let secrets = cluster.within::<Secret>(&installation.namespace);
+    let secret = match readable(secrets.get_opt(OPERATOR_SECRET).await) {
+        Ok(secret) => secret,
+        Err(cause) => return diagnosis.problem(format!("cannot read the certificate: {cause}")),
+    };
+    let pem = secret.and_then(|secret| secret.data?.remove("tls.crt"));
+    let Some(chain) = pem.and_then(|pem| Cert::parse_all(&pem.0)) else {
+        return diagnosis.problem("the operator's Secret is missing or has no certificate");
+    };
+    let server = format!("the Secret {OPERATOR_SECRET}");
+    examine(installation, &server, &chain, now, diagnosis);
+}
+
+/// Judges a chain that API servers get from `server`.
+pub fn examine(
+    installation: &Installation,
+    server: &str,
+    chain: &[Cert],
+    now: Timestamp,
+    diagnosis: &mut Diagnosis,
+) {
+    show(server, chain, diagnosis);
+    let registrations = &installation.registrations;
+    let fault = registrations
+        .iter()
+        .find_map(|registration| distrust(chain, registration, now));
+    if let Some(fault) = fault {
+        if installation.is_operators() {
+            return diagnosis.problem(format!("{server}: {fault}; {OPERATOR_CURE}"));
+        }
+        return diagnosis.problem(format!("{server}: {fault}"));
+    }
+    let Some(leaf) = chain.first() else {
+        return;
+    };
+    if elapsed(now, leaf.not_after) < warning_time(leaf) {
+        diagnosis.warning(format!(
+            "{server}: the certificate ends at {} and has not been renewed",
+            leaf.not_after
+        ));
+    } else if !registrations.is_empty() {
+        diagnosis.ok(format!("{server}: every caBundle trusts the certificate"));
+    }
+}
+
+/// Adds a chain to the report without judging it.
+pub fn show(server: &str, chain: &[Cert], diagnosis: &mut Diagnosis) {
+    let summaries = chain.iter().map(CertificateSummary::from).collect();
+    diagnosis.chains.insert(server.into(), summaries);
+}
+
+/// The last thirtieth of a leaf's life, as in the alert. Issuers backdate a certificate by up to an
+/// hour, which is no part of that life.
+fn warning_time(leaf: &Cert) -> Duration {
+    elapsed(leaf.not_before, leaf.not_after).saturating_sub(Duration::from_hours(1)) / 30
+}
+
+impl From<&Cert> for CertificateSummary {
+    fn from(cert: &Cert) -> Self {
+        Self {
+            subject: cert.subject.clone(),
+            issuer: cert.issuer.clone(),
+            dns_names: cert.dns_names.clone(),
+            not_before: cert.not_before,
+            not_after: cert.not_after,
+        }
+    }
+}
+
+impl fmt::Display for CertificateSummary {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            f,
+            "{}, issued by {}, from {} to {}",
+            self.subject, self.issuer, self.not_before, self.not_after
+        )?;
+        self.dns_names
+            .iter()
+            .try_for_each(|name| write!(f, " {name}"))
+    }
+}

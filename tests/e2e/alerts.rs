@@ -1,0 +1,162 @@
+//! Each of the chart's alerts, run by Prometheus's own `promtool`.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::support::cluster::{scratch, write};
+use crate::support::objects::{NAME, list, yaml_objects};
+use crate::support::process::run;
+use crate::support::project;
+
+/// A metric's name without its prefix, its labels, and its value at each minute.
+type Series = (&'static str, &'static str, &'static str);
+
+/// A well installation. Each case replaces some of these series.
+const WELL: &[Series] = &[
+    ("ready", r#"pod="a""#, "1x40"),
+    ("ready", r#"pod="b""#, "1x40"),
+    ("condition", r#"condition="Ready""#, "1x40"),
+    ("condition", r#"condition="RuntimeClassFound""#, "1x40"),
+    ("condition", r#"condition="ProxyApplied""#, "1x40"),
+    ("certificate_start_timestamp_seconds", "", "-7000000x40"),
+    ("certificate_expiry_timestamp_seconds", "", "700000x40"),
+    ("trust_published", "", "1x40"),
+    ("operator_certificate_untrusted", "", "0x40"),
+    ("requests_total", r#"code="200""#, "0+100x40"),
+    ("requests_total", r#"code="429""#, "5x40"),
+    // A single denial is no alert.
+    ("internal_denials_total", r#"webhook="/a""#, "0x10 1x29"),
+    ("latency_seconds_bucket", r#"le="0.1""#, "0+100x40"),
+    ("latency_seconds_bucket", r#"le="1.0""#, "0+100x40"),
+    ("latency_seconds_bucket", r#"le="+Inf""#, "0+100x40"),
+    ("watch_healthy", r#"watch="nodes""#, "1x40"),
+    ("registered_twice", "", "0x40"),
+];
+
+/// An alert, and what makes it fire alone.
+const CASES: &[(&str, &[Series])] = &[
+    (
+        "NvcaWebhookDown",
+        &[
+            ("ready", r#"pod="a""#, "0x40"),
+            ("ready", r#"pod="b""#, "_x40"),
+        ],
+    ),
+    (
+        "NvcaWebhookNotReady",
+        &[("condition", r#"condition="Ready""#, "0x40")],
+    ),
+    (
+        "NvcaWebhookNotReady",
+        &[("condition", r#"condition="RuntimeClassFound""#, "0x40")],
+    ),
+    (
+        "NvcaWebhookReplicasMissing",
+        &[("ready", r#"pod="b""#, "_x40")],
+    ),
+    (
+        "NvcaWebhookCertificateNearExpiry",
+        &[("certificate_expiry_timestamp_seconds", "", "86400x40")],
+    ),
+    (
+        "NvcaWebhookTrustNotPublished",
+        &[("trust_published", "", "0x40")],
+    ),
+    (
+        "NvcaWebhookOperatorCertificateUntrusted",
+        &[("operator_certificate_untrusted", "", "1x40")],
+    ),
+    (
+        "NvcaWebhookErrors",
+        &[("requests_total", r#"code="429""#, "0+1x40")],
+    ),
+    (
+        "NvcaWebhookInternalDenials",
+        &[("internal_denials_total", r#"webhook="/a""#, "0+1x40")],
+    ),
+    (
+        "NvcaWebhookSlow",
+        &[("latency_seconds_bucket", r#"le="0.1""#, "0+90x40")],
+    ),
+    (
+        "NvcaWebhookWatchFailing",
+        &[("watch_healthy", r#"watch="nodes""#, "0x40")],
+    ),
+    (
+        "NvcaWebhookRegisteredTwice",
+        &[("registered_twice", "", "1x40")],
+    ),
+    (
+        "NvcaWebhookConditionFalse",
+        &[("condition", r#"condition="ProxyApplied""#, "0x40")],
+    ),
+];
+
+/// The `spec` of the chart's PrometheusRule, which is a rule file.
+fn rule_file() -> Value {
+    let chart = project("charts/nvca-webhook");
+    let values = json!({"prometheusRule": {"enabled": true, "alertLabels": {"team": "gpu"}}});
+    let args = [
+        "template",
+        NAME,
+        chart.to_str().unwrap(),
+        "-n",
+        NAME,
+        "-f",
+        "-",
+    ];
+    let objects = yaml_objects(&run("helm", args, values.to_string()).ok());
+    let rule = objects.iter().find(|one| one["kind"] == "PrometheusRule");
+    rule.unwrap()["spec"].clone()
+}
+
+/// A test that half an hour of these changes leaves exactly the `firing` alert, with our label.
+fn promtool_test(firing: Option<&str>, changes: &[Series]) -> Value {
+    let input = WELL.iter().map(|well| {
+        let change = changes
+            .iter()
+            .find(|one| (one.0, one.1) == (well.0, well.1));
+        let (name, labels, values) = change.unwrap_or(well);
+        let ours = format!(r#"namespace="{NAME}",service="{NAME}""#);
+        json!({"series": format!("nvca_webhook_{name}{{{ours},{labels}}}"), "values": values})
+    });
+    let expected = firing
+        .map(|name| json!({"labels": format!(r#"{{alertname="{name}",team="gpu"}}"#), "value": 1}));
+    json!({
+        "name": firing.unwrap_or("a well installation"),
+        "interval": "1m",
+        "input_series": input.collect::<Vec<_>>(),
+        "promql_expr_test": [{
+            "expr": r#"count by (alertname, team) (max_over_time(ALERTS{alertstate="firing"}[30m]))"#,
+            "eval_time": "30m",
+            "exp_samples": Vec::from_iter(expected),
+        }],
+    })
+}
+
+#[test]
+fn each_alert_fires_for_its_own_fault_and_for_no_other() {
+    let folder = scratch();
+    let rules = write(folder.path(), "rules.yaml", rule_file().to_string());
+    let mut tests = vec![promtool_test(None, &[])];
+    for (alert, changes) in CASES {
+        tests.push(promtool_test(Some(alert), changes));
+    }
+    let tests = json!({"rule_files": [rules], "tests": tests});
+    let tests = write(folder.path(), "tests.yaml", tests.to_string());
+    run("promtool", ["test", "rules", &tests], "").ok();
+}
+
+#[test]
+fn each_alert_has_a_case_and_a_section_in_the_runbook() {
+    let file = rule_file();
+    let rules = list(&file["groups"][0]["rules"]).iter();
+    let alerts: BTreeSet<_> = rules.map(|rule| rule["alert"].as_str().unwrap()).collect();
+    assert_eq!(alerts, CASES.iter().map(|(alert, _)| *alert).collect());
+
+    let runbook = std::fs::read_to_string(project("docs/runbook.md")).unwrap();
+    let headings = runbook.lines().filter_map(|line| line.strip_prefix("### "));
+    let sections = headings.filter(|heading| heading.starts_with("NvcaWebhook"));
+    assert_eq!(alerts, sections.collect());
+}
