@@ -21,6 +21,7 @@ mod policy;
 mod proxy;
 mod replicas;
 mod server;
+mod standby;
 mod telemetry;
 mod text;
 mod yaml;

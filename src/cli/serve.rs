@@ -21,6 +21,7 @@ use crate::facts::{ClusterState, FactSource, GuardSource, NvcaSource};
 use crate::k8s::{Cluster, Signal};
 use crate::replicas::{Events, Leadership, Leases, Member};
 use crate::server::{Acceptor, App, Listener, Phase};
+use crate::standby;
 use crate::telemetry::logs;
 use crate::telemetry::{METRICS, Readiness, Traces};
 
@@ -186,6 +187,16 @@ async fn start(
             (None, None)
         }
     };
+    if let Some(settings) = config.standby {
+        let (Some(cluster), Some(certificates), None) = (&cluster, certificates, &member) else {
+            anyhow::bail!("standby.answer needs webhook.tlsSecretName, and no installation.name");
+        };
+        let state = certificates.certificate_state;
+        let routers = standby::start(settings, cluster, state, &config.server, traces, readiness)?;
+        info!(address = %listener.address()?, "listening");
+        let server = listener.serve(routers, acceptor, config.server, phase.subscribe());
+        return Ok((tokio::spawn(server), None));
+    }
     let guard = match (&state, &cluster) {
         _ if !config.policy.guard.is_on() => GuardSource::default(),
         (None, Some(cluster)) => GuardSource::watch(cluster, &config.policy, readiness),

@@ -5,6 +5,7 @@ mod nvca;
 mod proxy;
 mod reader;
 mod server;
+mod standby;
 mod tls;
 
 use std::path::{Path, PathBuf};
@@ -16,18 +17,20 @@ use reader::Reader;
 pub use reader::{Env, Error, parse_duration};
 use serde_json::Value;
 pub use server::{Server, Telemetry};
+pub use standby::{Answer, Standby};
 pub use tls::{Issuer, Lifetimes, SecretKeys, Source, Tls};
 
 use crate::policy::settings::{Nvca, Policy, Validation};
 use crate::yaml::{self, Repeats};
 
 /// The file is the whole agent's, so only in these sections is an unknown key a mistake.
-const OUR_SECTIONS: [&str; 8] = [
+const OUR_SECTIONS: [&str; 9] = [
     "guard",
     "installation",
     "nvcaRoutes",
     "proxy",
     "server",
+    "standby",
     "telemetry",
     "tls",
     "validation",
@@ -40,6 +43,7 @@ pub struct Config {
     pub telemetry: Telemetry,
     pub tls: Tls,
     pub proxy: Option<Proxy>,
+    pub standby: Option<Standby>,
     pub installation: Option<Installation>,
     pub kubeconfig: Option<PathBuf>,
     /// The server's own namespace, if the environment says.
@@ -102,6 +106,7 @@ impl Config {
             telemetry: Telemetry::read(&reader)?,
             tls: Tls::read(&reader, installation.as_ref())?,
             proxy,
+            standby: Standby::read(&reader)?,
             installation,
             kubeconfig: reader.string("agent.kubeconfigPath")?.map(PathBuf::from),
             namespace: reader.variable("POD_NAMESPACE").map(String::from),

@@ -6,7 +6,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ObjectMeta;
-use serde_json::Value;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
@@ -30,8 +29,6 @@ pub struct AgentSettings {
 
 pub struct UsableSettings {
     pub policy: Arc<Policy>,
-    /// The whole file, with the keys that no rule reads.
-    pub file: Value,
 }
 
 /// The watch, and what was last made of it.
@@ -121,12 +118,12 @@ impl UsableSettings {
         // An empty file would turn every enforcement off, and no operator writes one.
         anyhow::ensure!(!file.is_null(), "its key {KEY} is absent or empty");
         let policy = Arc::new(Config::new(&file, env)?.policy);
-        Ok(Self { policy, file })
+        Ok(Self { policy })
     }
 }
 
 /// The last write by anyone who owns a part of a ConfigMap's `data`, else its creation.
-pub fn data_written_at(meta: &ObjectMeta) -> Option<Timestamp> {
+fn data_written_at(meta: &ObjectMeta) -> Option<Timestamp> {
     let entries = meta.managed_fields.iter().flatten();
     let writes = entries.filter_map(|entry| {
         entry.fields_v1.as_ref()?.0.get("f:data")?;

@@ -101,6 +101,26 @@ impl FactSource {
 
 impl NvcaSource {
     pub fn watch(cluster: &Cluster, nvca: &Nvca, readiness: &Readiness) -> Self {
+        let metadata = Arc::new(MetadataCache::watch(cluster, readiness));
+        Self::watch_beside(metadata, cluster, nvca, readiness)
+    }
+
+    /// For new settings, which may ask about other Nodes or another class. The metadata is shared.
+    pub fn rewatch(&self, cluster: &Cluster, nvca: &Nvca, readiness: &Readiness) -> Self {
+        match self {
+            Self::Watched(old) => {
+                Self::watch_beside(old.metadata.clone(), cluster, nvca, readiness)
+            }
+            Self::Fixed(_) => Self::watch(cluster, nvca, readiness),
+        }
+    }
+
+    fn watch_beside(
+        metadata: Arc<MetadataCache>,
+        cluster: &Cluster,
+        nvca: &Nvca,
+        readiness: &Readiness,
+    ) -> Self {
         let shared_nodes = Watch::new("nodes", cluster.all::<Lean<Node>>())
             .labels(&shared_node_selector(nvca))
             .required(readiness);
@@ -111,7 +131,7 @@ impl NvcaSource {
         Self::Watched(Watches {
             shared_nodes: shared_nodes.spawn(drop),
             non_gpu_class: non_gpu_class.spawn(drop),
-            metadata: Arc::new(MetadataCache::watch(cluster, readiness)),
+            metadata,
         })
     }
 }

@@ -56,7 +56,7 @@ pub struct App {
 
 /// Each connection gets one of these. Probes and metrics answer on all of them.
 pub struct Routers {
-    pub(super) open: Router,
+    pub open: Router,
     pub(super) unknown_client: Router,
     pub(super) overloaded: Router,
 }
@@ -86,7 +86,7 @@ impl App {
     /// `with_floor` adds `/floor`, which reads a body and does nothing: what the benchmark compares routes with.
     pub fn routers(self, readiness: &Readiness, with_floor: bool) -> Routers {
         let app = Arc::new(self);
-        let mut open = probes(readiness).fallback(unknown_route);
+        let mut open = Router::new().fallback(unknown_route);
         for route in ROUTES {
             let endpoint = Arc::new(Endpoint {
                 app: app.clone(),
@@ -101,18 +101,7 @@ impl App {
                 post(async move |body| app.budget.read(body, app.body_timeout).await.map(|_| "{}")),
             );
         }
-        let refusing = |refusal: Refusal| {
-            probes(readiness).fallback(async move |body| {
-                discard(body).await;
-                refusal
-            })
-        };
-        // `with_state` builds each handler's service now instead of on each request.
-        Routers {
-            open: open.with_state(()),
-            unknown_client: refusing(Refusal::UnknownClient),
-            overloaded: refusing(Refusal::Connections),
-        }
+        Routers::new(readiness, open)
     }
 
     /// For the probe port.
@@ -121,6 +110,23 @@ impl App {
             open: probes(readiness),
             unknown_client: probes(readiness),
             overloaded: probes(readiness),
+        }
+    }
+}
+
+impl Routers {
+    pub fn new(readiness: &Readiness, admissions: Router) -> Self {
+        let refusing = |refusal: Refusal| {
+            probes(readiness).fallback(async move |body| {
+                discard(body).await;
+                refusal
+            })
+        };
+        // `with_state` builds each handler's service now instead of on each request.
+        Routers {
+            open: probes(readiness).merge(admissions).with_state(()),
+            unknown_client: refusing(Refusal::UnknownClient),
+            overloaded: refusing(Refusal::Connections),
         }
     }
 }

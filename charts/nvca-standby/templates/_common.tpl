@@ -1,0 +1,122 @@
+{{/*
+What the project's charts do alike. Each has its own copy, so that it installs straight from its folder.
+
+A template must cope with a value that is missing: Helm removes one that is set to null, and
+`helm upgrade --reuse-values` leaves out those that the installed release did not know.
+*/}}
+
+{{/* A scalar as its author wrote it. Helm reads a number as a float, which would print as 2.0240101e+07. */}}
+{{- define "nvca-standby.text" -}}
+{{- if kindIs "string" . }}{{ . }}{{ else if not (kindIs "invalid" .) }}{{ toJson . }}{{ end -}}
+{{- end -}}
+
+{{/* Merges a list of maps into one of strings, as JSON. A later map wins, and a null removes a key. */}}
+{{- define "nvca-standby.strings" -}}
+{{- $merged := dict -}}
+{{- range . }}
+  {{- range $key, $value := . }}
+    {{- $_ := set $merged $key (include "nvca-standby.text" $value) }}
+    {{- if kindIs "invalid" $value }}{{ $_ := unset $merged $key }}{{ end }}
+  {{- end }}
+{{- end -}}
+{{- toJson $merged -}}
+{{- end -}}
+
+{{/* An object's annotations and labels. Takes a list: the root, and a dict with its own `annotations` and `labels`. */}}
+{{- define "nvca-standby.annotationsAndLabels" -}}
+{{- $v := (index . 0).Values -}}
+{{- $own := index . 1 -}}
+{{- $standard := include "nvca-standby.labels" (index . 0) | fromYaml -}}
+{{- with include "nvca-standby.strings" (list ($v.global).commonAnnotations $v.commonAnnotations $own.annotations) | fromJson -}}
+annotations:
+  {{- toYaml . | nindent 2 }}
+{{ end -}}
+labels:
+  {{- include "nvca-standby.strings" (list ($v.global).commonLabels $v.commonLabels $own.labels $standard) | fromJson | toYaml | nindent 2 }}
+{{- end -}}
+
+{{/*
+The metadata of an object. Takes a list: the root, a suffix for the name, whether it is namespaced,
+and optionally a dict with its own `annotations`, `labels` and `namespace`.
+*/}}
+{{- define "nvca-standby.metadata" -}}
+{{- $root := index . 0 -}}
+{{- $own := slice . 3 | first | default dict -}}
+metadata:
+  name: {{ print (include "nvca-standby.name" $root) (index . 1) | quote }}
+  {{- if index . 2 }}
+  namespace: {{ $own.namespace | default $root.Release.Namespace | quote }}
+  {{- end }}
+  {{- include "nvca-standby.annotationsAndLabels" (list $root $own) | nindent 2 }}
+{{- end -}}
+
+{{- define "nvca-standby.serviceAccountName" -}}
+{{- (.Values.serviceAccount).name | default (include "nvca-standby.name" .) -}}
+{{- end -}}
+
+{{- define "nvca-standby.image" -}}
+{{- $image := .Values.image -}}
+{{- $path := splitList "/" $image.repository -}}
+{{- with (.Values.global).imageRegistry | default $image.registry }}
+  {{- /* As for a container runtime, a first part with a dot or a colon is a host. */}}
+  {{- if and (rest $path) (regexMatch "[.:]|^localhost$" (first $path)) }}{{ $path = rest $path }}{{ end }}
+  {{- $path = prepend $path (trimSuffix "/" .) }}
+{{- end -}}
+{{- join "/" $path -}}
+{{- with $image.digest }}@{{ . }}{{ else }}:{{ include "nvca-standby.text" $image.tag | default $.Chart.AppVersion }}{{ end -}}
+{{- end -}}
+
+{{/* A list of tolerations or variables as JSON, with each `value` as a string. */}}
+{{- define "nvca-standby.withTextValues" -}}
+{{- $items := deepCopy (. | default list) -}}
+{{- range $items }}
+  {{- if hasKey . "value" }}{{ $_ := set . "value" (include "nvca-standby.text" .value) }}{{ end }}
+{{- end -}}
+{{- toJson $items -}}
+{{- end -}}
+
+{{/* A duration such as 1m30s in whole seconds, rounded up. */}}
+{{- define "nvca-standby.seconds" -}}
+{{- $units := dict "ms" 0.001 "s" 1 "m" 60 "h" 3600 "d" 86400 -}}
+{{- $seconds := 0 -}}
+{{- range regexFindAll "[0-9.]+[a-z]+" . -1 }}
+  {{- $seconds = addf $seconds (mulf (regexFind "[0-9.]+" .) (get $units (regexFind "[a-z]+" .))) }}
+{{- end -}}
+{{- ceil $seconds | int -}}
+{{- end -}}
+
+{{/* The fields of a pod's spec that say where it runs, as whom, and how long it has to stop. */}}
+{{- define "nvca-standby.podSettings" -}}
+{{- $v := .Values -}}
+serviceAccountName: {{ include "nvca-standby.serviceAccountName" . | quote }}
+automountServiceAccountToken: true
+enableServiceLinks: false
+{{- /* After the delay, the server finishes its requests and gives up its Lease. */}}
+{{- $delay := include "nvca-standby.text" ($v.server).shutdownDelay | default "5s" }}
+terminationGracePeriodSeconds: {{ include "nvca-standby.seconds" $delay | add 25 }}
+securityContext: {{ $v.securityContext | default (dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault")) | toJson }}
+{{- range $key := list "imagePullSecrets" "priorityClassName" "affinity" }}
+{{- with get $v $key }}
+{{ $key }}: {{ toJson . }}
+{{- end }}
+{{- end }}
+{{- with $v.nodeSelector }}
+nodeSelector: {{ include "nvca-standby.strings" (list .) }}
+{{- end }}
+{{- with $v.tolerations }}
+tolerations: {{ include "nvca-standby.withTextValues" . }}
+{{- end }}
+{{- $gently := dict "maxSkew" 1 "whenUnsatisfiable" "ScheduleAnyway" "matchLabelKeys" (list "pod-template-hash") }}
+{{- $byNode := merge (dict "topologyKey" "kubernetes.io/hostname") $gently }}
+{{- $byZone := merge (dict "topologyKey" "topology.kubernetes.io/zone") $gently }}
+topologySpreadConstraints:
+  {{- range $v.topologySpreadConstraints | default (list $byNode $byZone) }}
+  {{- $selector := .labelSelector | default (dict "matchLabels" (include "nvca-standby.selector" $ | fromYaml)) }}
+  - {{ set (deepCopy .) "labelSelector" $selector | toJson }}
+  {{- end }}
+{{- end -}}
+
+{{- define "nvca-standby.containerSecurityContext" -}}
+{{- $restricted := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) -}}
+{{- .Values.containerSecurityContext | default $restricted | toJson -}}
+{{- end -}}

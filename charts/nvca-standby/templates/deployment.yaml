@@ -1,0 +1,83 @@
+{{- $v := .Values -}}
+{{- $agentLabels := include "nvca-standby.agentLabels" . | fromYaml -}}
+apiVersion: apps/v1
+kind: Deployment
+{{ include "nvca-standby.metadata" (list . "" true (dict "annotations" $v.deploymentAnnotations)) }}
+spec:
+  {{- if hasKey $v "replicas" }}
+  replicas: {{ $v.replicas }}
+  {{- end }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels:
+      {{- include "nvca-standby.selector" . | nindent 6 }}
+  template:
+    metadata:
+      {{- $metadata := include "nvca-standby.annotationsAndLabels" (list . (dict "annotations" $v.podAnnotations "labels" $v.podLabels)) | fromYaml }}
+      {{- /* The agent's labels put these pods behind the operator's Service. */}}
+      {{- mergeOverwrite $metadata (dict "labels" $agentLabels) | toYaml | nindent 6 }}
+    spec:
+      {{- include "nvca-standby.podSettings" . | nindent 6 }}
+      {{- if not $v.affinity }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {{ toJson $agentLabels }}
+                  matchExpressions:
+                    - {key: nvca-webhook.io/standby, operator: DoesNotExist}
+      {{- end }}
+      containers:
+        - name: standby
+          image: {{ include "nvca-standby.image" . | quote }}
+          {{- with $v.image.pullPolicy }}
+          imagePullPolicy: {{ . }}
+          {{- end }}
+          args: [/usr/bin/nvca-webhook, serve]
+          env:
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}
+            {{- $settings := dict
+              "NVCA_STANDBY_ANSWER" ($v.answer | default "agent")
+              "NVCA_STANDBY_FALLBACK_AFTER" $v.fallbackAfter
+              "NVCA_WEBHOOK_SVC_ADDRESS" (print ":" $v.ports.webhook)
+              "NVCA_WEBHOOK_TLS_SECRET_NAME" "nvca-webhook-tls-server-certs"
+              "NVCA_SERVER_PROBE_ADDRESS" (print ":" $v.ports.probes)
+              "NVCA_SERVER_SHUTDOWN_DELAY" ($v.server).shutdownDelay
+              "NVCA_AGENT_LOG_LEVEL" ($v.agent).logLevel
+              "NVCA_TELEMETRY_LOG_FORMAT" ($v.telemetry).logFormat
+            }}
+            {{- range $name, $value := include "nvca-standby.strings" (list $settings) | fromJson }}
+            - {name: {{ $name }}, value: {{ quote $value }}}
+            {{- end }}
+            {{- range include "nvca-standby.withTextValues" $v.extraEnv | fromJsonArray }}
+            - {{ toJson . }}
+            {{- end }}
+          {{- /* The Service finds its ports by name. With none named http, we get no call meant for the agent. */}}
+          ports:
+            - {name: webhook-https, containerPort: {{ $v.ports.webhook }}, protocol: TCP}
+            - {name: probes, containerPort: {{ $v.ports.probes }}, protocol: TCP}
+          readinessProbe:
+            httpGet: {path: /readyz, port: probes}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 2
+          startupProbe:
+            httpGet: {path: /healthz, port: probes}
+            periodSeconds: 1
+            timeoutSeconds: 3
+            failureThreshold: 120
+          {{- /* The API server keeps using its connections to a frozen pod, even an unready one, until it is killed. */}}
+          livenessProbe:
+            httpGet: {path: /healthz, port: probes}
+            periodSeconds: 3
+            timeoutSeconds: 3
+            failureThreshold: 3
+            terminationGracePeriodSeconds: 1
+          resources: {{ $v.resources | default dict | toJson }}
+          securityContext: {{ include "nvca-standby.containerSecurityContext" . }}

@@ -1,0 +1,107 @@
+# Whose answer the API server gets: `agent` (ours only when that server gives none) or `self`.
+answer: agent
+# How long to wait for the agent's server before giving our own answer.
+fallbackAfter: 2s
+
+# Read only by a parent chart that has `condition: nvca-standby.enabled`.
+enabled: true
+global:
+  # Beats `image.registry`.
+  imageRegistry: ""
+  # Like `commonLabels`, for all charts under one parent.
+  commonLabels: {}
+  # Like `commonAnnotations`, for all charts under one parent.
+  commonAnnotations: {}
+# Added to every object of the chart, and to the pods.
+commonLabels: {}
+# Added to every object of the chart, and to the pods.
+commonAnnotations: {}
+
+image:
+  # Goes before the repository, in place of any host that it names.
+  registry: ""
+  # Where you pushed the image.
+  repository: nvca-webhook
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # Beats the tag.
+  digest: ""
+  # Always, IfNotPresent or Never.
+  pullPolicy: IfNotPresent
+# For example `[{name: regcred}]`.
+imagePullSecrets: []
+# The name of the chart's objects. Defaults to the release's name.
+fullnameOverride: ""
+
+agent:
+  # The standby's own: trace, debug, info, warn or error.
+  logLevel: info
+telemetry:
+  # json or text.
+  logFormat: json
+server:
+  # How long a stopping replica keeps serving while it leaves the Service. Its grace period is 25 s longer.
+  shutdownDelay: 5s
+ports:
+  # The pod's HTTPS port. The agent's is 8443, so the control plane can reach that.
+  webhook: 8443
+  # The pod's plain HTTP port for probes and metrics.
+  probes: 8081
+
+# Two keep admissions going while one restarts.
+replicas: 2
+# From docs/performance.md: the request covers 5,000 namespaces, the limit a flood of the largest bodies.
+resources: {requests: {cpu: 50m, memory: 64Mi}, limits: {memory: 200Mi}}
+# A webhook that fails closed should not be the first to be evicted.
+priorityClassName: ""
+# As in a pod spec.
+nodeSelector: {}
+# As in a pod spec.
+tolerations: []
+# As in a pod spec. Empty prefers nodes without the agent's pod.
+affinity: {}
+# As in a pod spec; a missing `labelSelector` is filled in. Empty spreads over nodes and zones where it can.
+topologySpreadConstraints: []
+# The pod's. It names no UID, because the image has one and OpenShift picks its own.
+securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
+# The container's.
+containerSecurityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+podDisruptionBudget:
+  # Keep a node drain from stopping all replicas at once.
+  enabled: true
+  # A number or a percentage. Set this or `maxUnavailable`.
+  minAvailable: ""
+  # A number or a percentage; 1 if neither is set.
+  maxUnavailable: ""
+serviceAccount:
+  # Turn it off to use an account of your own. The chart still binds its roles to it.
+  create: true
+  # Defaults to the name of the other objects. Required if `create` is off.
+  name: ""
+  # Added to the account.
+  annotations: {}
+  # Added to the account.
+  labels: {}
+# Added to the Service for metrics.
+serviceAnnotations: {}
+# Added to the Service for metrics.
+serviceLabels: {}
+# Added to the Deployment.
+deploymentAnnotations: {}
+# Added to the pods.
+podLabels: {}
+# Added to the pods.
+podAnnotations: {}
+# Added to the container.
+extraEnv: []
+serviceMonitor:
+  # Needs the Prometheus operator's CRDs.
+  enabled: false
+  # Labels that your Prometheus selects by.
+  labels: {}
+  # Defaults to the release's namespace.
+  namespace: ""
+  # Such as `30s`. Defaults to your Prometheus's.
+  interval: ""
+  # Such as `10s`. Defaults to your Prometheus's.
+  scrapeTimeout: ""

@@ -1,0 +1,34 @@
+//! The settings of a standby: a replica that joins the NVCA operator's Service.
+
+use std::time::Duration;
+
+use super::reader::{Reader, Result};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Standby {
+    pub answer: Answer,
+    /// How long to wait for the agent's server before giving our own answer.
+    pub fallback_after: Duration,
+}
+
+/// Whose answer the API server gets.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Answer {
+    Agent,
+    Own,
+}
+
+impl Standby {
+    /// `None` unless `standby.answer` makes this server a standby.
+    pub(super) fn read(reader: &Reader) -> Result<Option<Self>> {
+        let choices = [("agent", Answer::Agent), ("self", Answer::Own)];
+        let answer = reader.choice("standby.answer", &choices)?;
+        let fallback_after = reader
+            .duration("standby.fallbackAfter", Duration::from_millis(100))?
+            .unwrap_or(Duration::from_secs(2));
+        Ok(answer.map(|answer| Self {
+            answer,
+            fallback_after,
+        }))
+    }
+}

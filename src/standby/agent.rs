@@ -1,0 +1,140 @@
+//! The servers in the agent's pods: where they are, which to call, and which have stopped answering.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::join_all;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tracing::{info, warn};
+
+use super::client::Client;
+use super::report::STANDBY_LABEL;
+use crate::k8s::{Cache, Cluster, Signal, Watch};
+
+/// The selector of the operator's Service, and the name of its target port.
+const AGENT_LABELS: &str = "app.kubernetes.io/name=nvca,app.kubernetes.io/instance=nvca,\
+                            app.kubernetes.io/managed-by=nvca-operator";
+const PORT_NAME: &str = "webhook-https";
+
+/// A review that `/validate` allows without looking anything up.
+const PROBE: &str = r#"{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {
+    "uid": "nvca-standby-probe", "operation": "CREATE", "dryRun": true, "namespace": "default",
+    "kind": {"version": "v1", "kind": "Service"}, "userInfo": {"username": "nvca-standby"},
+    "object": {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "probe"}}}}"#;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct AgentServer {
+    pub address: SocketAddr,
+    pub image: Arc<str>,
+    /// When it read its settings.
+    pub started_at: Option<Timestamp>,
+    ready: bool,
+    created_at: Option<Timestamp>,
+}
+
+pub struct Agent {
+    pods: Cache<Option<AgentServer>>,
+    /// Those whose last call failed. Only a probe takes one out, so no admission waits to find out.
+    down: watch::Sender<BTreeSet<SocketAddr>>,
+}
+
+impl Agent {
+    pub fn watch(cluster: &Cluster, signal: &Signal) -> Self {
+        let pods = Watch::new("agent-pods", cluster.own::<Pod>())
+            .labels(&format!("{AGENT_LABELS},!{STANDBY_LABEL}"))
+            .raising(signal)
+            .polled()
+            .spawn(AgentServer::of);
+        Self {
+            pods,
+            down: watch::Sender::default(),
+        }
+    }
+
+    /// Why it is not known yet which pods there are.
+    pub fn unread(&self) -> Option<String> {
+        self.pods.view().unread()
+    }
+
+    /// The server to call: one that answers, then one in a ready pod, then the newer.
+    pub fn best(&self) -> Option<AgentServer> {
+        let pods = self.pods.view();
+        let servers = pods.items.values().flatten();
+        servers
+            .max_by_key(|server| (!self.is_down(server), server.ready, server.created_at))
+            .cloned()
+    }
+
+    pub fn is_down(&self, server: &AgentServer) -> bool {
+        self.down.borrow().contains(&server.address)
+    }
+
+    pub fn mark_down(&self, address: SocketAddr, cause: &str) {
+        if self.down.send_if_modified(|down| down.insert(address)) {
+            warn!(%address, cause, "the agent's server does not answer");
+        }
+    }
+
+    /// Asks the servers that are down, or with `all` every one, whether they answer in time.
+    pub async fn probe(&self, client: &Client, patience: Duration, all: bool) {
+        let addresses: BTreeSet<_> = {
+            let pods = self.pods.view();
+            pods.items.values().flatten().map(|s| s.address).collect()
+        };
+        self.down
+            .send_modify(|down| down.retain(|address| addresses.contains(address)));
+        let asked = if all {
+            addresses
+        } else {
+            self.down.borrow().clone()
+        };
+        let ask = async |address| {
+            let call = client.post(address, "/validate", Bytes::from_static(PROBE.as_bytes()));
+            match timeout(patience, call).await {
+                Ok(Ok(_)) => {
+                    if self.down.send_if_modified(|down| down.remove(&address)) {
+                        info!(%address, "the agent's server answers again");
+                    }
+                }
+                Ok(Err(error)) => self.mark_down(address, &format!("{error:#}")),
+                Err(_) => self.mark_down(address, "a probe got no answer in time"),
+            }
+        };
+        join_all(asked.into_iter().map(ask)).await;
+    }
+}
+
+impl AgentServer {
+    /// `None` unless the pod's server is running.
+    fn of(pod: Pod) -> Option<Self> {
+        let (container, port) = webhook_container(pod.spec.as_ref()?)?;
+        let status = pod.status.as_ref()?;
+        let mut containers = status.container_statuses.iter().flatten();
+        let state = containers.find(|status| status.name == container.name)?;
+        let running = state.state.as_ref()?.running.as_ref()?;
+        let mut conditions = status.conditions.iter().flatten();
+        let ready = conditions.any(|c| c.type_ == "Ready" && c.status == "True");
+        Some(Self {
+            address: SocketAddr::new(status.pod_ip.as_ref()?.parse().ok()?, port),
+            image: container.image.as_deref().unwrap_or_default().into(),
+            started_at: running.started_at.as_ref().map(|time| time.0),
+            ready: ready && pod.metadata.deletion_timestamp.is_none(),
+            created_at: pod.metadata.creation_timestamp.as_ref().map(|time| time.0),
+        })
+    }
+}
+
+/// The container that the Service sends webhook calls to, and its port.
+pub fn webhook_container(spec: &PodSpec) -> Option<(&Container, u16)> {
+    spec.containers.iter().find_map(|container| {
+        let mut ports = container.ports.iter().flatten();
+        let port = ports.find(|port| port.name.as_deref() == Some(PORT_NAME))?;
+        Some((container, port.container_port.try_into().ok()?))
+    })
+}

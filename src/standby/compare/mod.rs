@@ -1,0 +1,192 @@
+//! Compares the answer of the agent's server with ours. Pure: the facts are handed in.
+//!
+//! A difference is never excused by where it is. [`upstream`] works out what NVIDIA's server would
+//! answer to this very request, and only an answer that is exactly that counts as expected.
+
+mod normal;
+mod upstream;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use self::normal::{differing_paths, normal};
+use crate::admission::{Denial, Request};
+use crate::json::Document;
+use crate::policy::settings::Policy;
+use crate::policy::{Facts, Need, Route};
+
+// A parsed value takes many times the memory of its text, so a review or a patch past any of
+// these limits is not compared.
+pub const MAX_BYTES: usize = 256 << 10;
+const MAX_OBJECTS: usize = 2_000;
+const MAX_VALUES: usize = 12_000;
+
+#[derive(Debug, PartialEq)]
+pub enum Comparison {
+    Equal,
+    Expected,
+    /// With the JSON paths that nothing explains.
+    Different(Vec<String>),
+}
+
+/// The review or an answer is past a limit, or the cluster has not been read.
+#[derive(Debug, PartialEq)]
+pub struct Skipped;
+
+type Result<T> = std::result::Result<T, Skipped>;
+
+/// Our side of a comparison.
+#[derive(Clone, Copy)]
+pub struct Rules<'a> {
+    pub route: &'a Route,
+    pub settings: &'a Policy,
+    /// For the namespace of the review.
+    pub facts: &'a dyn Fn(Need) -> Option<Facts>,
+}
+
+/// The `response` of an AdmissionReview, as far as it decides what happens to the object.
+#[derive(Deserialize)]
+pub struct Response {
+    pub uid: String,
+    #[serde(default)]
+    allowed: bool,
+    status: Option<Status>,
+    patch: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Status {
+    code: Option<u16>,
+}
+
+#[derive(Clone, PartialEq)]
+enum Outcome {
+    /// With the object after the patch.
+    Allowed(Value),
+    Denied(u16),
+    /// The API server could not use the patch.
+    BadPatch,
+}
+
+impl Response {
+    pub fn read(answer: &[u8]) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Review {
+            response: Response,
+        }
+        Some(serde_json::from_slice::<Review>(answer).ok()?.response)
+    }
+
+    pub fn size(&self) -> usize {
+        self.uid.len() + self.patch.as_ref().map_or(0, String::len)
+    }
+
+    fn outcome(&self, object: &Value) -> Result<Outcome> {
+        let patch = self.patch.as_deref().unwrap_or_default();
+        match STANDARD.decode(patch) {
+            Ok(patch) if self.allowed => patched(object, &patch),
+            Ok(patch) if patch.is_empty() => {
+                // The API server turns any lower code into 400.
+                let code = self.status.as_ref().and_then(|status| status.code);
+                Ok(Outcome::Denied(code.unwrap_or_default().max(400)))
+            }
+            _ => Ok(Outcome::BadPatch),
+        }
+    }
+}
+
+pub fn compare(rules: Rules, review: &[u8], response: &Response) -> Result<Comparison> {
+    let review: Value = parse(review)?;
+    let theirs = response.outcome(&review["request"]["object"])?.normal();
+    let ours = rules.decide(&review)?.normal();
+    if ours == theirs {
+        return Ok(Comparison::Equal);
+    }
+    let mut unexplained = ours.differences(&theirs);
+    drop(ours);
+    upstream::each_answer(rules, review, &theirs, |known| {
+        let left = known.differences(&theirs);
+        // Another verdict is one difference, but no closer than any patch.
+        if left.is_empty() || (known.is_allowed() && left.len() < unexplained.len()) {
+            unexplained = left;
+        }
+    })?;
+    if unexplained.is_empty() {
+        return Ok(Comparison::Expected);
+    }
+    Ok(Comparison::Different(unexplained))
+}
+
+impl Rules<'_> {
+    fn decide(&self, review: &Value) -> Result<Outcome> {
+        let document = Document::parse(review.to_string()).map_err(|_| Skipped)?;
+        let request = Request::read(&document.root()).map_err(|_| Skipped)?;
+        let need = self.route.need(&request, self.settings);
+        let facts = (self.facts)(need).ok_or(Skipped)?;
+        let verdict = self
+            .route
+            .decide_within(MAX_BYTES, &request, self.settings, &facts);
+        match verdict.outcome {
+            Ok(patch) => patched(
+                &review["request"]["object"],
+                patch.unwrap_or_default().as_bytes(),
+            ),
+            Err(denial) if denial.code == Denial::TOO_LARGE => Err(Skipped),
+            Err(denial) => Ok(Outcome::Denied(denial.code)),
+        }
+    }
+}
+
+impl Outcome {
+    fn normal(self) -> Self {
+        match self {
+            Self::Allowed(object) => Self::Allowed(normal(&object)),
+            other => other,
+        }
+    }
+
+    fn is_allowed(&self) -> bool {
+        matches!(self, Self::Allowed(_))
+    }
+
+    fn differences(&self, other: &Self) -> Vec<String> {
+        let field = match (self, other) {
+            (Self::Allowed(one), Self::Allowed(other)) => return differing_paths(one, other),
+            (Self::Denied(one), Self::Denied(other)) if one == other => return Vec::new(),
+            (Self::Denied(_), Self::Denied(_)) => "response.status.code",
+            (Self::BadPatch, _) | (_, Self::BadPatch) => "response.patch",
+            _ => "response.allowed",
+        };
+        vec![field.into()]
+    }
+}
+
+fn patched(object: &Value, patch: &[u8]) -> Result<Outcome> {
+    let mut object = object.clone();
+    if patch.is_empty() {
+        return Ok(Outcome::Allowed(object));
+    }
+    let operations = serde_json::from_value::<json_patch::Patch>(parse(patch)?);
+    match operations.map(|operations| json_patch::patch(&mut object, &operations)) {
+        Ok(Ok(())) => Ok(Outcome::Allowed(object)),
+        _ => Ok(Outcome::BadPatch),
+    }
+}
+
+fn parse<T: DeserializeOwned>(text: &[u8]) -> Result<T> {
+    // Marks inside strings are counted too, which errs on the safe side.
+    // The empty objects that managedFields is full of take no memory of their own.
+    let opens = |pair: &&[u8]| matches!(pair[0], b'{' | b'[') && pair[1] != b'}';
+    let objects = text.windows(2).filter(opens).count();
+    let values = text.iter().filter(|byte| **byte == b',').count();
+    if text.len() > MAX_BYTES || objects > MAX_OBJECTS || values > MAX_VALUES {
+        return Err(Skipped);
+    }
+    serde_json::from_slice(text).map_err(|_| Skipped)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,309 @@
+//! Decides who answers a review: the server in the agent's pod, or our own.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwapOption;
+use axum::Router;
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, Method, StatusCode, Uri, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde::Deserialize;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tower::ServiceExt;
+use tracing::warn;
+
+use super::OwnServer;
+use super::agent::{Agent, AgentServer};
+use super::client::{Client, FROM_STANDBY};
+use super::compare::{self, Skipped};
+use super::comparer::Comparer;
+use super::ledger::{Fallback, Ledger};
+use super::report::REPORT_PATH;
+use crate::config::{Answer, Standby, parse_duration};
+use crate::policy::{ROUTES, Route};
+use crate::server::{Budget, Refusal, Share};
+use crate::telemetry::logs::Throttle;
+use crate::telemetry::{METRICS, Readiness, RouteMetrics};
+use crate::text::clip;
+
+/// Calls to the agent's server at one time. More wait for their turn, within their time limit.
+pub const MAX_CALLS: usize = 64;
+/// The longest `timeoutSeconds` that a webhook can have.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Front {
+    pub settings: Standby,
+    pub readiness: Readiness,
+    /// `None` until there have been usable settings.
+    pub own: ArcSwapOption<OwnServer>,
+    /// When `agent-config` last changed.
+    pub changed_at: ArcSwapOption<Timestamp>,
+    pub agent: Agent,
+    pub client: Client,
+    pub calls: Semaphore,
+    /// For the reviews that are being passed on, and their answers.
+    pub budget: Arc<Budget>,
+    pub body_timeout: Duration,
+    pub comparer: Comparer,
+    pub ledger: Arc<Ledger>,
+}
+
+/// What the agent's server sent back.
+struct Reply {
+    status: StatusCode,
+    content_type: Option<HeaderValue>,
+    body: Vec<u8>,
+    /// Held until the API server has taken the body.
+    _share: Share,
+}
+
+impl Front {
+    pub fn router(self: &Arc<Self>) -> Router {
+        let front = self.clone();
+        let mut router = Router::new().route(REPORT_PATH, get(async move || front.report()));
+        for route in ROUTES {
+            let front = self.clone();
+            let metrics = Arc::new(RouteMetrics::new(route.path));
+            let handler = async move |request| front.serve(Some((route, &metrics)), request).await;
+            router = router.route(route.path, post(handler));
+        }
+        let front = self.clone();
+        router.fallback(async move |request| front.serve(None, request).await)
+    }
+
+    async fn serve(
+        &self,
+        route: Option<(&'static Route, &RouteMetrics)>,
+        request: Request,
+    ) -> Response {
+        if request.headers().contains_key(FROM_STANDBY) {
+            return (StatusCode::LOOP_DETECTED, "this is a standby\n").into_response();
+        }
+        let ready = self.readiness.missing().is_none();
+        let outcome = match (route, self.own.load_full()) {
+            (Some(_), Some(own)) if ready && self.settings.answer == Answer::Own => Ok(self
+                .answer_ourselves(&own, Fallback::Configured, request)
+                .await),
+            (Some((route, metrics)), own) => self.review(route, metrics, own, request).await,
+            (None, _) => self.pass_on_unknown(request).await,
+        };
+        let mut response = outcome.into_response();
+        if self.readiness.missing().is_some() {
+            // The API server goes on using an open connection to an unready pod.
+            let close = HeaderValue::from_static("close");
+            response.headers_mut().insert(header::CONNECTION, close);
+        }
+        response
+    }
+
+    async fn review(
+        &self,
+        route: &'static Route,
+        metrics: &RouteMetrics,
+        own: Option<Arc<OwnServer>>,
+        request: Request,
+    ) -> Result<Response, Refusal> {
+        let began = Instant::now();
+        let in_flight = metrics.enter();
+        let (head, body) = request.into_parts();
+        let (review, share) = self.budget.read(body, self.body_timeout).await?;
+        let review = Bytes::from(review);
+        let Some(own) = own else {
+            return Ok(self.pass_on(&head.uri, review).await);
+        };
+        match self.ask_agent(&head, &review).await {
+            Ok((server, reply, response)) => {
+                if self.is_comparable(&server) {
+                    self.comparer.submit(own, route, review, response);
+                } else if self.settings.answer == Answer::Agent {
+                    self.ledger.count_comparison(route, Err(Skipped));
+                }
+                metrics.count(reply.status.as_u16());
+                metrics.latency.observe(began.elapsed().as_secs_f64());
+                Ok(reply.into_response())
+            }
+            Err(fallback) => {
+                // Our own server counts the request again, in its metrics and in its budget.
+                drop(in_flight);
+                drop(share);
+                let request = Request::from_parts(head, review.into());
+                Ok(self.answer_ourselves(&own, fallback, request).await)
+            }
+        }
+    }
+
+    async fn ask_agent(
+        &self,
+        head: &Parts,
+        review: &Bytes,
+    ) -> Result<(AgentServer, Reply, compare::Response), Fallback> {
+        let server = self.agent.best().ok_or(Fallback::NoAgent)?;
+        if self.agent.is_down(&server) {
+            return Err(Fallback::Down);
+        }
+        // Our own answer must still be in time.
+        let patience = self
+            .settings
+            .fallback_after
+            .min(caller_timeout(&head.uri) / 2);
+        let reply = match timeout(patience, self.call(&server, &head.uri, review.clone())).await {
+            Ok(Ok(reply)) => reply,
+            // The server is there, and the next answer may be one that fits.
+            Ok(Err(error)) if error.is::<Refusal>() => return Err(Fallback::NoReview),
+            Ok(Err(error)) => {
+                self.agent.mark_down(server.address, &format!("{error:#}"));
+                return Err(Fallback::CallFailed);
+            }
+            Err(_) => {
+                self.agent.mark_down(server.address, "no answer in time");
+                return Err(Fallback::Timeout);
+            }
+        };
+        match compare::Response::read(&reply.body) {
+            Some(response) if reply.status == StatusCode::OK && has_uid(review, &response.uid) => {
+                Ok((server, reply, response))
+            }
+            _ => Err(Fallback::NoReview),
+        }
+    }
+
+    /// The operator writes `agent-config` before it rolls the agent, which reads it only at its start.
+    fn is_comparable(&self, server: &AgentServer) -> bool {
+        self.settings.answer == Answer::Agent
+            && self.changed_at.load().as_deref().is_some_and(|changed_at| {
+                server
+                    .started_at
+                    .is_some_and(|started_at| started_at >= *changed_at)
+            })
+    }
+
+    async fn answer_ourselves(
+        &self,
+        own: &OwnServer,
+        reason: Fallback,
+        request: Request,
+    ) -> Response {
+        self.ledger.count_fallback(reason);
+        own.router.clone().oneshot(request).await.into_response()
+    }
+
+    async fn pass_on_unknown(&self, request: Request) -> Result<Response, Refusal> {
+        static LOG: Throttle = Throttle::new();
+        if request.method() != Method::POST {
+            return Ok(StatusCode::NOT_FOUND.into_response());
+        }
+        let (head, body) = request.into_parts();
+        let path = head.uri.path();
+        METRICS.unknown.get_or_create(&[("kind", "route")]).inc();
+        if LOG.allows() {
+            warn!(
+                path = clip(path, 200),
+                "passing an unknown route on to the agent's server"
+            );
+        }
+        let (review, _share) = self.budget.read(body, self.body_timeout).await?;
+        let response = self.pass_on(&head.uri, review.into()).await;
+        if response.status() == StatusCode::OK {
+            self.ledger.note_unknown_route(path);
+        }
+        Ok(response)
+    }
+
+    /// For when we have no answer of our own: the agent's server gets all the time that there is.
+    async fn pass_on(&self, uri: &Uri, review: Bytes) -> Response {
+        let cause = match self.agent.best() {
+            None => "no pod of the agent is running".into(),
+            Some(server) => {
+                match timeout(caller_timeout(uri), self.call(&server, uri, review)).await {
+                    Ok(Ok(reply)) => return reply.into_response(),
+                    Ok(Err(error)) => format!("{error:#}"),
+                    Err(_) => "it gave no answer in time".into(),
+                }
+            }
+        };
+        let message = format!("the standby needs the agent's server for this request: {cause}\n");
+        (StatusCode::SERVICE_UNAVAILABLE, message).into_response()
+    }
+
+    async fn call(&self, server: &AgentServer, uri: &Uri, review: Bytes) -> anyhow::Result<Reply> {
+        let _turn = self.calls.acquire().await?;
+        let target = uri.path_and_query().map_or("/", |target| target.as_str());
+        let response = self.client.post(server.address, target, review).await?;
+        let (mut head, body) = response.into_parts();
+        let (body, share) = self.budget.read(Body::new(body), LONGEST_TIMEOUT).await?;
+        Ok(Reply {
+            status: head.status,
+            content_type: head.headers.remove(header::CONTENT_TYPE),
+            body,
+            _share: share,
+        })
+    }
+
+    fn report(&self) -> impl IntoResponse + use<> {
+        let mut report = self.ledger.report();
+        report.unready = self.readiness.missing();
+        report.answers_itself = self.settings.answer == Answer::Own;
+        if let Some(own) = self.own.load().as_ref() {
+            report.unfollowed.extend(own.unfollowed.iter().cloned());
+        }
+        let unknown_keys = METRICS.unknown.get(&[("kind", "metadata_key")]);
+        if unknown_keys.is_some_and(|count| count.get() > 0) {
+            let sign = "keys in a function's metadata (the standby's log names them)";
+            report.unfollowed.insert(sign.into());
+        }
+        let json = serde_json::json!(report).to_string();
+        ([(header::CONTENT_TYPE, "application/json")], json)
+    }
+}
+
+impl AsRef<[u8]> for Reply {
+    fn as_ref(&self) -> &[u8] {
+        &self.body
+    }
+}
+
+impl IntoResponse for Reply {
+    fn into_response(self) -> Response {
+        let status = self.status;
+        let content_type = self.content_type.clone();
+        let mut response = Response::new(Bytes::from_owner(self).into());
+        *response.status_mut() = status;
+        if let Some(content_type) = content_type {
+            response
+                .headers_mut()
+                .insert(header::CONTENT_TYPE, content_type);
+        }
+        response
+    }
+}
+
+/// The API server says in the query how long it will wait, as in `?timeout=10s`.
+fn caller_timeout(uri: &Uri) -> Duration {
+    let mut parameters = uri.query().unwrap_or_default().split('&');
+    let given =
+        parameters.find_map(|parameter| parse_duration(parameter.strip_prefix("timeout=")?));
+    // No API server asks for less than a second, and no other caller may make the agent look down.
+    given.map_or(LONGEST_TIMEOUT, |given| {
+        given.clamp(Duration::from_secs(1), LONGEST_TIMEOUT)
+    })
+}
+
+/// An API server refuses an answer that is about another request.
+fn has_uid(review: &[u8], uid: &str) -> bool {
+    #[derive(Deserialize)]
+    struct Review {
+        request: Identified,
+    }
+    #[derive(Deserialize)]
+    struct Identified {
+        uid: String,
+    }
+    serde_json::from_slice::<Review>(review).is_ok_and(|review| review.request.uid == uid)
+}

@@ -1,0 +1,259 @@
+//! The standby: replicas behind the NVCA operator's Service that outlast the agent's only pod.
+//!
+//! A review goes to [`front`], which passes it to the server in the agent's pod, or to our own
+//! server when that one does not answer. [`comparer`] then checks whether both would have agreed.
+//! The loop here keeps our own server's settings current, and decides when the replica is ready.
+//!
+//! The invariant: a standby never fails an admission that the agent's server would have passed.
+//! When in doubt it is unready, and an unready replica only passes reviews on.
+
+mod agent;
+mod client;
+mod compare;
+mod comparer;
+mod front;
+mod ledger;
+mod readiness;
+pub mod report;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::Deployment;
+use tokio::sync::{Semaphore, watch};
+
+use self::agent::Agent;
+pub use self::agent::webhook_container;
+use self::client::Client;
+use self::comparer::Comparer;
+use self::front::{Front, MAX_CALLS};
+use self::ledger::Ledger;
+use self::readiness::{AgentState, Isolation, Trust};
+use crate::config::{Env, Server, Standby};
+use crate::controllers::certs::CertificateState;
+use crate::facts::agent_config::{AgentConfig, UsableSettings};
+use crate::facts::{FactSource, GuardSource, NvcaSource};
+use crate::k8s::{Cache, Cluster, Signal, Watch, failing_watches};
+use crate::policy::settings::Unfollowed;
+use crate::server::{App, Budget, Routers};
+use crate::telemetry::{Readiness, Traces};
+
+const AGENT_DEPLOYMENT: &str = "nvca";
+const TICK: Duration = Duration::from_millis(500);
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Our own server, as it would run in the agent's pod.
+struct OwnServer {
+    settings: Arc<UsableSettings>,
+    facts: Arc<FactSource>,
+    router: Router,
+    /// What the agent's settings ask for and this server does not do.
+    unfollowed: Vec<String>,
+}
+
+/// How the operator starts the server in the agent's pod. Some settings are variables there.
+#[derive(Clone, Default, PartialEq)]
+struct Launch {
+    env: Env,
+    checks_provenance: bool,
+}
+
+struct Supervisor {
+    front: Arc<Front>,
+    cluster: Cluster,
+    limits: Server,
+    traces: Option<Traces>,
+    certificates: watch::Receiver<CertificateState>,
+    agent_config: AgentConfig,
+    deployment: Cache<Launch>,
+    /// The last one seen, which stands while the Deployment is being replaced.
+    launch: Launch,
+    prober: Arc<Client>,
+    trust: Trust,
+    isolation: Isolation,
+}
+
+/// Starts the watches and loops, and returns what the listener serves.
+pub fn start(
+    settings: Standby,
+    cluster: &Cluster,
+    certificates: watch::Receiver<CertificateState>,
+    limits: &Server,
+    traces: Option<Traces>,
+    readiness: &Readiness,
+) -> anyhow::Result<Routers> {
+    // Reviews that are passed on and those that we answer each get half of the budget.
+    let limits = Server {
+        max_buffered_bytes: limits.max_buffered_bytes / 2,
+        ..limits.clone()
+    };
+    let signal = Signal::default();
+    let mut changes = signal.listen();
+    let ledger = Arc::new(Ledger::default());
+    let front = Arc::new(Front {
+        settings,
+        readiness: readiness.clone(),
+        own: Default::default(),
+        changed_at: Default::default(),
+        agent: Agent::watch(cluster, &signal),
+        client: Client::new(certificates.clone(), MAX_CALLS)?,
+        calls: Semaphore::new(MAX_CALLS),
+        budget: Budget::new(limits.max_buffered_bytes),
+        body_timeout: limits.body_timeout,
+        comparer: Comparer::start(cluster, &ledger)?,
+        ledger,
+    });
+    // Each probe dials anew, and so sees the certificate that the server has now.
+    let prober = Arc::new(Client::new(certificates.clone(), 0)?);
+    let deployment = Watch::new("agent-deployment", cluster.own::<Deployment>())
+        .named(AGENT_DEPLOYMENT)
+        .raising(&signal)
+        .polled()
+        .spawn(|deployment| Launch::of(&deployment).unwrap_or_default());
+    let mut supervisor = Supervisor {
+        front: front.clone(),
+        cluster: cluster.clone(),
+        limits,
+        traces,
+        certificates,
+        agent_config: AgentConfig::watch(cluster, &cluster.namespace, &signal),
+        deployment,
+        launch: Launch::default(),
+        prober: prober.clone(),
+        trust: Trust::default(),
+        isolation: Isolation::default(),
+    };
+    supervisor.tick();
+    tokio::spawn(async move {
+        loop {
+            changes.wait(TICK).await;
+            supervisor.tick();
+        }
+    });
+    let routers = Routers::new(readiness, front.router());
+    tokio::spawn(async move {
+        loop {
+            let is_cut_off = !failing_watches().is_empty();
+            let patience = settings.fallback_after;
+            front.agent.probe(&prober, patience, is_cut_off).await;
+            tokio::time::sleep(PROBE_INTERVAL).await;
+        }
+    });
+    Ok(routers)
+}
+
+impl Supervisor {
+    fn tick(&mut self) {
+        let readiness = self.front.readiness.clone();
+        readiness.set("settings", self.take_up_settings());
+        readiness.set("trust", self.check_trust());
+        readiness.set("agent", self.front.agent.unread());
+        readiness.set("watches", self.check_isolation());
+        if let Some(server) = self.front.agent.best() {
+            self.front.ledger.note_image(&server.image);
+        }
+    }
+
+    /// Returns why there are no usable settings.
+    fn take_up_settings(&mut self) -> Option<String> {
+        if let Some(cause) = self.deployment.view().unread() {
+            return Some(format!(
+                "cannot read the Deployment {AGENT_DEPLOYMENT}: {cause}"
+            ));
+        }
+        let previous = self.launch.clone();
+        if let Some(launch) = self.deployment.current().flatten() {
+            self.launch = launch;
+        }
+        let current = self.agent_config.look(&self.launch.env).clone();
+        // Nothing is compared under settings that the agent's server may have understood.
+        let changed_at = current.changed_at.filter(|_| current.problem.is_none());
+        self.front.changed_at.store(changed_at.map(Arc::new));
+        let old = self.front.own.load_full();
+        if let Some(usable) = current.usable {
+            let is_in_use = |own: &Arc<OwnServer>| Arc::ptr_eq(&own.settings, &usable);
+            if previous != self.launch || !old.as_ref().is_some_and(is_in_use) {
+                let own = self.own_server(usable, old.as_deref());
+                self.front.own.store(Some(Arc::new(own)));
+            }
+        }
+        current.problem
+    }
+
+    fn own_server(&self, settings: Arc<UsableSettings>, old: Option<&OwnServer>) -> OwnServer {
+        let readiness = &self.front.readiness;
+        let policy = &settings.policy;
+        let nvca = match old {
+            Some(old) => old
+                .facts
+                .nvca
+                .rewatch(&self.cluster, &policy.nvca, readiness),
+            None => NvcaSource::watch(&self.cluster, &policy.nvca, readiness),
+        };
+        let facts = Arc::new(FactSource {
+            nvca,
+            proxy: None,
+            guard: GuardSource::default(),
+        });
+        let app = App::new(
+            policy.clone(),
+            facts.clone(),
+            &self.limits,
+            self.traces.clone(),
+        );
+        let provenance = self
+            .launch
+            .checks_provenance
+            .then_some(&Unfollowed::UtilsProvenance);
+        let unfollowed = policy.nvca.unfollowed.iter().chain(provenance);
+        OwnServer {
+            router: app.routers(readiness, false).open,
+            unfollowed: unfollowed.map(ToString::to_string).collect(),
+            facts,
+            settings,
+        }
+    }
+
+    fn check_trust(&mut self) -> Option<String> {
+        let state = self.certificates.borrow();
+        let Some(identity) = &state.step.serving else {
+            return Some("there is no certificate yet".into());
+        };
+        let registrations = state.registrations.as_deref().unwrap_or_default();
+        self.trust
+            .obstacle(&identity.chain(), registrations, Timestamp::now())
+    }
+
+    fn check_isolation(&mut self) -> Option<String> {
+        let agent = &self.front.agent;
+        let state = if self.prober.has_refused_a_certificate() {
+            AgentState::ShowsUnknownCertificate
+        } else if agent.best().is_some_and(|server| !agent.is_down(&server)) {
+            AgentState::Answers
+        } else {
+            AgentState::Silent
+        };
+        let failing = failing_watches().into_iter();
+        let longest = failing
+            .map(|watch| (watch.name, watch.since.elapsed()))
+            .max_by_key(|(_, length)| *length);
+        self.isolation.obstacle(longest, state)
+    }
+}
+
+impl Launch {
+    fn of(deployment: &Deployment) -> Option<Self> {
+        let spec = deployment.spec.as_ref()?.template.spec.as_ref()?;
+        let (container, _) = webhook_container(spec)?;
+        let variables = container.env.iter().flatten();
+        let mut args = container.args.iter().flatten();
+        Some(Self {
+            env: variables
+                .filter_map(|variable| Some((variable.name.clone(), variable.value.clone()?)))
+                .collect(),
+            checks_provenance: args.any(|arg| arg.starts_with("--utils-provenance-")),
+        })
+    }
+}
