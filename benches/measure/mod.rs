@@ -5,23 +5,6 @@ use std::time::{Duration, Instant};
 use crate::support::server::Server;
 
 impl Server {
-    /// A field of /proc/PID/status, such as VmHWM, in MiB.
-    pub fn memory(&self, field: &str) -> f64 {
-        let status =
-            std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
-        status
-            .lines()
-            .find_map(|line| {
-                line.strip_prefix(field)?
-                    .split_whitespace()
-                    .nth(1)?
-                    .parse::<f64>()
-                    .ok()
-            })
-            .unwrap()
-            / 1024.0
-    }
-
     /// The CPU time of the threads that it has now. The kernel counts this in nanoseconds, not ticks.
     pub fn cpu(&self) -> Duration {
         let threads = std::fs::read_dir(format!("/proc/{}/task", self.process.id())).unwrap();

@@ -1,7 +1,7 @@
 //! The listener: start-up, limits, telemetry and shutdown. No cluster is needed.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::BufReader;
+use std::net::TcpListener;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -10,46 +10,8 @@ use crate::support::cluster::{scratch, write};
 use crate::support::objects::{decode, merged, pod, review};
 use crate::support::process::{finish, free_port, webhook};
 use crate::support::server::{Server, probe};
+use crate::support::wire::Wire;
 use crate::support::{assert_has, binary, eventually, project, until};
-
-/// Plain HTTP/1.1 by hand, so that a test decides what is sent and when.
-struct Wire(BufReader<TcpStream>);
-
-impl Wire {
-    fn open(server: &Server) -> Self {
-        Self(BufReader::new(
-            TcpStream::connect(("127.0.0.1", server.port)).unwrap(),
-        ))
-    }
-
-    fn send(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
-        self.0.get_mut().write_all(bytes.as_ref()).unwrap();
-        self
-    }
-
-    fn announce(&mut self, route: &str, length: usize) -> &mut Self {
-        self.send(format!(
-            "POST {route} HTTP/1.1\r\nHost: test\r\nContent-Length: {length}\r\n\r\n"
-        ))
-    }
-
-    fn post(&mut self, route: &str, body: &str) -> String {
-        self.announce(route, body.len()).send(body).receive()
-    }
-
-    /// One message, head and body. Empty if the other side has closed.
-    fn receive(&mut self) -> String {
-        let mut message = String::new();
-        while self.0.read_line(&mut message).unwrap_or(0) > 2 {}
-        let length = message
-            .to_lowercase()
-            .lines()
-            .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-        let mut body = vec![0; length.unwrap_or(0)];
-        self.0.read_exact(&mut body).unwrap();
-        message + &body.into_iter().map(char::from).collect::<String>()
-    }
-}
 
 fn small() -> String {
     review(&pod("sr-example/p")).to_string()
@@ -196,7 +158,8 @@ fn too_many_bytes_or_connections_are_shed_while_small_requests_and_probes_go_on(
     let limits = json!({"maxBufferedMebibytes": 16, "maxConnections": 4, "bodyTimeout": "2m"});
     let server = Server::alone(json!({"server": limits}), folder.path()).ready();
     let mut hog = Wire::open(&server);
-    hog.announce("/validate", 7 << 20).send(" ".repeat(4 << 20));
+    hog.announce("/validate", 7 << 20)
+        .send(" ".repeat((7 << 20) - 1));
     eventually("the slow sender", || {
         server.metric("buffered_bytes") == f64::from(7 << 20)
     });

@@ -11,6 +11,7 @@ pub mod process;
 pub mod relay;
 pub mod release;
 pub mod server;
+pub mod wire;
 
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};

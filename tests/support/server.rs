@@ -90,6 +90,18 @@ impl Server {
             .sum()
     }
 
+    /// A field of /proc/PID/status, such as VmHWM, in MiB.
+    pub fn memory(&self, field: &str) -> f64 {
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        let value = status
+            .lines()
+            .find_map(|line| line.strip_prefix(field))
+            .unwrap();
+        let kibibytes: f64 = value.split_whitespace().nth(1).unwrap().parse().unwrap();
+        kibibytes / 1024.0
+    }
+
     pub fn url(&self, route: &str) -> String {
         format!("https://localhost:{}{route}", self.port)
     }
