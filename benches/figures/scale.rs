@@ -1,30 +1,20 @@
-//! Large clusters, floods and a long run with faults. Name the parts to run: nodes, flood, proxy, revoke, soak.
-#![allow(
-    clippy::panic,
-    clippy::unwrap_used,
-    dead_code,
-    reason = "it shares the tests' helpers"
-)]
-
-#[path = "../tests/support/mod.rs"]
-mod support;
-
-mod measure;
+//! Large clusters, floods and a long run with faults.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use measure::{percentile, timed};
-use reqwest::blocking::{Body, Client};
+use reqwest::blocking::Body;
 use serde_json::json;
-use support::cluster::{Cluster, scratch};
-use support::objects::*;
-use support::pki::Ca;
-use support::release::Release;
-use support::server::{Server, probe};
-use support::{Background, eventually};
+
+use crate::measure::{insecure, millis, percentile, timed};
+use crate::support::cluster::{Cluster, scratch};
+use crate::support::objects::*;
+use crate::support::pki::Ca;
+use crate::support::release::Release;
+use crate::support::server::{Server, probe};
+use crate::support::{Background, eventually};
 
 fn in_parallel(threads: usize, range: Range<usize>, work: impl Fn(usize) + Sync) {
     let next = Mutex::new(range);
@@ -35,16 +25,7 @@ fn in_parallel(threads: usize, range: Range<usize>, work: impl Fn(usize) + Sync)
     });
 }
 
-fn insecure() -> Client {
-    Client::builder()
-        .no_proxy()
-        .tls_danger_accept_invalid_certs(true)
-        .timeout(Duration::from_secs(90))
-        .build()
-        .unwrap()
-}
-
-fn nodes() {
+pub fn nodes() {
     let cluster = Cluster::start();
     let mut labels: BTreeMap<_, _> = (0..40)
         .map(|i| (format!("feature.node.kubernetes.io/feature-{i}"), "true"))
@@ -112,7 +93,7 @@ impl std::io::Read for Stall {
     }
 }
 
-fn flood() {
+pub fn flood() {
     let folder = scratch();
     Ca::new("ca")
         .issue(&["localhost"])
@@ -184,7 +165,7 @@ fn flood() {
     assert!(peak < 200.0);
 }
 
-fn proxy() {
+pub fn proxy() {
     let mut release = Release::prepare(Cluster::start());
     in_parallel(8, 1..1000, |i| {
         _ = release
@@ -221,7 +202,7 @@ fn proxy() {
         review(&pod("functions/p")).to_string(),
     );
     let admit = || {
-        timed(|| {
+        millis(|| {
             client
                 .post(leader.url("/mutate-pod-proxy"))
                 .body(body.clone())
@@ -230,9 +211,6 @@ fn proxy() {
                 .text()
                 .unwrap()
         })
-        .1
-        .as_secs_f64()
-            * 1e3
     };
     let at_rest: Vec<_> = (0..500).map(|_| admit()).collect();
     println!(
@@ -268,7 +246,7 @@ fn proxy() {
     }
 }
 
-fn revoke() {
+pub fn revoke() {
     let release = Release::install(
         Cluster::start(),
         json!({"tls": {"settleTime": "30s", "replicaTimeout": "2m"}}),
@@ -286,7 +264,7 @@ fn revoke() {
     );
 }
 
-fn soak() {
+pub fn soak() {
     let values = json!({
         "agent": {"logLevel": "debug"},
         "tls": {"settleTime": "5s", "replicaTimeout": "2m", "managed": {"leafLifetime": "60s", "caLifetime": "240s"}},
@@ -335,28 +313,4 @@ fn soak() {
             index + 1
         );
     }
-}
-
-fn main() {
-    let named: Vec<_> = std::env::args()
-        .skip(1)
-        .filter(|arg| !arg.starts_with('-'))
-        .collect();
-    let parts: [(&str, fn()); 5] = [
-        ("nodes", nodes),
-        ("flood", flood),
-        ("proxy", proxy),
-        ("revoke", revoke),
-        ("soak", soak),
-    ];
-    assert!(
-        named
-            .iter()
-            .all(|name| parts.iter().any(|part| part.0 == name)),
-        "the parts are nodes, flood, proxy, revoke and soak"
-    );
-    parts
-        .iter()
-        .filter(|(name, _)| named.is_empty() || named.iter().any(|given| given == name))
-        .for_each(|(_, part)| part());
 }

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use reqwest::blocking::Client;
+
 use crate::support::server::Server;
 
 impl Server {
@@ -23,6 +25,26 @@ impl Server {
 pub fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     let began = Instant::now();
     (work(), began.elapsed())
+}
+
+/// How long `work` takes, in milliseconds.
+pub fn millis<T>(work: impl FnOnce() -> T) -> f64 {
+    timed(work).1.as_secs_f64() * 1e3
+}
+
+pub fn geometric_mean(samples: &[f64]) -> f64 {
+    let logarithms: f64 = samples.iter().map(|sample| sample.ln()).sum();
+    (logarithms / samples.len() as f64).exp()
+}
+
+/// A client that takes any certificate.
+pub fn insecure() -> Client {
+    Client::builder()
+        .no_proxy()
+        .tls_danger_accept_invalid_certs(true)
+        .timeout(Duration::from_secs(90))
+        .build()
+        .unwrap()
 }
 
 pub fn percentile(mut samples: Vec<f64>, percent: usize) -> f64 {

@@ -1,0 +1,82 @@
+//! Measures the figures of docs/performance.md. `benches/run` builds the server and starts this.
+#![allow(
+    clippy::panic,
+    clippy::unwrap_used,
+    dead_code,
+    reason = "it shares the tests' helpers"
+)]
+
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+mod compare;
+mod measure;
+mod routes;
+mod scale;
+mod workloads;
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+
+#[derive(Parser)]
+#[command(name = "benches/run", bin_name = "benches/run")]
+struct Args {
+    /// What to measure [default: everything]
+    parts: Vec<Part>,
+    /// Another server's binary, which `compare` runs beside ours; may be repeated
+    #[arg(long, value_name = "BINARY")]
+    against: Vec<PathBuf>,
+    /// `cargo bench` passes this.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Part {
+    /// CPU an admission, tail latency and peak memory, as under the NVCA operator
+    Compare,
+    /// Each route beside TLS and HTTP alone, growth with a pod's size, and `check`
+    Routes,
+    /// All five of the parts below
+    Scale,
+    /// Start-up time and memory with many Nodes and namespaces
+    Nodes,
+    /// Memory under huge and slow requests
+    Flood,
+    /// Changing the proxy in 1,000 namespaces
+    Proxy,
+    /// How long a revocation takes
+    Revoke,
+    /// Ten minutes of restarts and new CAs under load
+    Soak,
+}
+
+fn measure(part: Part, others: &[PathBuf]) {
+    println!("\n# {part:?}\n");
+    match part {
+        Part::Compare => compare::run(others),
+        Part::Routes => routes::run(),
+        Part::Scale => {
+            use Part::{Flood, Nodes, Proxy, Revoke, Soak};
+            for part in [Nodes, Flood, Proxy, Revoke, Soak] {
+                measure(part, others);
+            }
+        }
+        Part::Nodes => scale::nodes(),
+        Part::Flood => scale::flood(),
+        Part::Proxy => scale::proxy(),
+        Part::Revoke => scale::revoke(),
+        Part::Soak => scale::soak(),
+    }
+}
+
+fn main() {
+    let mut args = Args::parse();
+    if args.parts.is_empty() {
+        args.parts = vec![Part::Compare, Part::Routes, Part::Scale];
+    }
+    for part in args.parts {
+        measure(part, &args.against);
+    }
+}
