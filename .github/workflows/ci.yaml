@@ -11,6 +11,9 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The upgrade tests build the previous release.
+          fetch-depth: 0
       - run: rustup default 1.95 && rustup component add clippy rustfmt
       - run: .ci/run
       - run: tests/tools cargo-deny -- cargo deny check advisories

@@ -3,6 +3,7 @@
 mod cache;
 mod coalesce;
 mod health;
+mod kubeconfig;
 pub mod lean;
 mod objects;
 mod reconcile;
@@ -12,11 +13,9 @@ mod watch;
 
 use std::path::Path;
 
-use anyhow::Context;
 pub use cache::{Cache, View};
 pub use coalesce::Coalescer;
 pub use health::failing_watches;
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Resource};
 pub use lean::Lean;
 pub use objects::{
@@ -39,36 +38,13 @@ impl Cluster {
         context: Option<String>,
         namespace: Option<String>,
     ) -> anyhow::Result<Self> {
-        let options = KubeConfigOptions {
-            context,
-            ..Default::default()
-        };
-        // A parser's own message may quote the file, and so a token.
-        let mut config = match kubeconfig {
-            Some(path) => {
-                // Read first for the plain message that a missing file gets.
-                crate::yaml::read_named(path)?;
-                let file = Kubeconfig::read_from(path)
-                    .ok()
-                    .with_context(|| format!("{} is not a kubeconfig", path.display()))?;
-                kube::Config::from_custom_kubeconfig(file, &options).await?
-            }
-            None if options.context.is_some() => {
-                let file = Kubeconfig::read()
-                    .ok()
-                    .context("there is no readable kubeconfig; set KUBECONFIG")?;
-                kube::Config::from_custom_kubeconfig(file, &options).await?
-            }
-            None => kube::Config::infer().await.ok().context(
-                "no cluster to connect to: there is no usable kubeconfig, and this is not a pod",
-            )?,
-        };
+        let mut config = kubeconfig::load(kubeconfig, context).await?;
         // Each caller has its own deadline and retries.
         config.default_retry = false;
         config.connect_timeout = Some(std::time::Duration::from_secs(5));
         let namespace = namespace.unwrap_or_else(|| config.default_namespace.clone());
         Ok(Self {
-            client: transport::with_limits(Client::try_from(config)?),
+            client: transport::with_limits(kubeconfig::client(config)?),
             namespace,
         })
     }

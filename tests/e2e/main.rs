@@ -17,6 +17,7 @@ mod chart_values;
 mod check;
 mod check_parity;
 mod files;
+mod kubeconfig;
 mod memory;
 mod newer_agent;
 mod operator;

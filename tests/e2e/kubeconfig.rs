@@ -1,0 +1,161 @@
+//! The command line reaches the API server in each way that kubectl does.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::cluster::{Cluster, write};
+use crate::support::objects::pod;
+use crate::support::process::{Process, finish, free_port};
+use crate::support::{binary, until};
+
+const USER: &str = "me";
+const PASSWORD: &str = "p@ss:word";
+
+/// Starts a SOCKS5 proxy that leads to `target` on loopback, whatever it is asked for.
+fn socks_proxy(target: u16, needs_password: bool) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            std::thread::spawn(move || serve_socks(client, target, needs_password));
+        }
+    });
+    port
+}
+
+/// RFC 1928, with the password of RFC 1929.
+fn serve_socks(client: TcpStream, target: u16, needs_password: bool) -> io::Result<()> {
+    let take = |count: u8| {
+        let mut bytes = vec![0; count.into()];
+        (&client).read_exact(&mut bytes).map(|()| bytes)
+    };
+    let take_counted = || take(take(1)?[0]);
+    let send = |bytes: &[u8]| (&client).write_all(bytes);
+
+    let _version = take(1)?;
+    let method = if needs_password { 2 } else { 0 };
+    if !take_counted()?.contains(&method) {
+        return send(&[5, 0xff]);
+    }
+    send(&[5, method])?;
+    if needs_password {
+        let _version = take(1)?;
+        if take_counted()? != USER.as_bytes() || take_counted()? != PASSWORD.as_bytes() {
+            return send(&[1, 1]);
+        }
+        send(&[1, 0])?;
+    }
+    // The request names an IPv4 address and a port.
+    take(10)?;
+    send(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])?;
+    let server = TcpStream::connect(("127.0.0.1", target))?;
+    std::thread::scope(|scope| {
+        for (mut from, mut to) in [(&client, &server), (&server, &client)] {
+            scope.spawn(move || {
+                _ = io::copy(&mut from, &mut to);
+                _ = to.shutdown(Shutdown::Write);
+            });
+        }
+    });
+    Ok(())
+}
+
+#[test]
+fn whatever_kubectl_connects_with_works() {
+    let cluster = Cluster::start();
+    let folder = cluster.path("kubeconfigs");
+    let admin: Value =
+        serde_json::from_slice(&std::fs::read(&cluster.kubeconfig).unwrap()).unwrap();
+    let token = admin["users"][0]["user"]["token"].as_str().unwrap();
+    let kubeconfig = |name: &str, for_cluster: Value, for_user: Value| {
+        let mut config = admin.clone();
+        json_patch::merge(&mut config["clusters"][0]["cluster"], &for_cluster);
+        json_patch::merge(&mut config["users"][0]["user"], &for_user);
+        write(&folder, name, config.to_string())
+    };
+    let as_user = |name, user| kubeconfig(name, json!({}), user);
+
+    // Nothing answers on this port, so only a proxy that is really used can lead anywhere.
+    let unanswered = free_port();
+    let through = |name, proxy: String| {
+        let server = format!("https://127.0.0.1:{unanswered}");
+        kubeconfig(
+            name,
+            json!({"server": server, "proxy-url": proxy}),
+            json!({}),
+        )
+    };
+    let open = format!("socks5://127.0.0.1:{}", socks_proxy(cluster.port, false));
+    let locked = socks_proxy(cluster.port, true);
+    let locked = |password| format!("socks5://{USER}:{password}@127.0.0.1:{locked}");
+
+    let http_port = free_port();
+    let settings = format!("Port {http_port}\nListen 127.0.0.1\nBasicAuth me secret\n");
+    let settings = write(&folder, "tinyproxy.conf", settings);
+    let _http_proxy = Process::spawn(
+        Command::new("tinyproxy").args(["-d", "-c", &settings]),
+        &folder.join("tinyproxy.log"),
+    );
+    until("the proxy", || TcpStream::connect(("127.0.0.1", http_port)));
+    let http = json!({"proxy-url": format!("http://me:secret@127.0.0.1:{http_port}")});
+
+    let version = "client.authentication.k8s.io/v1";
+    let credential =
+        json!({"apiVersion": version, "kind": "ExecCredential", "status": {"token": token}});
+    let plugin = json!({"apiVersion": version, "command": "/bin/echo", "args": [credential.to_string()], "interactiveMode": "Never"});
+    write(&folder, "token", format!("{token}\n"));
+    let plain = as_user("plain", json!({}));
+    let dead_proxy = format!("http://127.0.0.1:{unanswered}");
+
+    let exits = |paths: &str, variables: &[(&str, &str)]| {
+        let lines: [&[&str]; 2] = [
+            &["kubectl", "get", "namespace", "default"],
+            &[&binary(), "check", "--live", "-"],
+        ];
+        lines.map(|line| {
+            let mut command = Command::new(line[0]);
+            command
+                .args(&line[1..])
+                .env_clear()
+                .env("PATH", std::env::var("PATH").unwrap())
+                .env("HOME", &folder)
+                .env("KUBECONFIG", paths)
+                .envs(variables.iter().copied());
+            finish(&mut command, pod("default/p").to_string())
+        })
+    };
+    let cases: [(String, &[(&str, &str)]); 8] = [
+        (through("socks", open.clone()), &[]),
+        (through("socks-password", locked("p%40ss%3Aword")), &[]),
+        (through("no-exception", open), &[("NO_PROXY", "*")]),
+        (kubeconfig("http", http, json!({})), &[]),
+        (plain.clone(), &[("HTTPS_PROXY", &dead_proxy)]),
+        (format!("{}:{plain}", folder.join("absent").display()), &[]),
+        (as_user("exec", json!({"token": null, "exec": plugin})), &[]),
+        (
+            as_user("file", json!({"token": null, "tokenFile": "token"})),
+            &[],
+        ),
+    ];
+    for (paths, variables) in cases {
+        for output in exits(&paths, variables) {
+            assert_eq!(output.code, 0, "{paths} {variables:?}: {}", output.err);
+        }
+    }
+
+    for (name, proxy) in [
+        ("wrong-password", locked("hunter2")),
+        (
+            "wrong-scheme",
+            locked("hunter2").replace("socks5", "socks4"),
+        ),
+    ] {
+        let [kubectl, ours] = exits(&through(name, proxy), &[]);
+        kubectl.failed();
+        let message = ours.failed();
+        assert!(!message.contains("hunter2"), "{message}");
+    }
+}
