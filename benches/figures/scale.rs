@@ -113,12 +113,12 @@ pub fn flood() {
         ))
         .to_string(),
     );
-    let (url, small, outcomes) = (
-        server.url("/mutate-miniservice"),
-        review(&pod("sr-example/p")).to_string(),
-        Mutex::new(BTreeMap::new()),
-    );
-    let (probes, target, client) = (server.probes, url.clone(), insecure());
+    let url = server.url("/mutate-miniservice");
+    let small = review(&pod("sr-example/p")).to_string();
+    let outcomes = Mutex::new(BTreeMap::new());
+    let probes = server.probes;
+    let target = url.clone();
+    let client = insecure();
     let bystander = Background::every(Duration::from_millis(50), move || {
         probe(probes, "/readyz").unwrap();
         assert_eq!(
@@ -150,10 +150,8 @@ pub fn flood() {
             .or_insert(0) += 1;
     });
     drop(bystander);
-    let (peak, size) = (
-        server.memory("VmHWM"),
-        huge.len() as f64 / f64::from(1 << 20),
-    );
+    let peak = server.memory("VmHWM");
+    let size = huge.len() as f64 / f64::from(1 << 20);
     println!(
         "200 clients of {size:.1} MiB and 200 slow ones: {:?}, peak {peak:.0} MiB",
         outcomes.lock().unwrap()
@@ -196,11 +194,9 @@ pub fn proxy() {
         release.wait_for_condition("ProxyApplied", "True", "");
     });
     println!("1,000 namespaces: installed in {took:.0?}");
-    let (leader, client, body) = (
-        &release.replicas[release.leader()].server,
-        insecure(),
-        review(&pod("functions/p")).to_string(),
-    );
+    let leader = &release.replicas[release.leader()].server;
+    let client = insecure();
+    let body = review(&pod("functions/p")).to_string();
     let admit = || {
         millis(|| {
             client
@@ -225,10 +221,8 @@ pub fn proxy() {
         ),
         ("CA", &trust),
     ] {
-        let (old, mut latencies) = (
-            release.status()["status"]["proxy"]["settings"].take(),
-            Vec::new(),
-        );
+        let old = release.status()["status"]["proxy"]["settings"].take();
+        let mut latencies = Vec::new();
         let ((), took) = timed(|| {
             change(&release.cluster, "second");
             eventually("the change", || {
@@ -238,7 +232,8 @@ pub fn proxy() {
                     && condition(&status, "ProxyApplied")["status"] == "True"
             });
         });
-        let (median, worst) = (percentile(latencies.clone(), 50), percentile(latencies, 99));
+        let median = percentile(latencies.clone(), 50);
+        let worst = percentile(latencies, 99);
         println!(
             "a new {name}: {took:.0?}; admissions median {median:.1} ms, p99 {worst:.1} ms; peak {:.0} MiB",
             leader.memory("VmHWM")
@@ -270,7 +265,10 @@ pub fn soak() {
         "tls": {"settleTime": "5s", "replicaTimeout": "2m", "managed": {"leafLifetime": "60s", "caLifetime": "240s"}},
     });
     let mut release = Release::install(Cluster::start(), values);
-    let (load, began, mut samples, mut round) = (release.load(), Instant::now(), Vec::new(), 0);
+    let load = release.load();
+    let began = Instant::now();
+    let mut samples = Vec::new();
+    let mut round = 0;
     // The first replica lives through it all, so that a leak would show; the second is replaced again and again.
     while began.elapsed() < Duration::from_mins(10) {
         round += 1;
@@ -304,10 +302,8 @@ pub fn soak() {
     );
     println!("{} watches expired", count("a watch expired"));
     for (index, quarter) in samples.chunks(samples.len().div_ceil(4)).enumerate() {
-        let (memory, files) = (
-            quarter.iter().map(|sample| sample.0).fold(0.0, f64::max),
-            quarter.iter().map(|sample| sample.1).max().unwrap(),
-        );
+        let memory = quarter.iter().map(|sample| sample.0).fold(0.0, f64::max);
+        let files = quarter.iter().map(|sample| sample.1).max().unwrap();
         println!(
             "quarter {}: at most {memory:.1} MiB and {files} file descriptors",
             index + 1

@@ -71,10 +71,8 @@ fn two_renders_are_equal_and_suit_gitops() {
 
 #[test]
 fn a_feature_that_is_off_keeps_its_entry_but_has_no_rule_and_no_permission() {
-    let (off, on) = (
-        entries(&json!({"validation": {"enabled": false}})),
-        entries(&everything()),
-    );
+    let off = entries(&json!({"validation": {"enabled": false}}));
+    let on = entries(&everything());
     let names = |entries: &[Value]| {
         entries
             .iter()

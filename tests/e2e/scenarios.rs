@@ -198,7 +198,8 @@ fn applying_the_templates_again_changes_nothing() {
 #[test]
 fn a_revocation_and_a_rollout_fail_no_admission() {
     let mut release = Release::install(Cluster::any(), json!({}));
-    let (load, old) = (release.load(), release.authorities());
+    let load = release.load();
+    let old = release.authorities();
     let progress = release
         .cluster
         .run(&["nvca-webhook", "revoke", "--wait"], "")

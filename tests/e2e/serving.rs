@@ -57,7 +57,8 @@ fn a_start_up_error_names_its_cause() {
         assert_eq!(output.code, 2);
         output.err
     };
-    let (taken, free) = (TcpListener::bind("127.0.0.1:0").unwrap(), free_port());
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let free = free_port();
     assert_has(
         start("tls:\n  settelTime: 1s\n"),
         &["tls.settelTime: is not a setting; did you mean tls.settleTime?"],
@@ -82,7 +83,8 @@ fn a_start_up_error_names_its_cause() {
 
 #[test]
 fn a_proxy_source_that_gives_no_answer_stops_start_up() {
-    let (folder, silent) = (scratch(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let folder = scratch();
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let cluster = json!({"name": "a", "cluster": {"server": format!("http://{}", silent.local_addr().unwrap())}});
     let kubeconfig = json!({"current-context": "a", "clusters": [cluster], "contexts": [{"name": "a", "context": {"cluster": "a"}}]});
     let agent =
@@ -226,12 +228,10 @@ fn sigterm_goes_unready_keeps_serving_and_finishes_what_is_in_flight() {
     let folder = scratch();
     let mut server =
         Server::alone(json!({"server": {"shutdownDelay": "2m"}}), folder.path()).ready();
-    let (mut kept, mut idle, mut slow, body) = (
-        Wire::open(&server),
-        Wire::open(&server),
-        Wire::open(&server),
-        small(),
-    );
+    let mut kept = Wire::open(&server);
+    let mut idle = Wire::open(&server);
+    let mut slow = Wire::open(&server);
+    let body = small();
     assert!(!kept.post("/validate", &body).contains("connection: close"));
     idle.post("/validate", &body);
     slow.announce("/validate", body.len()).send(&body[..10]);

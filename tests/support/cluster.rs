@@ -44,7 +44,9 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start() -> Self {
-        let (folder, ca, port) = (scratch(), Ca::new("cluster"), free_port());
+        let folder = scratch();
+        let ca = Ca::new("cluster");
+        let port = free_port();
         let at = |name: &str| folder.path().join(name).display().to_string();
         ca.issue_rsa(&["localhost", "127.0.0.1"])
             .write(folder.path());
@@ -59,10 +61,8 @@ impl Cluster {
             "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}]});
         std::fs::write(at("audit.json"), audit.to_string()).unwrap();
 
-        let (store, peer) = (
-            format!("http://127.0.0.1:{}", free_port()),
-            format!("http://127.0.0.1:{}", free_port()),
-        );
+        let store = format!("http://127.0.0.1:{}", free_port());
+        let peer = format!("http://127.0.0.1:{}", free_port());
         let mut etcd = Command::new("etcd");
         etcd.args([
             "--data-dir",
@@ -170,7 +170,8 @@ impl Cluster {
         let Some(kubeconfig) = std::env::var_os("E2E_KUBECONFIG").map(PathBuf::from) else {
             return Self::with_controllers();
         };
-        let (folder, port) = (scratch(), free_port());
+        let folder = scratch();
+        let port = free_port();
         let mut command = Command::new("kubectl");
         command
             .arg("--kubeconfig")
@@ -466,7 +467,8 @@ impl Api {
             .iter()
             .map(|warning| String::from_utf8_lossy(warning.as_bytes()).into())
             .collect();
-        let (is_ok, text) = (response.status().is_success(), response.text());
+        let is_ok = response.status().is_success();
+        let text = response.text();
         let Ok(text) = text else {
             return (
                 Err("no API server: its answer was cut short".into()),

@@ -18,11 +18,11 @@ pub struct Load {
 
 impl Load {
     pub fn start(api: &Api, kills: Arc<Mutex<Vec<Instant>>>) -> Self {
-        let (admitted, failures) = (
-            Arc::new(AtomicUsize::new(0)),
-            Arc::new(Mutex::new(Vec::new())),
-        );
-        let (api, count, failed) = (api.clone(), admitted.clone(), failures.clone());
+        let admitted = Arc::new(AtomicUsize::new(0));
+        let failures = Arc::new(Mutex::new(Vec::new()));
+        let api = api.clone();
+        let count = admitted.clone();
+        let failed = failures.clone();
         let sender = Background::every(Duration::from_millis(25), move || {
             let began = Instant::now();
             let (answer, was_down) = api.noting_restarts(|| api.dry_run(&pod("functions/load")));

@@ -118,7 +118,8 @@ pub fn finish(command: &mut Command, input: impl AsRef<[u8]>) -> Output {
             command.get_program()
         )
     });
-    let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_ref().to_vec());
+    let mut stdin = child.stdin.take().unwrap();
+    let input = input.as_ref().to_vec();
     std::thread::spawn(move || stdin.write_all(&input));
     let output = child.wait_with_output().unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into();

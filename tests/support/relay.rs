@@ -27,17 +27,13 @@ struct Link {
 
 impl Relay {
     pub fn to(backends: &[u16]) -> Self {
-        let (port, shared) = (
-            free_port(),
-            Arc::new(Shared {
-                backends: Mutex::new(backends.into()),
-                ..Default::default()
-            }),
-        );
-        let (listener, alive) = (
-            TcpListener::bind(("127.0.0.1", port)).unwrap(),
-            Arc::downgrade(&shared),
-        );
+        let port = free_port();
+        let shared = Arc::new(Shared {
+            backends: Mutex::new(backends.into()),
+            ..Default::default()
+        });
+        let listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
+        let alive = Arc::downgrade(&shared);
         std::thread::spawn(move || {
             while let (Ok((client, _)), Some(shared)) = (listener.accept(), alive.upgrade()) {
                 shared.connect(client);
@@ -96,10 +92,8 @@ impl Drop for Relay {
 
 impl Shared {
     fn connect(&self, client: TcpStream) {
-        let (turn, backends) = (
-            self.accepted.fetch_add(1, SeqCst),
-            self.backends.lock().unwrap().clone(),
-        );
+        let turn = self.accepted.fetch_add(1, SeqCst);
+        let backends = self.backends.lock().unwrap().clone();
         let mut in_turn = backends
             .iter()
             .cycle()
@@ -127,8 +121,9 @@ impl Shared {
 
 impl Link {
     fn pump(&self, from: usize) {
-        let (mut source, mut sink, mut buffer) =
-            (&self.ends[from], &self.ends[1 - from], [0; 16384]);
+        let mut source = &self.ends[from];
+        let mut sink = &self.ends[1 - from];
+        let mut buffer = [0; 16384];
         _ = sink.set_nodelay(true);
         while let Ok(count @ 1..) = source.read(&mut buffer) {
             if !(from == 1 && self.mute.load(SeqCst)) && sink.write_all(&buffer[..count]).is_err() {

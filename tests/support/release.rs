@@ -57,11 +57,10 @@ impl Release {
     pub fn prepare(cluster: Cluster) -> Self {
         cluster.namespace(NAME);
         cluster.put(&function_namespace(TENANT, "pod_spec"));
-        let (service, endpoints) = (
-            Arc::new(Relay::to(&[])),
-            Arc::new(Mutex::new(Vec::<(u16, u16)>::new())),
-        );
-        let (relay, known) = (service.clone(), endpoints.clone());
+        let service = Arc::new(Relay::to(&[]));
+        let endpoints = Arc::new(Mutex::new(Vec::<(u16, u16)>::new()));
+        let relay = service.clone();
+        let known = endpoints.clone();
         let prober = Background::every(Duration::from_millis(100), move || {
             let mut ready = known.lock().unwrap().clone();
             ready.retain(|(_, probes)| probe(*probes, "/readyz").is_ok());
@@ -217,7 +216,8 @@ impl Release {
 
     /// Runs the binary with a pod's args, environment and files, under its service account.
     fn start(&mut self, name: String, template: Value) -> usize {
-        let (spec, root) = (&template["spec"], self.cluster.path(&name));
+        let spec = &template["spec"];
+        let root = self.cluster.path(&name);
         let container = &spec["containers"][0];
         let field = |path: &Value| match path.as_str().unwrap() {
             "metadata.name" => name.clone(),

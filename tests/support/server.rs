@@ -20,7 +20,8 @@ pub struct Server {
 impl Server {
     /// Runs `command` with its two ports moved to free ones on loopback.
     pub fn spawn(command: &mut Command, folder: &Path) -> Self {
-        let (port, probes) = (free_port(), free_port());
+        let port = free_port();
+        let probes = free_port();
         command
             .env("NVCA_WEBHOOK_SVC_ADDRESS", format!("127.0.0.1:{port}"))
             .env("NVCA_SERVER_PROBE_ADDRESS", format!("127.0.0.1:{probes}"));
@@ -80,10 +81,8 @@ impl Server {
 
     /// The sum of the series that start with `nvca_webhook_` and then `series`.
     pub fn metric(&self, series: &str) -> f64 {
-        let (text, prefix) = (
-            until("metrics", || probe(self.probes, "/metrics")),
-            format!("nvca_webhook_{series}"),
-        );
+        let text = until("metrics", || probe(self.probes, "/metrics"));
+        let prefix = format!("nvca_webhook_{series}");
         text.lines()
             .filter(|line| line.starts_with(&prefix))
             .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
@@ -158,9 +157,7 @@ pub fn probe(port: u16, path: &str) -> Result<String, String> {
         .get(format!("http://127.0.0.1:{port}{path}"))
         .send()
         .map_err(|error| error.to_string())?;
-    let (is_ok, text) = (
-        response.status().is_success(),
-        response.text().unwrap_or_default(),
-    );
+    let is_ok = response.status().is_success();
+    let text = response.text().unwrap_or_default();
     if is_ok { Ok(text) } else { Err(text) }
 }
