@@ -13,6 +13,7 @@ mod proxy;
 mod replicas;
 mod report;
 mod settings;
+mod standby;
 
 use std::fmt::Debug;
 
@@ -37,6 +38,7 @@ impl Diagnosis {
             replicas::examine_service(installation, cluster, &mut diagnosis).await;
         if installation.is_operators() {
             certificates::examine_operators(installation, cluster, now, &mut diagnosis).await;
+            standby::examine(installation, cluster, &mut diagnosis).await;
         } else {
             if let (Ok(deployment), Ok(config)) = (&deployment, &config) {
                 permissions::examine(installation, deployment, config, cluster, &mut diagnosis)

@@ -9,6 +9,7 @@ use super::Installation;
 use super::certificates::CertificateSummary;
 use super::proxy::Restart;
 use super::settings::SettingsSummary;
+use super::standby::StandbySummary;
 use crate::api::ServerStatus;
 use crate::text::printable;
 
@@ -41,6 +42,7 @@ pub struct Diagnosis {
     pub(super) chains: BTreeMap<String, Vec<CertificateSummary>>,
     pub(super) status: Option<ServerStatus>,
     pub(super) agent_version: Option<String>,
+    pub(super) standby: Option<StandbySummary>,
     pub(super) routes: Vec<String>,
     pub(super) settings: Option<SettingsSummary>,
     /// Pods that started under older proxy settings, as `namespace/name`.
@@ -134,6 +136,9 @@ impl fmt::Display for Diagnosis {
             let rest = self.restarts.len() - RESTARTS_SHOWN;
             line(format!("    and {rest} more, which -o json lists"))?;
         }
-        Ok(())
+        self.standby
+            .iter()
+            .flat_map(StandbySummary::lines)
+            .try_for_each(line)
     }
 }

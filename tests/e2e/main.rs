@@ -28,5 +28,7 @@ mod rollback;
 mod rotation;
 mod scenarios;
 mod serving;
+mod standby;
+mod standby_scenarios;
 mod status;
 mod watches;
