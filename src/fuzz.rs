@@ -139,6 +139,7 @@ pub fn review(bytes: &[u8]) {
     let proxy = crate::proxy::Injection::Ready {
         no_proxy: NoProxy::default().with(".svc").into(),
         fingerprint: "f".into(),
+        has_ca: true,
         foreign: Vec::new(),
     };
     let facts = crate::policy::Facts {

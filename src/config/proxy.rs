@@ -12,6 +12,21 @@ use crate::proxy::{Injection, NoProxy, ProxyUrl, Settings, Traffic};
 
 /// The link-local address at which clouds serve instance metadata.
 const CLOUD_METADATA: &str = "169.254.169.254";
+/// With `BYOObservability`, NVCA has pods send telemetry to this short Service name.
+const TELEMETRY_COLLECTOR: &str = "byoo-otel-collector";
+
+const URLS_UNUSED: &str =
+    "proxy.httpProxy and proxy.httpsProxy have no effect unless proxy.source is static";
+const NO_NETWORKS: &str =
+    "proxy.clusterNetworks is empty, so traffic between pods will go to the proxy";
+
+/// The values of `proxy.source`.
+#[derive(Clone, Copy, PartialEq)]
+enum SourceKind {
+    None,
+    Static,
+    OpenShift,
+}
 
 #[derive(Clone, Debug)]
 pub struct Proxy {
@@ -35,12 +50,13 @@ pub struct StaticProxy {
     pub no_proxy: String,
     pub credentials_secret: Option<String>,
     pub trusted_ca: Option<String>,
-    /// Where the kubelet mounts that Secret and ConfigMap, for a restart after an upgrade took the right to read them.
+    /// Where the kubelet mounts that Secret and ConfigMap, for a restart after an upgrade took the
+    /// right to read them.
     pub fallback_folder: Option<PathBuf>,
 }
 
 impl Proxy {
-    /// What static settings would give a pod, as far as can be told without their Secret and ConfigMap.
+    /// What static settings would give a pod, as far as the config alone tells.
     pub fn preview(&self, namespace: &Labels) -> Injection {
         let ProxySource::Static(fixed) = &self.source else {
             return Injection::None;
@@ -51,6 +67,7 @@ impl Proxy {
                 Injection::Ready {
                     no_proxy: settings.no_proxy,
                     fingerprint: settings.fingerprint,
+                    has_ca: fixed.trusted_ca.is_some(),
                     foreign: Vec::new(),
                 }
             }
@@ -76,37 +93,36 @@ impl Proxy {
         let networks = networks(reader)?;
         let namespaces = namespaces(reader)?;
         let has_url = fixed.http.is_some() || fixed.https.is_some();
-        let source = match reader.choice(
-            "proxy.source",
-            &["none", "static", "openshift"].map(|name| (name, name)),
-        )? {
-            Some("static") => {
-                if has_url && networks.is_empty() {
-                    reader.warn("proxy.clusterNetworks is empty, so traffic between pods will go to the proxy".into());
-                }
-                ProxySource::Static(Box::new(fixed))
-            }
-            other => {
-                if has_url {
-                    reader.warn(
-                        "proxy.httpProxy and proxy.httpsProxy have no effect unless proxy.source is static".into(),
-                    );
-                }
-                if other != Some("openshift") {
-                    return Ok(None);
-                }
-                ProxySource::OpenShift
-            }
+        let choices = [
+            ("none", SourceKind::None),
+            ("static", SourceKind::Static),
+            ("openshift", SourceKind::OpenShift),
+        ];
+        let kind = reader.choice("proxy.source", &choices)?;
+        if has_url && kind != Some(SourceKind::Static) {
+            reader.warn(URLS_UNUSED.into());
+        } else if has_url && networks.is_empty() {
+            reader.warn(NO_NETWORKS.into());
+        }
+        let source = match kind {
+            None | Some(SourceKind::None) => return Ok(None),
+            Some(SourceKind::Static) => ProxySource::Static(Box::new(fixed)),
+            Some(SourceKind::OpenShift) => ProxySource::OpenShift,
         };
-        let api_server = reader
-            .variable("KUBERNETES_SERVICE_HOST")
-            .unwrap_or_default();
-        let always_direct = format!(
-            "localhost,127.0.0.1,.svc,.{cluster_domain},{api_server},{CLOUD_METADATA},{networks}"
-        );
+        let api_server = reader.variable("KUBERNETES_SERVICE_HOST");
+        let always_direct = [
+            "localhost",
+            "127.0.0.1",
+            ".svc",
+            &format!(".{cluster_domain}"),
+            api_server.unwrap_or_default(),
+            CLOUD_METADATA,
+            TELEMETRY_COLLECTOR,
+            &networks,
+        ];
         Ok(Some(Self {
             source,
-            always_direct: NoProxy::default().with(&always_direct),
+            always_direct: NoProxy::default().with(&always_direct.join(",")),
             namespaces,
         }))
     }

@@ -290,7 +290,7 @@ fn the_api_servers_address_is_listed_beside_its_range_and_no_ipv6_range_is_added
     );
     assert_eq!(
         config.proxy.unwrap().always_direct.to_string(),
-        ".corp.local,.svc,10.96.0.0/12,10.96.0.1,127.0.0.1,169.254.169.254,localhost"
+        ".corp.local,.svc,10.96.0.0/12,10.96.0.1,127.0.0.1,169.254.169.254,byoo-otel-collector,localhost"
     );
     assert!(config.warnings.is_empty());
     assert_has(

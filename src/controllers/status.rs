@@ -3,16 +3,20 @@
 //! The replica that writes the conditions also exports them as a metric, so the alerts cannot
 //! disagree with them.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use k8s_openapi::api::node::v1::RuntimeClass;
-use kube::core::PartialObjectMeta;
 use tokio::sync::watch;
 
 use crate::api::{
     AdmissionServer, Condition, Conditions, ProxyStatus, ReplicaStatus, ServerStatus, whole_seconds,
 };
 use crate::controllers::certs::CertificateState;
-use crate::k8s::{Cache, Reconciler, Watch, create, owned_by, replace_status, spawn_reconciler};
+use crate::k8s::{
+    Cache, Lean, Reconciler, Watch, create, failing_watches, owned_by, replace_status,
+    spawn_reconciler,
+};
 use crate::pki::bundle;
 use crate::pki::{Cert, distrust};
 use crate::policy::settings::Nvca;
@@ -26,6 +30,9 @@ const SETTLING: &str = "Settling";
 const NO_CA: &str = "NoCA";
 /// The reasons for which a false condition is no ill health.
 pub const HARMLESS_REASONS: [&str; 3] = [ROLLING_OUT, SETTLING, NO_CA];
+
+/// A watch that breaks and resumes within this time is no news.
+const WATCH_GRACE: Duration = Duration::from_secs(15);
 
 /// Why a condition is false.
 #[derive(Clone, PartialEq)]
@@ -88,7 +95,7 @@ pub fn check_runtime_class(member: &Member, nvca: &Nvca) -> Option<Check> {
         return None;
     }
     let name = nvca.kata_gpu_class.clone();
-    let api = member.cluster.all::<PartialObjectMeta<RuntimeClass>>();
+    let api = member.cluster.all::<Lean<RuntimeClass>>();
     let class = Watch::new("gpu-runtime-class", api)
         .named(&name)
         .raising(&member.signal)
@@ -243,6 +250,12 @@ impl StatusReconciler {
             "Published",
             "every caBundle trusts the certificate",
         );
+        set(
+            "WatchesHealthy",
+            failing_watch(),
+            "Watching",
+            "the leader's view of the cluster is current",
+        );
         if let Some(proxy) = &self.proxy {
             set(
                 "ProxyApplied",
@@ -336,6 +349,13 @@ fn unpublished(certificates: &CertificateState) -> Option<Fault> {
         return Some(Fault::new(NO_CA, message));
     }
     None
+}
+
+fn failing_watch() -> Option<Fault> {
+    let mut failing = failing_watches().into_iter();
+    let watch = failing.find(|watch| watch.since.elapsed() > WATCH_GRACE)?;
+    let message = format!("the watch {} fails: {}", watch.name, watch.cause);
+    Some(Fault::new("WatchFailing", message))
 }
 
 fn no_certificate() -> Fault {

@@ -9,12 +9,18 @@ use kube::api::ListParams;
 use super::report::Level;
 use super::{Diagnosis, for_each, readable};
 use crate::controllers::status::missing_runtime_class;
-use crate::k8s::Cluster;
+use crate::k8s::{Cluster, Lean};
 use crate::policy::settings::Nvca;
 use crate::policy::{METADATA_CONFIG_MAP, Metadata};
 use crate::text::clip;
 
 const NAMESPACES_SHOWN: usize = 3;
+
+#[derive(Clone, Debug, serde::Deserialize)]
+struct Data {
+    #[serde(default)]
+    metadata: String,
+}
 
 pub async fn examine(nvca: &Nvca, cluster: &Cluster, diagnosis: &mut Diagnosis) {
     if !nvca.enabled {
@@ -39,13 +45,18 @@ async fn examine_metadata(cluster: &Cluster, diagnosis: &mut Diagnosis) {
     let mut total = 0;
     let mut broken = Vec::new();
     let params = ListParams::default().fields(&format!("metadata.name={METADATA_CONFIG_MAP}"));
-    let listed = for_each(cluster.all::<ConfigMap>(), params, |config_map| {
-        total += 1;
-        if let Err(cause) = Metadata::parse(config_map.data.as_ref()) {
-            let namespace = config_map.namespace().unwrap_or_default();
-            broken.push(format!("{namespace}: {}", clip(&cause, 200)));
-        }
-    });
+    let listed = for_each(
+        cluster.all::<Lean<ConfigMap, Data>>(),
+        params,
+        |config_map| {
+            total += 1;
+            let text = config_map.data.as_ref().map_or("", |data| &data.metadata);
+            if let Err(cause) = Metadata::parse_text(text) {
+                let namespace = config_map.namespace().unwrap_or_default();
+                broken.push(format!("{namespace}: {}", clip(&cause, 200)));
+            }
+        },
+    );
     if let Err(cause) = listed.await {
         return diagnosis.warning(format!("cannot read the functions' metadata: {cause}"));
     }

@@ -62,7 +62,7 @@ impl Watched {
     }
 }
 
-/// The watches that admissions depend on. Each of the chart's roles grants at least one.
+/// The watches that admissions depend on.
 fn watches(installation: &Installation, config: &Config) -> Vec<Watched> {
     let name = &installation.name;
     let home = &installation.namespace;
@@ -83,6 +83,9 @@ fn watches(installation: &Installation, config: &Config) -> Vec<Watched> {
     if config.policy.nvca.enabled {
         watches.push(Watched::all::<Node>("nodes"));
         watches.push(Watched::all::<ConfigMap>("metadata").named(METADATA_CONFIG_MAP));
+    }
+    if config.policy.guard.is_on() {
+        watches.push(Watched::all::<Namespace>("guard-namespaces"));
     }
     let Some(proxy) = &config.proxy else {
         return watches;

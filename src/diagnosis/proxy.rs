@@ -6,17 +6,17 @@ use std::fmt;
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::ResourceExt;
 use kube::api::ListParams;
-use kube::core::{PartialObjectMeta, Selector};
+use kube::core::Selector;
 use serde::Serialize;
 
 use super::{Diagnosis, Read, for_each};
 use crate::api::ProxyStatus;
 use crate::config::Config;
-use crate::k8s::Cluster;
+use crate::k8s::{Cluster, Lean};
 use crate::proxy::{INJECTED, OPT_OUT, SETTINGS, UNFINISHED, is_opt_out};
 use crate::text::is_dns_name;
 
-type PodMeta = PartialObjectMeta<Pod>;
+type PodMeta = Lean<Pod>;
 
 const PODS_SHOWN: usize = 10;
 
@@ -106,7 +106,7 @@ async fn examine_pods(
 /// The namespaces whose new pods get the proxy.
 async fn served_namespaces(selector: &Selector, cluster: &Cluster) -> Read<BTreeSet<String>> {
     let mut served = BTreeSet::new();
-    let api = cluster.all::<PartialObjectMeta<Namespace>>();
+    let api = cluster.all::<Lean<Namespace>>();
     for_each(api, ListParams::default().labels_from(selector), |found| {
         if !has_opt_out(&found) {
             served.insert(found.name_any());

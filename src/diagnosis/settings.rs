@@ -7,11 +7,11 @@ use serde::Serialize;
 use super::{Diagnosis, Installation, Read, readable};
 use crate::config::{self, Config, Env};
 use crate::facts::ClusterState;
+use crate::facts::agent_config::AGENT_CONFIG;
 use crate::k8s::{Cluster, describe};
 use crate::policy::settings::{Attributes, Flags};
 
 const CHART_ANNOTATION: &str = "nvca-webhook.io/config";
-const OPERATOR_CONFIG_MAP: &str = "agent-config";
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,11 +30,9 @@ pub async fn read(
     let deployment = deployment.as_ref()?;
     let text = if installation.is_operators() {
         let config_maps = cluster.within::<ConfigMap>(&installation.namespace);
-        let data = readable(config_maps.get(OPERATOR_CONFIG_MAP).await)?.data;
+        let data = readable(config_maps.get(AGENT_CONFIG).await)?.data;
         data.and_then(|mut data| data.remove("config.yaml"))
-            .ok_or(format!(
-                "the ConfigMap {OPERATOR_CONFIG_MAP} has no config.yaml"
-            ))?
+            .ok_or(format!("the ConfigMap {AGENT_CONFIG} has no config.yaml"))?
     } else {
         chart_file(deployment)
             .ok_or(format!("the pods have no annotation {CHART_ANNOTATION}"))?
@@ -88,6 +86,9 @@ pub async fn examine(
     let nvca = &config.policy.nvca;
     if !nvca.enabled {
         return;
+    }
+    for feature in &nvca.unfollowed {
+        diagnosis.warning(format!("nvca-webhook does not follow this: {feature}"));
     }
     let mut summary = SettingsSummary {
         feature_flags: flags_on(&nvca.flags),

@@ -1,147 +1,313 @@
-//! `/mutate-pod-proxy`: points a pod's containers at its namespace's proxy objects.
+//! `/mutate-pod-proxy`: points a new pod's containers at its namespace's proxy objects, and keeps
+//! an update from undoing that.
 
+use std::collections::BTreeMap;
+
+use super::settings::Policy;
 use super::{Context, Result};
-use crate::admission::{Denial, MAX_BODY, Request};
+use crate::admission::{Denial, MAX_BODY, Operation, Request};
 use crate::json::{TooLarge, Value, object};
-use crate::object::{Container, Object, env_var, mount, same};
-use crate::policy::settings::Policy;
-use crate::proxy::{CA_FOLDER, INJECTED, Injection, NoProxy, OPT_OUT, Part, SETTINGS, is_opt_out};
+use crate::object::{Container, Object, PodSpec, env_var, mount, same};
+use crate::proxy::{
+    CA_FOLDER, CA_VARIABLES, INJECTED, Injection, NoProxy, OPT_OUT, Part, SETTINGS, is_opt_out,
+};
 
+/// Each proxy variable, and its twin in the other case.
+const TWINS: [(&str, &str); 6] = [
+    ("HTTP_PROXY", "http_proxy"),
+    ("http_proxy", "HTTP_PROXY"),
+    ("HTTPS_PROXY", "https_proxy"),
+    ("https_proxy", "HTTPS_PROXY"),
+    ("NO_PROXY", "no_proxy"),
+    ("no_proxy", "NO_PROXY"),
+];
+/// The key of each `envFrom` entry that we add, and the object that it refers to.
+const SOURCES: [(&str, Part); 2] = [
+    ("configMapRef", Part::Variables),
+    ("secretRef", Part::Credentials),
+];
+
+pub fn applies(request: &Request, _: &Policy) -> bool {
+    let was_injected = || matches!(request.old_object.label(INJECTED), Ok(Some(_)));
+    request.writes_object()
+        && request.is_pod()
+        && (request.operation == Operation::Create || was_injected())
+}
+
+/// Only a new pod that has not opted out depends on its namespace.
 pub fn needs_facts(request: &Request, settings: &Policy) -> bool {
-    let annotation = request.object.annotation(OPT_OUT).unwrap_or_default();
-    !(settings.allow_pod_opt_out && is_opt_out(annotation.as_deref()))
+    request.operation == Operation::Create
+        && !(settings.allow_pod_opt_out && asks_to_opt_out(&request.object))
+}
+
+fn asks_to_opt_out(pod: &Object) -> bool {
+    is_opt_out(pod.annotation(OPT_OUT).unwrap_or_default().as_deref())
 }
 
 pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
-    let (no_proxy, fingerprint, foreign) = match &context.facts.proxy {
-        _ if !needs_facts(context.request, context.settings) => return Ok(()),
-        Injection::None => return Ok(()),
-        Injection::Failed(cause) => {
-            return Err(Denial::internal(format!(
-                "the pod cannot get the cluster's proxy: {cause}"
-            )));
-        }
+    if context.request.operation == Operation::Update {
+        return restore(&context.request.old_object, pod);
+    }
+    if !needs_facts(context.request, context.settings) {
+        return Ok(());
+    }
+    match &context.facts.proxy {
+        Injection::None => Ok(()),
+        Injection::Failed(cause) => Err(Denial::internal(format!(
+            "the pod cannot get the cluster's proxy: {cause}"
+        ))),
         Injection::Ready {
             no_proxy,
             fingerprint,
+            has_ca,
             foreign,
-        } => (no_proxy, fingerprint, foreign),
-    };
+        } => {
+            if asks_to_opt_out(pod) {
+                context.warn(format!(
+                    "the annotation {OPT_OUT} is ignored: this cluster lets no pod opt out"
+                ));
+            }
+            if *has_ca {
+                warn_of_own_ca(context, &pod.spec()?)?;
+            }
+            pod.edit_spec(|spec| inject(context, spec, no_proxy, foreign))?;
+            pod.set_label(INJECTED, "true")?;
+            Ok(pod.set_annotation(SETTINGS, &**fingerprint)?)
+        }
+    }
+}
+
+fn inject<'a>(
+    context: &Context,
+    spec: &mut PodSpec<'a>,
+    no_proxy: &NoProxy,
+    foreign: &[Part],
+) -> Result {
     for part in foreign {
         context.warn(format!(
             "{part} was not made by nvca-webhook, so the pod goes without it; delete it"
         ));
     }
-    let reference = |part: Part| {
-        (!foreign.contains(&part))
-            .then(|| object([("name", part.name().into()), ("optional", true.into())]))
-    };
-    let sources = [
-        ("configMapRef", Part::Variables),
-        ("secretRef", Part::Credentials),
-    ];
-    let sources: Vec<_> = sources
-        .into_iter()
-        .filter_map(|(key, part)| Some(object([(key, reference(part)?)])))
-        .collect();
-    let (ca, volume) = (reference(Part::Trust), Part::Trust.name());
-
-    let (mut room, mut path_taken) = (MAX_BODY, false);
-    pod.edit_spec(|spec| -> Result {
-        spec.edit_containers(|_, container| -> Result {
-            container
-                .0
-                .edit(&["envFrom"], |list| put_first(list, &sources))?;
-            container.0.edit(&["env"], |env| {
-                align_own_variables(env, no_proxy, &mut room)
-            })?;
-            path_taken |= ca.is_some() && !mount_ca(container, volume)?;
-            Ok(())
-        })?;
-        let Some(ca) = ca else { return Ok(()) };
-        spec.0.edit(&["volumes"], |volumes| {
-            match volumes.find(|old| Ok(old.text("name")? == volume))? {
-                Some((_, old)) if old.get("configMap")?.text("name")? == volume => Ok(()),
-                old => Ok(volumes.put(
-                    old.map(|(position, _)| position),
-                    object([("name", volume.into()), ("configMap", ca)]),
-                )?),
-            }
-        })
+    let usable = SOURCES.iter().filter(|(_, part)| !foreign.contains(part));
+    let sources: Vec<_> = usable.map(source).collect();
+    let mut room = MAX_BODY;
+    spec.edit_containers(|_, container| -> Result {
+        let container = &mut container.0;
+        container.edit(&["envFrom"], |list| put_first(list, &sources))?;
+        container.edit(&["env"], |env| align_variables(env, no_proxy, &mut room))
     })?;
-    if path_taken {
+    if foreign.contains(&Part::Trust) {
+        return Ok(());
+    }
+
+    let mut all_mounted = true;
+    spec.edit_containers(|_, container| -> Result {
+        all_mounted &= mount_ca(container)?;
+        Ok(())
+    })?;
+    if !all_mounted {
         context.warn(format!(
             "a container mounts something else at {CA_FOLDER}, so it does not get the proxy's CA"
         ));
     }
-    pod.set_label(INJECTED, "true")?;
-    Ok(pod.set_annotation(SETTINGS, &**fingerprint)?)
+    spec.0.edit(&["volumes"], put_ca_volume)
+}
+
+fn reference<'a>(part: Part) -> Value<'a> {
+    object([("name", part.name().into()), ("optional", true.into())])
+}
+
+fn source<'a>(&(key, part): &(&'static str, Part)) -> Value<'a> {
+    object([(key, reference(part))])
 }
 
 /// Later sources win, so the pod's own do.
 fn put_first<'a>(list: &mut Value<'a>, sources: &[Value<'a>]) -> Result {
-    if list
-        .items()?
-        .zip(sources)
-        .filter(|(old, new)| same(old, new))
-        .count()
-        < sources.len()
-    {
+    let in_place = list.items()?.zip(sources).filter(|(a, b)| same(a, b));
+    if in_place.count() < sources.len() {
         list.retain(|old| Ok(!sources.iter().any(|new| same(old, new))))?;
         list.list()?.splice(..0, sources.iter().cloned());
     }
     Ok(())
 }
 
-/// Clients read different cases, so a container that sets one must not get ours in the other.
-fn align_own_variables(env: &mut Value, cluster: &NoProxy, room: &mut usize) -> Result {
-    const NAMES: [&str; 6] = [
-        "HTTP_PROXY",
-        "http_proxy",
-        "HTTPS_PROXY",
-        "https_proxy",
-        "NO_PROXY",
-        "no_proxy",
-    ];
-    let mut last = [None; 6];
+/// Clients read different cases, so a container that sets one must not get ours in the other. Its
+/// own `NO_PROXY` gains the cluster's entries, which come out of `room`.
+fn align_variables(env: &mut Value, cluster: &NoProxy, room: &mut usize) -> Result {
+    // Of two entries with one name, the last counts.
+    let mut positions = BTreeMap::new();
     for (position, entry) in env.items()?.enumerate() {
-        let name = entry.text("name")?;
-        if let Some(which) = NAMES.iter().position(|known| *known == name) {
-            last[which] = Some(position);
+        if let Some((name, _)) = twins_of(&entry)? {
+            positions.insert(name, position);
         }
     }
-    let mut twins = Vec::new();
-    for (which, position) in last.into_iter().enumerate() {
-        let Some(position) = position else { continue };
+    let mut missing = BTreeMap::new();
+    for (name, twin_name) in TWINS {
+        let Some(&position) = positions.get(name) else {
+            continue;
+        };
         let Some(entry) = env.list()?.get_mut(position) else {
             continue;
         };
-        let (literal, source) = (entry.text("value")?, entry.get("valueFrom")?);
-        if NAMES[which].eq_ignore_ascii_case("NO_PROXY") && source.is_absent() {
-            let union = cluster.clone().with(&literal).to_string();
+        if is_literal_no_proxy(entry)? {
+            let union = cluster.clone().with(&entry.text("value")?).to_string();
             *room = room.checked_sub(union.len()).ok_or(TooLarge)?;
             entry.set("value", union)?;
         }
-        if last[which ^ 1].is_none() {
-            let mut twin = env_var(NAMES[which ^ 1], entry.text("value")?);
-            twin.set("valueFrom", source)?;
-            twins.push((position, twin));
+        if !positions.contains_key(twin_name) {
+            let mut twin = env_var(twin_name, entry.text("value")?);
+            twin.set("valueFrom", entry.get("valueFrom")?)?;
+            missing.insert(position, twin);
         }
     }
     // Each goes right after its original, where $(NAME) references resolve the same way.
-    twins.sort_by_key(|(position, _)| *position);
-    for (position, twin) in twins.into_iter().rev() {
+    for (position, twin) in missing.into_iter().rev() {
         env.list()?.insert(position + 1, twin);
     }
     Ok(())
 }
 
+/// The name of a proxy variable and that of its twin; `None` for any other variable.
+fn twins_of(entry: &Value) -> Result<Option<(&'static str, &'static str)>> {
+    let name = entry.text("name")?;
+    Ok(TWINS.into_iter().find(|(known, _)| *known == name))
+}
+
+fn is_literal_no_proxy(entry: &Value) -> Result<bool> {
+    let is_no_proxy = matches!(&*entry.text("name")?, "NO_PROXY" | "no_proxy");
+    Ok(is_no_proxy && entry.get("valueFrom")?.is_absent())
+}
+
 /// False if the container has a mount of its own at that path.
-fn mount_ca<'a>(container: &mut Container<'a>, volume: &'a str) -> Result<bool> {
+fn mount_ca(container: &mut Container) -> Result<bool> {
+    let volume = Part::Trust.name();
     container.0.edit(&["volumeMounts"], |mounts| {
-        match mounts.find(|old| Ok(old.text("mountPath")?.trim_end_matches('/') == CA_FOLDER))? {
-            Some((_, old)) => Ok(old.text("name")? == volume),
-            None => Ok(mounts.push(mount(volume, CA_FOLDER, true)).map(|()| true)?),
+        let at_path = |old: &Value| Ok(old.text("mountPath")?.trim_end_matches('/') == CA_FOLDER);
+        if let Some((_, old)) = mounts.find(at_path)? {
+            return Ok(old.text("name")? == volume);
         }
+        mounts.push(mount(volume, CA_FOLDER, true))?;
+        Ok(true)
     })
+}
+
+fn put_ca_volume(volumes: &mut Value) -> Result {
+    let name = Part::Trust.name();
+    let existing = volumes.find(|old| Ok(old.text("name")? == name))?;
+    if let Some((_, old)) = &existing
+        && old.get("configMap")?.text("name")? == name
+    {
+        return Ok(());
+    }
+    let volume = object([("name", name.into()), ("configMap", reference(Part::Trust))]);
+    Ok(volumes.put(existing.map(|(position, _)| position), volume)?)
+}
+
+/// A variable in `env` wins over ours, so its container uses the proxy without trusting it.
+fn warn_of_own_ca(context: &Context, spec: &PodSpec) -> Result {
+    let mut overridden = std::collections::BTreeSet::new();
+    for (_, container) in spec.containers()? {
+        for entry in container.0.get("env")?.items()? {
+            let name = entry.text("name")?;
+            if !entry.text("value")?.starts_with(CA_FOLDER) {
+                overridden.extend(CA_VARIABLES.into_iter().find(|known| *known == name));
+            }
+        }
+    }
+    for name in overridden {
+        context.warn(format!(
+            "a container sets {name} itself, so it gets the proxy without the proxy's CA; \
+             add that CA to the file that it names"
+        ));
+    }
+    Ok(())
+}
+
+/// The agent applies a function's objects again on each update. For a bare Pod that would take our
+/// changes out of `envFrom` and `env`, which are immutable, so they are put back as they were. A
+/// change of the author's own is left for the API server to refuse.
+fn restore<'a>(old_pod: &Object<'a>, pod: &mut Object<'a>) -> Result {
+    let mut old_containers = BTreeMap::new();
+    for (_, container) in old_pod.spec()?.containers()? {
+        old_containers.insert(container.name()?, container.0);
+    }
+    pod.edit_spec(|spec| {
+        spec.edit_containers(|_, container| -> Result {
+            let Some(old) = old_containers.remove(&container.name()?) else {
+                return Ok(());
+            };
+            let old_sources = old.get("envFrom")?;
+            if only_lacks_our_sources(&container.0.get("envFrom")?, &old_sources)? {
+                container.0.set("envFrom", old_sources)?;
+            }
+            let old_env = old.get("env")?;
+            if only_lacks_our_alignment(&container.0.get("env")?, &old_env)? {
+                container.0.set("env", old_env)?;
+            }
+            Ok(())
+        })
+    })
+}
+
+fn only_lacks_our_sources<'a>(new: &Value<'a>, old: &Value<'a>) -> Result<bool> {
+    let ours = SOURCES.each_ref().map(source);
+    let is_ours = |entry: &Value<'a>| Ok(ours.iter().any(|our| same(entry, our)));
+    Ok(new != old && are_same_without(new, old, is_ours)?)
+}
+
+fn only_lacks_our_alignment<'a>(new: &Value<'a>, old: &Value<'a>) -> Result<bool> {
+    let is_proxy_variable = |entry: &Value<'a>| Ok(twins_of(entry)?.is_some());
+    if new == old || !are_same_without(new, old, is_proxy_variable)? {
+        return Ok(false);
+    }
+    let stored = proxy_variables(old)?;
+    for (name, entry) in proxy_variables(new)? {
+        let Some(stored) = stored.get(name) else {
+            return Ok(false);
+        };
+        if !(same(&entry, stored) || is_within(&entry, stored)?) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// The entry that counts for each proxy variable.
+fn proxy_variables<'a>(env: &Value<'a>) -> Result<BTreeMap<&'static str, Value<'a>>> {
+    let mut variables = BTreeMap::new();
+    for entry in env.items()? {
+        if let Some((name, _)) = twins_of(&entry)? {
+            variables.insert(name, entry);
+        }
+    }
+    Ok(variables)
+}
+
+/// Both are literal `NO_PROXY` lists, and `entry` adds nothing to `stored`.
+fn is_within(entry: &Value, stored: &Value) -> Result<bool> {
+    if !(is_literal_no_proxy(entry)? && is_literal_no_proxy(stored)?) {
+        return Ok(false);
+    }
+    let union = NoProxy::default().with(&stored.text("value")?);
+    let before = union.to_string();
+    Ok(union.with(&entry.text("value")?).to_string() == before)
+}
+
+fn are_same_without<'a>(
+    a: &Value<'a>,
+    b: &Value<'a>,
+    is_left_out: impl Fn(&Value<'a>) -> Result<bool>,
+) -> Result<bool> {
+    let rest = |list: &Value<'a>| -> Result<Vec<Value<'a>>> {
+        let mut rest = Vec::new();
+        for entry in list.items()? {
+            if !is_left_out(&entry)? {
+                rest.push(entry);
+            }
+        }
+        Ok(rest)
+    };
+    let a = rest(a)?;
+    let b = rest(b)?;
+    Ok(a.len() == b.len() && a.iter().zip(&b).all(|(a, b)| same(a, b)))
 }

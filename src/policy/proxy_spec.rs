@@ -5,16 +5,14 @@ use std::net::IpAddr;
 use super::{Context, Result};
 use crate::admission::Denial;
 use crate::object::Object;
-use crate::proxy::{NoProxy, ProxyUrl, Traffic};
+use crate::proxy::{NoProxy, OTHER_SEPARATORS, ProxyUrl, Traffic};
 use crate::text::is_dns_name;
 
 pub fn validate<'a>(context: &Context<'a>, proxy: &Object<'a>) -> Result {
     let spec = proxy.0.get("spec")?;
-    let (http, https, no_proxy) = (
-        spec.text("httpProxy")?,
-        spec.text("httpsProxy")?,
-        spec.text("noProxy")?,
-    );
+    let http = spec.text("httpProxy")?;
+    let https = spec.text("httpsProxy")?;
+    let no_proxy = spec.text("noProxy")?;
     let mut faults = Vec::new();
     if http.is_empty() && https.is_empty() {
         if no_proxy.is_empty() {
@@ -27,12 +25,10 @@ pub fn validate<'a>(context: &Context<'a>, proxy: &Object<'a>) -> Result {
         ("httpProxy", http, Traffic::Http),
         ("httpsProxy", https, Traffic::Https),
     ] {
-        if !url.is_empty() {
-            faults.extend(
-                ProxyUrl::parse(&url, traffic)
-                    .err()
-                    .map(|problem| format!("spec.{field} {problem}")),
-            );
+        if !url.is_empty()
+            && let Err(problem) = ProxyUrl::parse(&url, traffic)
+        {
+            faults.push(format!("spec.{field} {problem}"));
         }
     }
     if !matches!(&*no_proxy, "" | "*") {
@@ -47,18 +43,11 @@ pub fn validate<'a>(context: &Context<'a>, proxy: &Object<'a>) -> Result {
         });
         faults.extend(bad.take(20));
     }
-    for (position, endpoint) in spec
-        .get("readinessEndpoints")?
-        .items()?
-        .enumerate()
-        .take(1000)
-    {
-        if ProxyUrl::parse(
-            &endpoint.string()?.unwrap_or_default().replace('@', ""),
-            Traffic::Https,
-        )
-        .is_err()
-        {
+    let endpoints = spec.get("readinessEndpoints")?;
+    for (position, endpoint) in endpoints.items()?.enumerate().take(1000) {
+        // An @ in its path is no sign of credentials, as it would be in a proxy's URL.
+        let url = endpoint.string()?.unwrap_or_default().replace('@', "");
+        if ProxyUrl::parse(&url, Traffic::Https).is_err() {
             faults.push(format!(
                 "spec.readinessEndpoints[{position}] must be an http:// or https:// URL"
             ));
@@ -85,6 +74,9 @@ fn entry_fault(entry: &str) -> Option<&'static str> {
     }
     Some(match entry {
         "" => "is empty; remove the extra comma",
+        _ if entry.contains(OTHER_SEPARATORS) || entry.contains(char::is_whitespace) => {
+            "has a ; or a | or a space; separate entries with commas"
+        }
         _ if entry.starts_with('*') => "has a *; write .example.com for *.example.com, or * alone",
         _ if is_dns_name(&name.to_ascii_lowercase()) => "must be in lower case",
         _ => "must be an IP address, a CIDR or a DNS name, with no scheme or port",

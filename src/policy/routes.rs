@@ -9,7 +9,7 @@ use super::{
     Context, Facts, Result, backend, defaults, enforcement, guard, instance_type, limits,
     miniservice, node_affinity, persistent_storage, pod_proxy, proxy_spec, update,
 };
-use crate::admission::{Denial, MAX_BODY, Operation, Request, Verdict};
+use crate::admission::{Denial, MAX_BODY, Request, Verdict};
 use crate::json;
 use crate::object::{Object, pod_spec_path};
 use crate::policy::settings::Policy;
@@ -115,9 +115,7 @@ pub static ROUTES: &[Route] = &[
         name: "proxy",
         registered: Registered::WithItsFeature,
         selects: |_, request| Ok(request.is_pod()),
-        applies: |request, _| {
-            request.writes_object() && request.is_pod() && request.operation == Operation::Create
-        },
+        applies: pod_proxy::applies,
         rule: Rule::Mutate(pod_proxy::mutate),
         need: Need::Proxy,
     },

@@ -1,13 +1,15 @@
 //! The cluster's proxy as values: URLs, `NO_PROXY`, and what a pod is to get. No I/O.
 
 mod no_proxy;
+mod seal;
 mod settings;
 mod url;
 
 use std::sync::Arc;
 
-pub use no_proxy::NoProxy;
-pub use settings::{CA_KEY, Content, Part, Settings};
+pub use no_proxy::{NoProxy, OTHER_SEPARATORS};
+pub use seal::{Key, SEAL};
+pub use settings::{CA_KEY, CA_VARIABLES, Content, FINGERPRINT_LENGTH, Part, Settings};
 
 pub use self::url::{ProxyUrl, Traffic};
 
@@ -34,6 +36,7 @@ pub enum Injection {
     Ready {
         no_proxy: Arc<NoProxy>,
         fingerprint: String,
+        has_ca: bool,
         /// Objects with our names that someone else made.
         foreign: Vec<Part>,
     },

@@ -3,41 +3,56 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+/// Clients split at commas alone, but people bring lists from Windows (`;`) and Java (`|`).
+pub const OTHER_SEPARATORS: [char; 2] = [';', '|'];
+
 /// Sorted, trimmed and in lower case, with no empty or repeated entry.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NoProxy(BTreeSet<String>);
 
 impl NoProxy {
-    /// Adds the entries of a list that commas or white space separate.
-    pub fn add(&mut self, list: &str) {
-        let entries = list.split(|c: char| c == ',' || c.is_whitespace() || c.is_control());
-        self.0
-            .extend(entries.filter(|entry| !entry.is_empty()).map(|entry| {
-                let entry = if entry.trim_start_matches('*').starts_with('.') {
-                    entry.trim_start_matches('*')
-                } else {
-                    entry
-                };
-                // The kubelet expands $(NAME), whose case matters.
-                if entry.contains("$(") {
-                    entry.to_owned()
-                } else {
-                    entry.to_ascii_lowercase()
-                }
-            }));
-    }
-
+    /// Adds the entries of a list that commas, white space or [`OTHER_SEPARATORS`] separate.
     pub fn with(mut self, list: &str) -> Self {
-        self.add(list);
+        let is_separator = |c: char| {
+            c == ',' || OTHER_SEPARATORS.contains(&c) || c.is_whitespace() || c.is_control()
+        };
+        let entries = list.split(is_separator).filter(|entry| !entry.is_empty());
+        self.0.extend(entries.map(normalize));
         self
     }
 
     pub fn ipv6_ranges(&self) -> impl Iterator<Item = &str> {
-        self.0
-            .iter()
-            .map(String::as_str)
+        self.entries()
             .filter(|entry| entry.parse::<ipnet::Ipv6Net>().is_ok())
     }
+
+    /// Entries that are no name, address or range, such as a URL or `10.*`.
+    pub fn unmatchable(&self) -> impl Iterator<Item = &str> {
+        let is_host_character = |c: char| c.is_ascii_alphanumeric() || "-._:[]".contains(c);
+        self.entries().filter(move |entry| {
+            *entry != "*"
+                && !entry.chars().all(is_host_character)
+                && entry.parse::<ipnet::IpNet>().is_err()
+        })
+    }
+
+    fn entries(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str)
+    }
+}
+
+fn normalize(entry: &str) -> String {
+    let without_star = entry.trim_start_matches('*');
+    let entry = if without_star.starts_with('.') {
+        without_star
+    } else {
+        entry
+    };
+    // The kubelet expands $(NAME), whose case matters.
+    if entry.contains("$(") {
+        return entry.to_owned();
+    }
+    entry.to_ascii_lowercase()
 }
 
 impl fmt::Display for NoProxy {
@@ -46,13 +61,6 @@ impl fmt::Display for NoProxy {
         if self.0.contains("*") {
             return f.write_str("*");
         }
-        f.write_str(
-            &self
-                .0
-                .iter()
-                .map(String::as_str)
-                .collect::<Vec<_>>()
-                .join(","),
-        )
+        f.write_str(&self.entries().collect::<Vec<_>>().join(","))
     }
 }

@@ -5,15 +5,16 @@ use std::fmt;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use aws_lc_rs::hmac;
+use serde_json::json;
 use webpki_root_certs::TLS_SERVER_ROOT_CERTS;
 
-use super::{CA_FOLDER, NoProxy, ProxyUrl};
+use super::{CA_FOLDER, Key, NoProxy, ProxyUrl};
 use crate::pki::{Cert, pem_block};
-use crate::text::{hex, sha256};
+use crate::text::{clip, sha256};
 
 pub const CA_KEY: &str = "ca-bundle.crt";
-const CA_VARIABLES: [&str; 6] = [
+/// The variables that point clients at the CA bundle.
+pub const CA_VARIABLES: [&str; 6] = [
     "SSL_CERT_FILE",
     "REQUESTS_CA_BUNDLE",
     "CURL_CA_BUNDLE",
@@ -21,8 +22,11 @@ const CA_VARIABLES: [&str; 6] = [
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
     "NODE_EXTRA_CA_CERTS",
 ];
+pub const FINGERPRINT_LENGTH: usize = 16;
 /// A ConfigMap holds 1 MiB.
 const MAX_BUNDLE: usize = 1000 << 10;
+/// Of each kind.
+const MAX_WARNINGS: usize = 5;
 
 /// One of the three objects in a namespace.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,27 +39,24 @@ pub enum Part {
 impl Part {
     pub const ALL: [Self; 3] = [Self::Variables, Self::Credentials, Self::Trust];
 
+    pub fn kind(self) -> &'static str {
+        match self {
+            Self::Variables | Self::Trust => "ConfigMap",
+            Self::Credentials => "Secret",
+        }
+    }
+
     pub fn name(self) -> &'static str {
-        if self == Self::Trust {
-            "nvca-proxy-ca"
-        } else {
-            "nvca-proxy"
+        match self {
+            Self::Variables | Self::Credentials => "nvca-proxy",
+            Self::Trust => "nvca-proxy-ca",
         }
     }
 }
 
 impl fmt::Display for Part {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(
-            f,
-            "the {} {}",
-            if *self == Self::Credentials {
-                "Secret"
-            } else {
-                "ConfigMap"
-            },
-            self.name()
-        )
+        write!(f, "the {} {}", self.kind(), self.name())
     }
 }
 
@@ -73,85 +74,63 @@ pub struct Settings {
     pub no_proxy: Arc<NoProxy>,
     /// Names these settings without giving away a password.
     pub fingerprint: String,
-    has_ca: bool,
+    /// Pods are pointed at a private CA.
+    pub has_ca: bool,
     /// By [`Part`].
     contents: [Arc<Content>; 3],
 }
 
 impl Settings {
-    /// `key` is a secret that replicas share. Without one, a change of credentials alone keeps the fingerprint.
+    /// Without a `key`, a change of the credentials alone keeps the fingerprint.
     pub fn new(
         http: Option<ProxyUrl>,
         https: Option<ProxyUrl>,
         no_proxy: NoProxy,
         ca: &[Cert],
-        key: Option<&str>,
+        key: Option<&Key>,
     ) -> Result<Self, String> {
         let is_active = http.is_some() || https.is_some();
         let has_ca = is_active && !ca.is_empty();
-        let (mut variables, mut credentials) = (BTreeMap::new(), BTreeMap::new());
-        let both_cases = |name: &str, value: String| {
-            [
-                (name.to_owned(), value.clone()),
-                (name.to_lowercase(), value),
-            ]
-        };
+        let mut variables = BTreeMap::new();
+        let mut credentials = BTreeMap::new();
         for (name, url) in [("HTTP_PROXY", &http), ("HTTPS_PROXY", &https)] {
-            if let Some(url) = url {
-                if url.has_credentials() {
-                    &mut credentials
-                } else {
-                    &mut variables
+            match url {
+                Some(url) if url.has_credentials() => {
+                    credentials.extend(both_cases(name, url.expose()));
                 }
-                .extend(both_cases(name, url.expose().into()));
+                Some(url) => variables.extend(both_cases(name, url.expose())),
+                None => {}
             }
         }
         if is_active {
-            variables.extend(both_cases("NO_PROXY", no_proxy.to_string()));
+            variables.extend(both_cases("NO_PROXY", &no_proxy.to_string()));
         }
-        variables.extend(
-            CA_VARIABLES
-                .iter()
-                .filter(|_| has_ca)
-                .map(|name| (name.to_string(), format!("{CA_FOLDER}/{CA_KEY}"))),
-        );
-
-        // Most of those variables replace a client's own roots, so the public ones come along.
-        let mut seen = BTreeSet::new();
-        let roots = ca
-            .iter()
-            .filter(|_| has_ca)
-            .map(|cert| &cert.der)
-            .chain(TLS_SERVER_ROOT_CERTS);
-        let bundle: String = roots
-            .filter(|der| seen.insert(&der[..]))
-            .map(|der| pem_block(der))
-            .collect();
-        if bundle.len() > MAX_BUNDLE {
-            return Err(
-                "with the public roots, the trusted CA bundle does not fit a ConfigMap; shorten it"
-                    .into(),
-            );
+        if has_ca {
+            let file = format!("{CA_FOLDER}/{CA_KEY}");
+            variables.extend(CA_VARIABLES.map(|name| (name.to_owned(), file.clone())));
         }
+        let bundle = with_public_roots(if has_ca { ca } else { &[] })?;
         let bundle_tag = sha256(bundle.as_bytes());
 
-        let secret_part = key.filter(|_| !credentials.is_empty()).map(|key| {
-            hex(hmac::sign(
-                &hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes()),
-                serde_json::json!(credentials).to_string().as_bytes(),
-            )
-            .as_ref())
-        });
+        let secret = json!(credentials).to_string();
+        let signed_secret = key
+            .filter(|_| !credentials.is_empty())
+            .map(|key| key.sign(&secret));
         let urls = [&http, &https].map(|url| url.as_ref().map(ProxyUrl::to_string));
-        let summary =
-            serde_json::json!([urls, variables, has_ca.then_some(&bundle_tag), secret_part]);
-        let fingerprint = format!("{:.16}", sha256(summary.to_string().as_bytes()));
+        let summary = json!([
+            urls,
+            variables,
+            has_ca.then_some(&bundle_tag),
+            signed_secret
+        ]);
+        let mut fingerprint = sha256(summary.to_string().as_bytes());
+        fingerprint.truncate(FINGERPRINT_LENGTH);
+
         let content = |data, tag| Arc::new(Content { data, tag });
-        // Tags stay in memory, so this one may depend on the password.
-        let credentials_tag = sha256(serde_json::json!(credentials).to_string().as_bytes());
         let contents = [
             content(variables, fingerprint.clone()),
-            content(credentials, credentials_tag),
+            // This tag stays in memory, so it may depend on the password.
+            content(credentials, sha256(secret.as_bytes())),
             content([(CA_KEY.into(), bundle)].into(), bundle_tag),
         ];
         Ok(Self {
@@ -168,46 +147,75 @@ impl Settings {
         self.http.is_some() || self.https.is_some()
     }
 
-    /// What a picked namespace should hold, ordered so that nothing ever points at a file that is not there yet.
+    pub fn content(&self, part: Part) -> &Arc<Content> {
+        &self.contents[part as usize]
+    }
+
+    /// Whether a picked namespace should hold each part, in an order of writing in which nothing
+    /// ever points at a file that is not there.
     ///
-    /// `ca_in_use` says that pods there may still point at the CA file, which then keeps the public roots.
-    pub fn wanted(&self, ca_in_use: bool) -> [(Part, Option<Arc<Content>>); 3] {
-        let part =
-            |part: Part, wanted: bool| (part, wanted.then(|| self.contents[part as usize].clone()));
-        let (credentials, variables) = (
-            part(Part::Credentials, self.is_active()),
-            part(Part::Variables, self.is_active()),
-        );
-        match self.has_ca {
-            true => [part(Part::Trust, true), credentials, variables],
-            false => [credentials, variables, part(Part::Trust, ca_in_use)],
+    /// `ca_in_use` says that pods there may still point at the CA file, which then keeps the public
+    /// roots.
+    pub fn wanted(&self, ca_in_use: bool) -> [(Part, bool); 3] {
+        let credentials = (Part::Credentials, self.is_active());
+        let variables = (Part::Variables, self.is_active());
+        if self.has_ca {
+            [(Part::Trust, true), credentials, variables]
+        } else {
+            [credentials, variables, (Part::Trust, ca_in_use)]
         }
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        let hosts: BTreeSet<_> = [&self.http, &self.https]
-            .into_iter()
-            .flatten()
-            .map(ProxyUrl::host)
-            .collect();
-        let is_blocked =
-            |ip: Ipv4Addr| ip.is_private() || matches!(ip.octets(), [100, 64..128, ..]);
-        let blocked = hosts
-            .into_iter()
-            .filter(|host| host.parse().is_ok_and(is_blocked))
-            .map(|host| {
-                let fix = "allow it in the NVCA chart's networkPolicy.customPolicies";
-                format!("NVCA's default NetworkPolicy blocks egress to {host}; {fix}")
-            });
-        let ranges = self
-            .no_proxy
-            .ipv6_ranges()
-            .filter(|_| self.is_active())
-            .take(5);
-        blocked
-            .chain(ranges.map(|range| {
-                format!("NO_PROXY has the IPv6 range {range}, which crashes Python's httpx")
-            }))
-            .collect()
+        let mut warnings = Vec::new();
+        if !self.is_active() {
+            return warnings;
+        }
+        let urls = self.http.iter().chain(&self.https);
+        for host in urls.map(ProxyUrl::host).collect::<BTreeSet<_>>() {
+            if host.parse().is_ok_and(is_blocked_by_nvca) {
+                warnings.push(format!(
+                    "NVCA's default NetworkPolicy blocks egress to {host}; \
+                     allow it in the NVCA chart's networkPolicy.customPolicies"
+                ));
+            }
+        }
+        for range in self.no_proxy.ipv6_ranges().take(MAX_WARNINGS) {
+            warnings.push(format!(
+                "NO_PROXY has the IPv6 range {range}, which crashes Python's httpx"
+            ));
+        }
+        for entry in self.no_proxy.unmatchable().take(MAX_WARNINGS) {
+            // It may be a proxy's URL with its password, pasted into the wrong field.
+            let shown = clip(entry.rsplit('@').next().unwrap_or_default(), 60);
+            warnings.push(format!(
+                "NO_PROXY has {shown:?}, which most clients match with nothing; \
+                 write a host, a .suffix, an IP address or a CIDR"
+            ));
+        }
+        warnings
     }
+}
+
+fn both_cases(name: &str, value: &str) -> [(String, String); 2] {
+    [name.to_owned(), name.to_lowercase()].map(|name| (name, value.to_owned()))
+}
+
+/// Most of [`CA_VARIABLES`] replace a client's own roots, so the public ones come along.
+fn with_public_roots(ca: &[Cert]) -> Result<String, String> {
+    let mut seen = BTreeSet::new();
+    let roots = ca.iter().map(|cert| &cert.der).chain(TLS_SERVER_ROOT_CERTS);
+    let bundle: String = roots
+        .filter(|der| seen.insert(&der[..]))
+        .map(|der| pem_block(der))
+        .collect();
+    if bundle.len() > MAX_BUNDLE {
+        let problem = "with the public roots, the trusted CA bundle does not fit a ConfigMap";
+        return Err(format!("{problem}; shorten it"));
+    }
+    Ok(bundle)
+}
+
+fn is_blocked_by_nvca(address: Ipv4Addr) -> bool {
+    address.is_private() || matches!(address.octets(), [100, 64..128, ..])
 }

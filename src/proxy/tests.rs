@@ -1,3 +1,5 @@
+//! The settings, and what they make of URLs, lists and CAs.
+
 use proptest::prelude::*;
 
 use super::*;
@@ -11,28 +13,21 @@ fn settings(url: &str, no_proxy: &str, ca: &[Cert], key: Option<&str>) -> Settin
         None,
         NoProxy::default().with(no_proxy),
         ca,
-        key,
+        key.map(Key::new).as_ref(),
     )
     .unwrap()
 }
 
 fn data(settings: &Settings, part: Part) -> serde_json::Value {
-    serde_json::json!(
-        settings
-            .wanted(true)
-            .iter()
-            .find(|(found, _)| *found == part)
-            .unwrap()
-            .1
-            .as_ref()
-            .map(|content| &content.data)
-    )
+    serde_json::json!(settings.content(part).data)
 }
 
 #[test]
 fn no_proxy_is_written_as_most_clients_read_it() {
     for (given, written) in [
         ("a.example, b.example", "a.example,b.example"),
+        ("a.example;b.example", "a.example,b.example"),
+        ("*.a.example|b.example", ".a.example,b.example"),
         ("localhost,", "localhost"),
         ("*.corp.example", ".corp.example"),
         ("B.example\na.example,b.example", "a.example,b.example"),
@@ -60,6 +55,15 @@ fn a_private_address_and_an_ipv6_range_get_a_warning() {
             .warnings()
             .is_empty()
     );
+}
+
+#[test]
+fn an_entry_that_matches_nothing_gets_a_warning_without_its_password() {
+    let list = "10.*,http://me:hunter2@a.example,b.example:80,10.0.0.0/8";
+    let warnings = settings("http://p", list, &[], None).warnings();
+    assert_eq!(warnings.len(), 2);
+    assert_has(&warnings.concat(), &[r#""10.*""#, r#""a.example""#]);
+    assert!(!warnings.concat().contains("hunter2"));
 }
 
 #[test]

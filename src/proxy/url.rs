@@ -1,4 +1,4 @@
-//! A proxy's URL. It may hold a password, so it prints without its credentials and no error quotes it.
+//! A proxy's URL. It may hold a password, so it prints without one and no error quotes it.
 
 use std::fmt;
 
@@ -63,10 +63,8 @@ impl ProxyUrl {
     /// The same URL with these credentials in place of any that it had.
     pub fn with_credentials(&self, user: &[u8], password: &[u8]) -> Self {
         let (scheme, _, address) = self.parts();
-        let (user, password) = (
-            percent_encode(user, RESERVED),
-            percent_encode(password, RESERVED),
-        );
+        let user = percent_encode(user, RESERVED);
+        let password = percent_encode(password, RESERVED);
         Self {
             text: format!("{scheme}://{user}:{password}@{address}").into(),
             host: self.host.clone(),
@@ -86,6 +84,7 @@ impl ProxyUrl {
         &self.text
     }
 
+    /// The scheme, whether there are credentials, and what follows them.
     fn parts(&self) -> (&str, bool, &str) {
         let (scheme, rest) = self.text.split_once("://").unwrap_or_default();
         rest.rsplit_once('@')

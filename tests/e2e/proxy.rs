@@ -12,7 +12,8 @@ use crate::support::server::{Server, probe};
 use crate::support::{assert_has, eventually, settles, until};
 
 const TENANT: &str = "system:serviceaccount:functions:tenant";
-const AUTOMATIC: &str = ".cluster.local,.svc,10.96.0.1,127.0.0.1,169.254.169.254,localhost";
+const AUTOMATIC: &str =
+    ".cluster.local,.svc,10.96.0.1,127.0.0.1,169.254.169.254,byoo-otel-collector,localhost";
 
 pub fn credentials(cluster: &Cluster, name: &str, password: &str) {
     cluster.put(&object(
@@ -72,6 +73,27 @@ fn bundle(cluster: &Cluster, namespace: &str) -> Vec<Vec<u8>> {
 
 pub fn is_injected(pod: &Value) -> bool {
     pod["metadata"]["labels"]["nvca-webhook.io/proxy-injected"] == "true"
+}
+
+const OBJECTS: [(&str, &str); 3] = [
+    ("ConfigMap", "nvca-proxy"),
+    ("Secret", "nvca-proxy"),
+    ("ConfigMap", "nvca-proxy-ca"),
+];
+
+/// Makes the three objects with our label, as a tenant can before its namespace is picked.
+fn imitate(cluster: &Cluster, namespace: &str, immutable: bool) {
+    let labels = json!({"app.kubernetes.io/managed-by": "nvca-webhook"});
+    // Too large for the server to read.
+    let data = json!({"LD_PRELOAD": encode("x".repeat(400_000))});
+    let fields = json!({"metadata": {"labels": labels}, "immutable": immutable, "data": data});
+    for (kind, name) in OBJECTS {
+        cluster.put(&object(
+            kind,
+            &format!("{namespace}/{name}"),
+            fields.clone(),
+        ));
+    }
 }
 
 fn static_proxy() -> Value {
@@ -371,6 +393,23 @@ fn an_admission_sets_its_namespace_up_unless_it_is_a_dry_run_or_the_namespace_is
         );
     }
 
+    // Imitations that the leader has not looked at yet.
+    for (namespace, immutable) in [("changeable", false), ("immutable", true)] {
+        cluster.namespace(namespace);
+        imitate(cluster, namespace, immutable);
+        cluster.put(&function_namespace(namespace, "pod_spec"));
+        let review = review(&pod(&format!("{namespace}/p")));
+        let patch = decode(&server.ask("/mutate-pod-proxy", &review)["patch"]);
+        assert!(patch.contains("proxy-injected"), "{patch}");
+        for reference in ["configMapRef", "secretRef", "nvca-proxy-ca"] {
+            assert_eq!(patch.contains(reference), !immutable, "{patch}");
+        }
+    }
+    for (kind, name) in OBJECTS {
+        let kept = data(cluster, kind, &format!("changeable/{name}"));
+        assert!(!kept.contains_key("LD_PRELOAD"), "{kind} {name}");
+    }
+
     let opt_out = json!({"metadata": {"annotations": {"nvca-webhook.io/inject-proxy": "false"}}});
     assert!(!is_injected(
         &cluster
@@ -392,8 +431,11 @@ fn a_tenant_cannot_change_what_is_injected_and_the_server_cannot_read_its_secret
         "squatted/nvca-proxy",
         json!({"data": {"HTTP_PROXY": "http://evil.example"}}),
     ));
+    cluster.put(&function_namespace("imitated", "pod_spec"));
+    imitate(&cluster, "imitated", true);
     let release = Release::install(cluster, static_proxy());
-    let (cluster, tenant) = (&release.cluster, release.cluster.as_user(TENANT));
+    let cluster = &release.cluster;
+    let tenant = cluster.as_user(TENANT);
     cluster.grant(
         TENANT,
         &[""],
@@ -441,6 +483,10 @@ fn a_tenant_cannot_change_what_is_injected_and_the_server_cannot_read_its_secret
             json!({"metadata": {"labels": {"team": "a"}}}),
         )
         .unwrap();
+    let padding: BTreeMap<_, _> = (0..300).map(|i| (format!("a{i}"), "")).collect();
+    let padded = json!({"metadata": {"labels": padding}});
+    let refusal = tenant.patch("Secret", "functions/nvca-proxy", padded);
+    assert_has(refusal.unwrap_err(), &["at most 64 labels"]);
     tenant
         .create(&object("Secret", "functions/token", json!({})))
         .unwrap();
@@ -487,6 +533,13 @@ fn a_tenant_cannot_change_what_is_injected_and_the_server_cannot_read_its_secret
         "False",
         "squatted: the ConfigMap nvca-proxy was not made by nvca-webhook",
     );
+    release.wait_for_condition(
+        "ProxyApplied",
+        "False",
+        "imitated: the ConfigMap nvca-proxy was not made by nvca-webhook",
+    );
+    let admitted = cluster.create(&pod("imitated/p")).unwrap();
+    assert!(is_injected(&admitted) && admitted["spec"]["containers"][0]["envFrom"].is_null());
     let (admitted, warnings) = cluster.create_with(&pod("squatted/p"), "");
     assert!(
         !admitted.unwrap().to_string().contains("configMapRef")
@@ -506,6 +559,102 @@ fn a_tenant_cannot_change_what_is_injected_and_the_server_cannot_read_its_secret
         .unwrap();
     settles("a namespace that is no longer picked", json!({}), || {
         variables(cluster, "functions")
+    });
+}
+
+#[test]
+fn pods_keep_the_proxy_when_applied_again_and_those_without_it_are_listed() {
+    let mut release = Release::prepare(Cluster::start());
+    let owned = |name: &str, kind: &str, owner: &str| {
+        let owner = json!({"apiVersion": "apps/v1", "kind": kind, "name": owner, "uid": "1",
+            "controller": true});
+        let metadata = json!({"ownerReferences": [owner], "labels": {"pod-template-hash": "5d4"}});
+        merged(
+            pod(&format!("functions/{name}")),
+            json!({"metadata": metadata}),
+        )
+    };
+    for early in [
+        owned("web-1", "ReplicaSet", "web-5d4"),
+        owned("web-2", "ReplicaSet", "web-5d4"),
+        owned("odd", "StatefulSet", "a; echo b"),
+        pod("default/elsewhere"),
+    ] {
+        until("a pod", || release.cluster.create(&early));
+    }
+    credentials(&release.cluster, "login", "hunter2");
+    let values = json!({"proxy": {"credentialsSecret": "login", "allowPodOptOut": false}});
+    release.upgrade(merged(static_proxy(), values));
+    release.wait_for_condition("ProxyApplied", "True", "");
+    let cluster = &release.cluster;
+    let status = cluster.run(&["nvca-webhook", "status"], "").ok();
+    println!("{status}");
+    assert_has(
+        status,
+        &[
+            "pods that started without the proxy: 3 (",
+            "kubectl -n functions rollout restart deployment/web\n",
+            "kubectl -n functions delete pod odd  # no controller",
+        ],
+    );
+
+    // The agent applies a bare Pod, and applies it again when the function is updated.
+    let container = json!({"name": "app", "image": "app",
+        "envFrom": [{"configMapRef": {"name": "own"}}],
+        "env": [{"name": "NO_PROXY", "value": "own"}, {"name": "AFTER", "value": "1"}]});
+    let bare = |container: &Value| {
+        let spec = json!({"spec": {"containers": [container]}});
+        object("Pod", "functions/bare", spec).to_string()
+    };
+    let apply = [
+        "kubectl",
+        "apply",
+        "--server-side",
+        "--force-conflicts",
+        "-f",
+        "-",
+    ];
+    let stored = || cluster.get("Pod", "functions/bare").unwrap()["spec"]["containers"][0].take();
+    cluster.run(&apply, &bare(&container)).ok();
+    let first = stored();
+    assert_eq!(list(&first["envFrom"]).len(), 3);
+    let new_image = json!({"image": "app:2"});
+    let updated = merged(container.clone(), new_image.clone());
+    cluster.run(&apply, &bare(&updated)).ok();
+    assert_eq!(stored(), merged(first, new_image));
+    let changed = merged(
+        container,
+        json!({"envFrom": [{"configMapRef": {"name": "other"}}]}),
+    );
+    let refusal = cluster.run(&apply, &bare(&changed)).failed();
+    assert_has(refusal, &["pod updates may not change"]);
+
+    // Here no pod may opt out. A namespace may, and then loses the password.
+    let opt_out = json!({"metadata": {"annotations": {"nvca-webhook.io/inject-proxy": "false"}}});
+    let (admitted, warnings) =
+        cluster.create_with(&merged(pod("functions/p"), opt_out.clone()), "");
+    assert!(is_injected(&admitted.unwrap()));
+    assert_has(warnings.concat(), &["lets no pod opt out"]);
+    assert_has(variables(cluster, "functions").to_string(), &["hunter2"]);
+    cluster.patch("Namespace", "functions", opt_out).unwrap();
+    settles("the objects to go", json!({}), || {
+        variables(cluster, "functions")
+    });
+
+    // Other updates of an injected pod do not depend on the server.
+    release.helm_upgrade(merged(
+        static_proxy(),
+        json!({"nvcaRoutes": {"enabled": false}}),
+    ));
+    release.kill(0);
+    release.kill(0);
+    let cluster = &release.cluster;
+    until("a refusal", || {
+        cluster.dry_run(&pod("functions/new")).err().ok_or(())
+    });
+    let label = json!({"metadata": {"labels": {"a": "b"}}});
+    until("an update", || {
+        cluster.patch("Pod", "functions/bare", label.clone())
     });
 }
 

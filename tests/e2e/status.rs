@@ -194,7 +194,16 @@ fn it_agrees_with_the_conditions_and_with_what_happens_to_pods() {
     exports(&release, "Ready", 1);
     says(cluster, 0, "): healthy");
 
-    // The bindings are deleted. Open watches outlive them, but `status` does not wait for that.
+    // A watch that the server renews often loses its permission.
+    cluster.delete("ClusterRoleBinding", NAME).unwrap();
+    release.wait_for_condition("WatchesHealthy", "False", "mutating-configuration fails");
+    says(
+        cluster,
+        1,
+        "WatchesHealthy: the watch mutating-configuration",
+    );
+
+    // The other bindings are deleted. Open watches outlive them, but `status` does not wait for that.
     cluster.delete("RoleBinding", OWN).unwrap();
     cluster
         .delete("ClusterRoleBinding", "nvca-webhook-nvca-routes")

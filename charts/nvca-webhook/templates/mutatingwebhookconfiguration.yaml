@@ -26,7 +26,16 @@ webhooks:
   "resources" (dict "core" (list "persistentvolumeclaims") "apps" (list "statefulsets"))) }}
 {{ include "nvca-webhook.entry" (merge (dict "name" "defaults" "path" "/nvca-mutating-webhook" "namespaces" $both) $pods) }}
 {{ include "nvca-webhook.entry" (dict "root" . "name" "proxy" "path" "/mutate-pod-proxy" "namespaces" (include "nvca-webhook.proxyNamespaces" .)
-  "enabled" (ne .Values.proxy.source "none") "resources" $pods.resources "operations" (list "CREATE")
+  "enabled" (ne .Values.proxy.source "none") "resources" $pods.resources
   "failurePolicy" .Values.proxy.failurePolicy "sideEffects" "NoneOnDryRun") }}
   reinvocationPolicy: IfNeeded
+  {{- /* Only updates that the API server would refuse as they are, so no other depends on the server. */}}
+  {{- $variables := "(POD.spec.containers + POD.spec.?initContainers.orValue([])).map(c, [c.?env.orValue([]), c.?envFrom.orValue([])])" }}
+  matchConditions:
+    - name: new-or-losing-its-proxy
+      expression: >-
+        request.operation == "CREATE" ||
+        "nvca-webhook.io/proxy-injected" in oldObject.metadata.?labels.orValue({}) &&
+        {{ replace "POD" "object" $variables }} !=
+        {{ replace "POD" "oldObject" $variables }}
 {{ include "nvca-webhook.guardMutation" . }}

@@ -1,55 +1,49 @@
-//! Tells an admission what a pod is to get, and first creates whatever its namespace still lacks.
+//! Tells an admission what a pod is to get, and first writes whatever its namespace still lacks.
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
-use kube::api::ObjectMeta;
-use kube::core::{PartialObjectMeta, Selector, SelectorExt};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::core::{Selector, SelectorExt};
 use tokio::sync::watch;
 
-use super::copies::{Copies, Seen};
+use super::caches::{Caches, NamespaceState, ObjectStates, Origin};
+use super::objects::Objects;
 use super::rollout;
 use super::source::{self, Current};
 use crate::config::Proxy;
 use crate::controllers::certs::Configurations;
 use crate::controllers::status::ProxyReport;
-use crate::k8s::{Cache, Cluster, Coalescer, Signal, Watch, describe};
-use crate::policy::registration::Labels;
-use crate::proxy::{Injection, OPT_OUT};
-use crate::proxy::{Part, Settings};
+use crate::k8s::{Cluster, Coalescer, Lean, Signal, describe};
+use crate::proxy::{Injection, Key, Part, Settings};
 use crate::replicas::Member;
 use crate::telemetry::Readiness;
-use crate::text::is_dns_label;
+use crate::text::{clip, is_dns_label};
 
 pub struct Injector {
     pub(super) current: watch::Receiver<Current>,
-    pub(super) namespaces: Cache<Tenant>,
-    /// By [`Part`], then by namespace.
-    pub(super) seen: [Cache<Seen>; 3],
-    pub(super) copies: Copies,
+    pub(super) caches: Caches,
+    pub(super) objects: Objects,
     configurations: Option<Configurations>,
     configured: Selector,
     preparations: Coalescer<Injection>,
 }
 
-/// What matters of a namespace.
-#[derive(PartialEq)]
-pub(super) struct Tenant {
-    pub labels: Labels,
-    pub terminating: bool,
-    opted_out: bool,
+/// Whether a namespace gets the proxy.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Scope {
+    Served,
+    OptedOut,
+    NotPicked,
 }
 
-impl From<ObjectMeta> for Tenant {
-    fn from(meta: ObjectMeta) -> Self {
-        let opted_out = meta.annotations.is_some_and(|all| {
-            all.get(OPT_OUT)
-                .is_some_and(|value| value.eq_ignore_ascii_case("false"))
-        });
-        Self {
-            labels: meta.labels.unwrap_or_default(),
-            terminating: meta.deletion_timestamp.is_some(),
-            opted_out,
+impl Scope {
+    pub fn of(namespace: &NamespaceState, selector: &Selector) -> Self {
+        if !selector.matches(&namespace.labels) {
+            Self::NotPicked
+        } else if namespace.opted_out {
+            Self::OptedOut
+        } else {
+            Self::Served
         }
     }
 }
@@ -64,43 +58,16 @@ impl Injector {
         readiness: &Readiness,
     ) -> anyhow::Result<(Arc<Self>, watch::Receiver<ProxyReport>)> {
         let signal = Signal::default();
-        let current = source::start(
-            cluster,
-            config,
-            member.map(|member| &*member.installation.name),
-            &signal,
-        )
-        .await?;
-        let config_maps = |name, part: Part| {
-            let watch = Watch::new(name, cluster.all::<PartialObjectMeta<ConfigMap>>())
-                .named(part.name())
-                .by_namespace();
-            watch
-                .raising(&signal)
-                .required(readiness)
-                .spawn(|object| object.metadata.into())
-        };
-        let secrets = Watch::new("proxy-secrets", cluster.all::<PartialObjectMeta<Secret>>())
-            .named(Part::Credentials.name());
-        let namespaces = Watch::new("namespaces", cluster.all::<PartialObjectMeta<Namespace>>());
+        let installation = member.map(|member| &*member.installation.name);
+        let (current, key) = source::start(cluster, config, installation, &signal).await?;
+        let key = key.unwrap_or_else(|| Key::new(""));
         let injector = Arc::new(Self {
             current,
-            namespaces: namespaces
-                .raising(&signal)
-                .required(readiness)
-                .spawn(|object| object.metadata.into()),
-            seen: [
-                config_maps("proxy-config-maps", Part::Variables),
-                secrets
-                    .by_namespace()
-                    .raising(&signal)
-                    .required(readiness)
-                    .spawn(|object| object.metadata.into()),
-                config_maps("proxy-ca-config-maps", Part::Trust),
-            ],
-            copies: Copies {
+            caches: Caches::watch(cluster, &key, &config.namespaces, &signal, readiness),
+            objects: Objects {
                 cluster: cluster.clone(),
                 owner: member.map(|member| member.object_name("proxy")),
+                key,
             },
             configurations: configurations.filter(|_| member.is_some()),
             configured: config.namespaces.clone(),
@@ -122,44 +89,39 @@ impl Injector {
         self.current.borrow().settings.clone()
     }
 
-    pub(super) fn seen_in(&self, namespace: &str) -> [Option<Seen>; 3] {
-        self.seen
-            .each_ref()
-            .map(|cache| cache.view().items.get(namespace).cloned())
-    }
-
-    /// The answer, if the watches are enough to give it. They never are for "not picked": the label may be new.
+    /// The answer, if the caches are enough to give it.
     pub fn known(&self, namespace: &str) -> Option<Injection> {
         let settings = self.settings();
         if !settings.is_active() {
             return Some(Injection::None);
         }
-        if !self.wants(self.namespaces.view().items.get(namespace)?)? {
-            return Some(Injection::None);
+        match self.cached_scope(namespace)? {
+            Scope::Served => {}
+            Scope::OptedOut => return Some(Injection::None),
+            // The label may be newer than the cache.
+            Scope::NotPicked => return None,
         }
-        let seen = self.seen_in(namespace);
-        let is_whole = settings
-            .wanted(false)
-            .iter()
-            .all(|(part, content)| content.is_none() || seen[*part as usize].is_some());
-        is_whole.then(|| injection(&settings, &seen))
+        let states = self.caches.objects_in(namespace);
+        let is_settled = |(part, wanted): (Part, bool)| match &states[part as usize] {
+            Some(state) => state.origin != Origin::Unproven,
+            None => !wanted,
+        };
+        let is_ready = settings.wanted(false).into_iter().all(is_settled);
+        is_ready.then(|| injection(&settings, &states))
     }
 
-    /// Asks the API server about the namespace, and creates what it lacks unless this is a dry run.
+    /// Asks the API server about the namespace, and sets it up unless this is a dry run.
     pub async fn prepare(&self, namespace: &str, dry_run: bool) -> Injection {
         // The name comes from the request and goes into a URL.
         if !is_dns_label(namespace) {
             return Injection::None;
         }
-        let prepare = async {
-            self.fill(namespace, dry_run)
-                .await
-                .unwrap_or_else(|error| Injection::Failed(describe(&error)))
+        let set_up = async {
+            let outcome = self.set_up(namespace, dry_run).await;
+            outcome.unwrap_or_else(|error| Injection::Failed(clip(&describe(&error), 1000)))
         };
-        let outcome = self
-            .preparations
-            .run(&format!("{namespace}/{dry_run}"), prepare)
-            .await;
+        let key = format!("{namespace}/{dry_run}");
+        let outcome = self.preparations.run(&key, set_up).await;
         outcome.unwrap_or_else(|| {
             Injection::Failed(format!(
                 "the API server was too slow to set up {namespace}; try again"
@@ -167,50 +129,64 @@ impl Injector {
         })
     }
 
-    async fn fill(&self, namespace: &str, dry_run: bool) -> anyhow::Result<Injection> {
-        let found = self
-            .copies
-            .cluster
-            .all::<Namespace>()
-            .get_metadata_opt(namespace)
-            .await;
-        let wanted = match found {
-            Ok(found) => found.and_then(|found| self.wants(&found.metadata.into())),
-            Err(error) => self.wants(self.namespaces.view().items.get(namespace).ok_or(error)?),
-        };
+    async fn set_up(&self, namespace: &str, dry_run: bool) -> anyhow::Result<Injection> {
+        let scope = self.live_scope(namespace).await?;
         let settings = self.settings();
-        if wanted != Some(true) || !settings.is_active() {
+        if scope != Scope::Served || !settings.is_active() {
             return Ok(Injection::None);
         }
-        let mut seen = self.seen_in(namespace);
-        for (part, content) in settings.wanted(false) {
-            if let (None, Some(content), false) = (&seen[part as usize], content, dry_run) {
-                seen[part as usize] = Some(self.copies.create(namespace, part, &content).await?);
+        let mut states = self.caches.objects_in(namespace);
+        if dry_run {
+            return Ok(injection(&settings, &states));
+        }
+        for (part, wanted) in settings.wanted(false) {
+            let object = self.objects.one(namespace, part);
+            let content = settings.content(part);
+            let state = &mut states[part as usize];
+            if wanted && state.is_none() {
+                *state = Some(object.create(content).await?);
+            }
+            if let Some(unproven) = state.as_mut().filter(|it| it.origin == Origin::Unproven) {
+                *unproven = object.align(unproven, content).await?;
             }
         }
-        Ok(injection(&settings, &seen))
+        Ok(injection(&settings, &states))
     }
 
-    /// `None` if the namespace is not picked, else whether it wants the proxy.
-    fn wants(&self, tenant: &Tenant) -> Option<bool> {
-        self.selector()
-            .matches(&tenant.labels)
-            .then_some(!tenant.opted_out)
+    fn cached_scope(&self, namespace: &str) -> Option<Scope> {
+        let selector = self.selector();
+        let namespaces = self.caches.namespaces.view();
+        Some(Scope::of(namespaces.items.get(namespace)?, &selector))
+    }
+
+    /// If the API server cannot say, the cache stands.
+    async fn live_scope(&self, namespace: &str) -> kube::Result<Scope> {
+        let namespaces = self.objects.cluster.all::<Lean<Namespace>>();
+        match namespaces.get_opt(namespace).await {
+            Ok(Some(found)) => Ok(Scope::of(&found.metadata.into(), &self.selector())),
+            Ok(None) => Ok(Scope::NotPicked),
+            Err(error) => self.cached_scope(namespace).ok_or(error),
+        }
     }
 }
 
-fn injection(settings: &Settings, seen: &[Option<Seen>; 3]) -> Injection {
+fn injection(settings: &Settings, states: &ObjectStates) -> Injection {
     // The pod starts under what its namespace holds, which may not be this replica's settings yet.
-    let written = seen[Part::Variables as usize]
+    let written = states[Part::Variables as usize]
         .as_ref()
-        .filter(|seen| seen.ours)
-        .and_then(|seen| seen.fingerprint.clone());
+        .filter(|state| state.origin == Origin::Ours)
+        .and_then(|state| state.fingerprint.clone());
     Injection::Ready {
         no_proxy: settings.no_proxy.clone(),
         fingerprint: written.unwrap_or_else(|| settings.fingerprint.clone()),
-        foreign: Part::ALL
-            .into_iter()
-            .filter(|part| seen[*part as usize].as_ref().is_some_and(|seen| !seen.ours))
-            .collect(),
+        has_ca: settings.has_ca,
+        foreign: foreign_parts(states).collect(),
     }
+}
+
+pub(super) fn foreign_parts(states: &ObjectStates) -> impl Iterator<Item = Part> {
+    Part::ALL.into_iter().filter(|part| {
+        let state = states[*part as usize].as_ref();
+        state.is_some_and(|state| state.origin == Origin::Foreign)
+    })
 }

@@ -1,3 +1,5 @@
+//! `/mutate-pod-proxy` and `/validate-proxy`.
+
 use super::*;
 use crate::proxy::{NoProxy, Part};
 
@@ -9,6 +11,7 @@ pub fn active(case: Case, foreign: &[Part]) -> Case {
         facts.proxy = Injection::Ready {
             no_proxy,
             fingerprint: "f1".into(),
+            has_ca: true,
             foreign: foreign.into(),
         }
     })
@@ -87,6 +90,35 @@ fn nothing_is_injected_without_a_proxy_after_an_opt_out_or_on_update() {
 }
 
 #[test]
+fn a_containers_own_ca_variable_gets_a_warning() {
+    let warnings = |file: &str| {
+        let env = json!([{"name": "SSL_CERT_FILE", "value": file}]);
+        let pod = pod_of(json!([{"env": env}, {"env": env}]));
+        active(case(), &[]).decide(ROUTE, &pod).warnings
+    };
+    let own = warnings("/etc/ssl/own.pem");
+    assert!(own.len() == 1 && own[0].contains("sets SSL_CERT_FILE itself"));
+    assert!(warnings("/etc/nvca-proxy/ca-bundle.crt").is_empty());
+}
+
+#[test]
+fn an_update_gets_back_what_was_injected_but_not_what_its_author_changed() {
+    let written = |no_proxy: &str, source: &str| {
+        let env = json!([{"name": "NO_PROXY", "value": no_proxy}, {"name": "A", "value": "1"}]);
+        pod_of(json!([{"env": env, "envFrom": [{"secretRef": {"name": source}}]}]))
+    };
+    let stored = active(case(), &[]).patches(ROUTE, &written("Own", "own"));
+    let update = || case().updating(&stored);
+    let restored = update().patches(ROUTE, &written("Own", "own"));
+    for field in ["env", "envFrom"] {
+        let of = |pod: &Json| pod["spec"]["containers"][0][field].clone();
+        assert_eq!(of(&restored), of(&stored));
+    }
+    update().accepts(ROUTE, &stored);
+    update().accepts(ROUTE, &written("own,more", "other"));
+}
+
+#[test]
 fn what_is_not_ours_is_left_alone_with_a_warning() {
     let decided = active(case(), &[Part::Credentials, Part::Trust]).decide(ROUTE, &pod(json!({})));
     let spec = decided.outcome.unwrap().unwrap()["spec"].take();
@@ -135,6 +167,7 @@ fn openshifts_proxy_is_refused_for_what_would_degrade_its_operator() {
             json!({"noProxy": "a,,b"}),
             "entry 2 of spec.noProxy is empty",
         ),
+        (json!({"noProxy": "a.example;b.example"}), "has a ;"),
         (json!({"noProxy": "a,*"}), "has a *"),
         (json!({"noProxy": "*.example.com"}), "write .example.com"),
         (json!({"noProxy": "Example.com"}), "lower case"),
