@@ -1,16 +1,16 @@
 //! `check`: runs manifests through the same routes as the server, in the order that the API server calls them.
 
-mod admit;
 mod defaults;
+mod dry_run;
+mod environment;
 mod input;
 mod report;
-mod scene;
 mod workloads;
 
-pub use admit::{Admission, admit_all};
+pub use dry_run::{Admission, admit_all};
+pub use environment::{Environment, Options};
 pub use input::{Manifest, Unreadable, read_all};
 pub use report::{Format, Report};
-pub use scene::{Choices, Scene};
 
 /// The kinds that NVCA may create for a function by default, by apiVersion.
 const CREATABLE: [(&str, &[&str]); 4] = [

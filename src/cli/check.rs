@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::bail;
 
 use super::{Connection, block_on, in_time, print};
-use crate::check::{Choices, Format, Report, Scene, admit_all, read_all};
+use crate::check::{Environment, Format, Options, Report, admit_all, read_all};
 use crate::config;
 use crate::facts::ClusterState;
 use crate::text::is_dns_label;
@@ -80,7 +80,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         }
         args.inputs.push("-".into());
     }
-    let mut choices = Choices {
+    let mut options = Options {
         config: args.config.as_deref().map(config::read_file).transpose()?,
         flags: args
             .feature_flags
@@ -92,21 +92,21 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         user: args.user,
         as_is: args.as_is,
     };
-    let config = choices.config()?;
+    let config = options.config()?;
     let state = match &args.cluster_state {
         Some(path) => Some(ClusterState::read_file(path, &config.policy.nvca)?),
         None if args.live => Some(block_on(in_time(async {
             let cluster = args.connection.open().await?;
             ClusterState::read_live(
                 &cluster,
-                choices.namespace.get_or_insert(cluster.namespace.clone()),
+                options.namespace.get_or_insert(cluster.namespace.clone()),
                 &config.policy.nvca,
             )
             .await
         }))?),
         None => None,
     };
-    let scene = Scene::new(choices, config, state)?;
+    let environment = Environment::new(options, config, state)?;
 
     let colour = match args.color {
         clap::ColorChoice::Auto => {
@@ -115,10 +115,13 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         }
         choice => choice == clap::ColorChoice::Always,
     };
-    let (mut report, mut outcome) = (Report::new(args.output, colour, &scene.assumptions), Ok(()));
+    let (mut report, mut outcome) = (
+        Report::new(args.output, colour, &environment.assumptions),
+        Ok(()),
+    );
     read_all(&args.inputs, &mut |found| {
         let added = match found {
-            Ok(manifest) => admit_all(&scene, manifest)
+            Ok(manifest) => admit_all(&environment, manifest)
                 .iter()
                 .try_for_each(|admission| report.add(admission)),
             Err(unreadable) => {

@@ -19,7 +19,7 @@ const NAMESPACE: &str = "sr-example";
 const ACCOUNT: &str = "miniservice-instance-permissions";
 
 /// What the user said. Whatever is left out is assumed.
-pub struct Choices {
+pub struct Options {
     /// The agent's config file, or an NVCFBackend.
     pub config: Option<Value>,
     pub flags: Vec<String>,
@@ -29,7 +29,7 @@ pub struct Choices {
     pub as_is: bool,
 }
 
-pub struct Scene {
+pub struct Environment {
     pub settings: Policy,
     pub facts: Facts,
     pub namespace: String,
@@ -40,7 +40,7 @@ pub struct Scene {
     pub assumptions: Vec<String>,
 }
 
-impl Choices {
+impl Options {
     /// The process's environment plays no part, so a result is the same on every machine.
     pub fn config(&self) -> anyhow::Result<Config> {
         let mut env = Env::new();
@@ -105,9 +105,9 @@ impl Choices {
     }
 }
 
-impl Scene {
+impl Environment {
     pub fn new(
-        choices: Choices,
+        options: Options,
         config: Config,
         state: Option<ClusterState>,
     ) -> anyhow::Result<Self> {
@@ -118,7 +118,7 @@ impl Scene {
             );
         }
         let state = state.unwrap_or_default();
-        let namespace = choices
+        let namespace = options
             .namespace
             .map_or_else(|| only_function_namespace(&state), Ok)?;
         let mut facts = state.facts(&namespace);
@@ -143,7 +143,7 @@ impl Scene {
             .unwrap_or_default();
 
         let nvca = &config.policy.nvca;
-        if choices.config.is_none() {
+        if options.config.is_none() {
             assumptions.push(
                 "resource limits are enforced; other flags and attributes are as given or default (--config)".into(),
             );
@@ -155,7 +155,7 @@ impl Scene {
                 .push("this config does not enforce resource limits on Helm functions".into());
         }
         let mut added_labels = Labels::new();
-        if !choices.as_is && is_function(&namespace_labels) {
+        if !options.as_is && is_function(&namespace_labels) {
             let given = facts
                 .metadata
                 .as_deref()
@@ -172,7 +172,7 @@ impl Scene {
                 names.join(", ")
             ));
         }
-        let user = choices.user.unwrap_or_else(|| {
+        let user = options.user.unwrap_or_else(|| {
             assumptions.push(format!(
                 "the service account {ACCOUNT} submits them (--user)"
             ));

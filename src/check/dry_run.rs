@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{CREATABLE, Manifest, Scene, defaults, workloads};
+use super::{CREATABLE, Environment, Manifest, defaults, workloads};
 use crate::admission::{Denial, MAX_BODY, Request, Verdict};
 use crate::json::Document;
 use crate::policy::registration::{is_helm, webhooks};
@@ -45,7 +45,7 @@ pub struct Change {
 
 /// The object itself and then, if it is admitted, what it would make.
 pub fn admit_all(
-    scene: &Scene,
+    environment: &Environment,
     Manifest {
         file,
         line,
@@ -59,7 +59,7 @@ pub fn admit_all(
         (&*group, &*kind),
         ("nvcf.nvidia.io", "NVCFBackend") | ("config.openshift.io", "Proxy")
     ) {
-        object["metadata"]["namespace"] = scene.namespace.clone().into();
+        object["metadata"]["namespace"] = environment.namespace.clone().into();
         for pointer in [
             "",
             workloads::template_pointer(&group, &kind).unwrap_or_default(),
@@ -67,9 +67,9 @@ pub fn admit_all(
             object
                 .pointer_mut(pointer)
                 .into_iter()
-                .for_each(|owner| add_labels(owner, scene));
+                .for_each(|owner| add_labels(owner, environment));
         }
-        if is_helm(&scene.namespace_labels)
+        if is_helm(&environment.namespace_labels)
             && !CREATABLE
                 .iter()
                 .any(|(known, kinds)| object["apiVersion"] == *known && kinds.contains(&&*kind))
@@ -80,7 +80,7 @@ pub fn admit_all(
             ));
         }
     }
-    let mut first = admit(scene, &file, line, object, &scene.user);
+    let mut first = admit(environment, &file, line, object, &environment.user);
     first.warnings.splice(..0, warnings);
     let made = if first.allowed {
         workloads::offspring(&first.object, &group, &kind)
@@ -90,12 +90,18 @@ pub fn admit_all(
     let made_by = Some(format!("{kind} {}", first.name));
     let made = made.into_iter().map(|object| Admission {
         made_by: made_by.clone(),
-        ..admit(scene, &file, line, object, CONTROLLER)
+        ..admit(environment, &file, line, object, CONTROLLER)
     });
     [first].into_iter().chain(made).collect()
 }
 
-fn admit(scene: &Scene, file: &str, line: usize, mut object: Value, user: &str) -> Admission {
+fn admit(
+    environment: &Environment,
+    file: &str,
+    line: usize,
+    mut object: Value,
+    user: &str,
+) -> Admission {
     let (group, kind) = group_and_kind(&object);
     let is_pod = group.is_empty() && kind == "Pod";
     let name = object["metadata"]["name"].as_str().map(String::from);
@@ -113,7 +119,7 @@ fn admit(scene: &Scene, file: &str, line: usize, mut object: Value, user: &str) 
     let envelope = json!({
         "kind": {"group": group, "kind": kind},
         "operation": "CREATE",
-        "namespace": scene.namespace,
+        "namespace": environment.namespace,
         "userInfo": {"username": user},
     });
     let (mut denial, mut warnings, mut changes) = (None, Vec::new(), Vec::new());
@@ -132,8 +138,8 @@ fn admit(scene: &Scene, file: &str, line: usize, mut object: Value, user: &str) 
             let document = Document::parse(&*body).map_err(|error| bad(error.to_string()))?;
             let request =
                 Request::read(&document.root()).map_err(|error| bad(error.to_string()))?;
-            Ok(selects(&scene.namespace_labels, &request)?
-                .then(|| route.decide(&request, &scene.settings, &scene.facts)))
+            Ok(selects(&environment.namespace_labels, &request)?
+                .then(|| route.decide(&request, &environment.settings, &environment.facts)))
         };
         let Some(verdict) = decide().unwrap_or_else(|denial| Some(denial.into())) else {
             continue;
@@ -199,7 +205,7 @@ fn group_and_kind(object: &Value) -> (String, String) {
     )
 }
 
-fn add_labels(owner: &mut Value, scene: &Scene) {
+fn add_labels(owner: &mut Value, environment: &Environment) {
     fn section<'a>(owner: &'a mut Value, key: &str) -> Option<&'a mut Value> {
         let value = owner.as_object_mut()?.entry(key).or_insert(Value::Null);
         if value.is_null() {
@@ -207,7 +213,7 @@ fn add_labels(owner: &mut Value, scene: &Scene) {
         }
         Some(value)
     }
-    for (key, value) in &scene.added_labels {
+    for (key, value) in &environment.added_labels {
         let labels = section(owner, "metadata")
             .and_then(|metadata| section(metadata, "labels")?.as_object_mut());
         labels.and_then(|labels| labels.insert(key.clone(), value.clone().into()));
