@@ -1,221 +1,125 @@
-//! Plays the API server's part: one object through each registered route in turn.
+//! Plays the API server's part: its defaults, and then each registered route in turn.
 
-use serde::Serialize;
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
-use super::{CREATABLE, Environment, Manifest, defaults, workloads};
-use crate::admission::{Denial, MAX_BODY, Request, Verdict};
+use super::admission::Refusal;
+use super::fields::group_and_kind;
+use super::{Admission, Finding, Stage, defaults, workloads};
+use crate::admission::{Denial, MAX_BODY, Request};
 use crate::json::Document;
-use crate::policy::registration::{is_helm, webhooks};
+use crate::policy::registration::Labels;
+use crate::policy::settings::Policy;
+use crate::policy::{Facts, ROUTES, Registered, Route};
 
 /// Whoever it is, it is not the function's account, which is all that a policy asks.
-const CONTROLLER: &str = "system:kube-controller-manager";
+pub const CONTROLLER: &str = "system:kube-controller-manager";
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Admission {
-    pub file: String,
-    pub line: usize,
-    pub kind: String,
-    pub name: String,
-    /// The workload that would make this object, if the input does not have it itself.
-    pub made_by: Option<String>,
-    pub allowed: bool,
-    pub denial: Option<Refused>,
-    pub warnings: Vec<String>,
-    pub changes: Vec<Change>,
-    /// As admitted, or as it was when it was refused.
-    pub object: Value,
+/// One namespace of a cluster, in which objects are created and nothing is stored.
+#[derive(Clone, Copy)]
+pub struct DryRun<'a> {
+    pub settings: &'a Policy,
+    pub facts: &'a Facts,
+    pub namespace: &'a str,
+    pub namespace_labels: &'a Labels,
+    /// The ServiceAccounts that have `automountServiceAccountToken: false`.
+    pub tokenless_accounts: &'a BTreeSet<String>,
+    /// Whether the route that a chart registers only on request, that of instance types, is called.
+    pub validates_instance_type: bool,
 }
 
-#[derive(Serialize)]
-pub struct Refused {
-    pub route: &'static str,
-    pub code: u16,
-    pub message: String,
-}
-
-#[derive(Serialize)]
-pub struct Change {
-    pub route: &'static str,
-    pub patch: json_patch::Patch,
-    #[serde(skip)]
-    pub before: Value,
-}
-
-/// The object itself and then, if it is admitted, what it would make.
-pub fn admit_all(
-    environment: &Environment,
-    Manifest {
-        file,
-        line,
-        mut object,
-    }: Manifest,
-) -> Vec<Admission> {
-    let (group, kind) = group_and_kind(&object);
-    let mut warnings = Vec::new();
-    // These two are an administrator's, and no part of a function.
-    if !matches!(
-        (&*group, &*kind),
-        ("nvcf.nvidia.io", "NVCFBackend") | ("config.openshift.io", "Proxy")
-    ) {
-        object["metadata"]["namespace"] = environment.namespace.clone().into();
-        for pointer in [
-            "",
-            workloads::template_pointer(&group, &kind).unwrap_or_default(),
-        ] {
-            object
-                .pointer_mut(pointer)
-                .into_iter()
-                .for_each(|owner| add_labels(owner, environment));
+impl DryRun<'_> {
+    /// Creates the admission's object as `user`, and records what the routes say and change.
+    pub fn create(&self, admission: &mut Admission, user: &str) {
+        if group_and_kind(&admission.object) == ("", "Pod") {
+            defaults::fill_pod(&mut admission.object, self.tokenless_accounts);
         }
-        if is_helm(&environment.namespace_labels)
-            && !CREATABLE
-                .iter()
-                .any(|(known, kinds)| object["apiVersion"] == *known && kinds.contains(&&*kind))
-        {
-            warnings.push(format!(
-                "by default NVCA cannot create the kind {kind} of {}",
-                object["apiVersion"].as_str().unwrap_or_default()
-            ));
-        }
-    }
-    let mut first = admit(environment, &file, line, object, &environment.user);
-    first.warnings.splice(..0, warnings);
-    let made = if first.allowed {
-        workloads::offspring(&first.object, &group, &kind)
-    } else {
-        Vec::new()
-    };
-    let made_by = Some(format!("{kind} {}", first.name));
-    let made = made.into_iter().map(|object| Admission {
-        made_by: made_by.clone(),
-        ..admit(environment, &file, line, object, CONTROLLER)
-    });
-    [first].into_iter().chain(made).collect()
-}
-
-fn admit(
-    environment: &Environment,
-    file: &str,
-    line: usize,
-    mut object: Value,
-    user: &str,
-) -> Admission {
-    let (group, kind) = group_and_kind(&object);
-    let is_pod = group.is_empty() && kind == "Pod";
-    let name = object["metadata"]["name"].as_str().map(String::from);
-    let name = name.unwrap_or_else(|| {
-        format!(
-            "{}*",
-            object["metadata"]["generateName"]
-                .as_str()
-                .unwrap_or_default()
-        )
-    });
-    if is_pod {
-        defaults::fill_pod(&mut object);
-    }
-    let envelope = json!({
-        "kind": {"group": group, "kind": kind},
-        "operation": "CREATE",
-        "namespace": environment.namespace,
-        "userInfo": {"username": user},
-    });
-    let (mut denial, mut warnings, mut changes) = (None, Vec::new(), Vec::new());
-    let review = |object: &Value| {
-        let mut request = envelope.clone();
-        request["object"] = object.clone();
-        json!({"request": request}).to_string()
-    };
-    let mut body = review(&object);
-    for (route, selects) in webhooks() {
-        let decide = || -> Result<Option<Verdict>, Denial> {
-            let bad = |message: String| Denial::new(400, message);
-            if body.len() > MAX_BODY {
-                return Err(Denial::new(413, "the object is larger than 7 MiB"));
-            }
-            let document = Document::parse(&*body).map_err(|error| bad(error.to_string()))?;
-            let request =
-                Request::read(&document.root()).map_err(|error| bad(error.to_string()))?;
-            Ok(selects(&environment.namespace_labels, &request)?
-                .then(|| route.decide(&request, &environment.settings, &environment.facts)))
-        };
-        let Some(verdict) = decide().unwrap_or_else(|denial| Some(denial.into())) else {
-            continue;
-        };
-        warnings.extend(verdict.warnings);
-        let before = verdict
-            .outcome
-            .as_ref()
-            .is_ok_and(Option::is_some)
-            .then(|| object.clone());
-        match verdict
-            .outcome
-            .and_then(|patch| patch.map(|patch| apply(&mut object, &patch)).transpose())
-        {
-            Ok(None) => {}
-            Ok(Some(patch)) => {
-                changes.push(Change {
-                    route: route.path,
-                    patch,
-                    before: before.unwrap_or_default(),
-                });
-                body = review(&object);
-            }
-            Err(Denial { code, message, .. }) => {
-                denial = Some(Refused {
-                    route: route.path,
-                    code,
-                    message,
-                });
-                break;
+        let mut body = self.review(&admission.object, user);
+        for route in ROUTES.iter().filter(|route| self.is_registered(route)) {
+            match self.call(route, &body, admission) {
+                Ok(None) => {}
+                Ok(Some(patch)) => match apply(admission, route, &patch) {
+                    Ok(()) => body = self.review(&admission.object, user),
+                    Err(denial) => return refuse(admission, route, denial),
+                },
+                Err(denial) => return refuse(admission, route, denial),
             }
         }
     }
-    Admission {
-        file: file.into(),
-        line,
-        kind,
-        name,
-        made_by: None,
-        allowed: denial.is_none(),
-        denial,
-        warnings,
-        changes,
-        object,
-    }
-}
 
-fn apply(object: &mut Value, patch: &str) -> Result<json_patch::Patch, Denial> {
-    let patch: json_patch::Patch =
-        serde_json::from_str(patch).map_err(|error| Denial::internal(error.to_string()))?;
-    json_patch::patch(object, &patch).map_err(|error| Denial::internal(error.to_string()))?;
-    Ok(patch)
-}
-
-fn group_and_kind(object: &Value) -> (String, String) {
-    let group = object["apiVersion"]
-        .as_str()
-        .and_then(|version| version.split_once('/'))
-        .map_or("", |(group, _)| group);
-    (
-        group.into(),
-        object["kind"].as_str().unwrap_or_default().into(),
-    )
-}
-
-fn add_labels(owner: &mut Value, environment: &Environment) {
-    fn section<'a>(owner: &'a mut Value, key: &str) -> Option<&'a mut Value> {
-        let value = owner.as_object_mut()?.entry(key).or_insert(Value::Null);
-        if value.is_null() {
-            *value = json!({});
+    fn is_registered(&self, route: &Route) -> bool {
+        match route.registered {
+            Registered::WithItsFeature => true,
+            Registered::OnRequest => self.validates_instance_type,
+            Registered::Never => false,
         }
-        Some(value)
     }
-    for (key, value) in &environment.added_labels {
-        let labels = section(owner, "metadata")
-            .and_then(|metadata| section(metadata, "labels")?.as_object_mut());
-        labels.and_then(|labels| labels.insert(key.clone(), value.clone().into()));
+
+    fn review(&self, object: &Value, user: &str) -> String {
+        let (group, kind) = group_and_kind(object);
+        let kind = json!({"group": group, "kind": kind});
+        let namespace = json!(self.namespace);
+        let user = json!({"username": user});
+        let envelope = format!(r#""kind":{kind},"namespace":{namespace},"userInfo":{user}"#);
+        format!(r#"{{"request":{{"operation":"CREATE",{envelope},"object":{object}}}}}"#)
     }
+
+    /// The route's patch, if it is called for this object and changes it.
+    fn call(
+        &self,
+        route: &Route,
+        body: &str,
+        admission: &mut Admission,
+    ) -> Result<Option<String>, Denial> {
+        if body.len() > MAX_BODY {
+            let message = format!("the object is larger than {} MiB", MAX_BODY >> 20);
+            return Err(Denial::new(Denial::TOO_LARGE, message));
+        }
+        let document =
+            Document::parse(body).map_err(|error| Denial::new(400, error.to_string()))?;
+        let request =
+            Request::read(&document.root()).map_err(|error| Denial::new(400, error.to_string()))?;
+        if !(route.selects)(self.namespace_labels, &request)? {
+            return Ok(None);
+        }
+        let verdict = route.decide(&request, self.settings, self.facts);
+        let warning = |message| Finding::warning(Stage::Webhook, route.path, message);
+        admission.add(verdict.warnings.into_iter().map(warning));
+        verdict.outcome
+    }
+}
+
+/// What a controller would go on to create for an admitted workload: each distinct pod once, and a
+/// StatefulSet's claims. They are to be created as [`CONTROLLER`].
+pub fn offspring(workload: &Admission) -> impl Iterator<Item = Admission> + use<'_> {
+    let subject = &workload.subject;
+    let made = workloads::offspring(&workload.object);
+    made.into_iter().map(|(object, copies)| {
+        let mut admission = Admission::new(subject.place.clone(), object);
+        admission.subject.made_by = Some(format!("{} {}", subject.kind, subject.name));
+        admission.copies = copies;
+        admission
+    })
+}
+
+fn apply(admission: &mut Admission, route: &Route, patch: &str) -> Result<(), Denial> {
+    let patch = serde_json::from_str(patch).map_err(|error| Denial::internal(error.to_string()))?;
+    let applied = admission.apply(route.path, patch);
+    applied.map_err(|error| Denial::internal(error.to_string()))
+}
+
+fn refuse(admission: &mut Admission, route: &Route, denial: Denial) {
+    let fix = format!("see {} in docs/policies.md", route.path);
+    let error = |fault| Finding::error(Stage::Webhook, route.path, fault).fix(&fix);
+    let mut faults = denial.faults;
+    if faults.is_empty() {
+        faults.push(denial.message.clone());
+    }
+    admission.add(faults.into_iter().map(error));
+    admission.denial = Some(Refusal {
+        route: route.path,
+        code: denial.code,
+        message: denial.message,
+    });
 }

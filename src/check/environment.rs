@@ -1,232 +1,335 @@
-//! The cluster, the settings and the user that objects are checked under, and which of those are guesses.
+//! The cluster, the namespaces and the user that objects are checked under, and which of those are
+//! guesses.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use anyhow::{Context, bail};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use anyhow::bail;
 use serde_json::{Value, json};
 
-use crate::config::{Config, Env, STORAGE_VARIABLE};
+use super::fields::{group_and_kind, map_mut, section_mut, text};
+use super::settings::LIMITS_ASSUMED;
+use super::{
+    Admission, DryRun, Finding, Live, Options, Place, Report, Settings, Stage, Subject, workloads,
+};
 use crate::facts::ClusterState;
 use crate::policy::registration::{Labels, NEEDS_ENFORCE, is_function, is_helm};
-use crate::policy::settings::{Policy, parse_attribute, parse_flag};
-use crate::policy::{
-    ATTRIBUTES, FLAGS, Facts, INSTANCE_TYPE, Metadata, WORKLOAD_TYPE, agent_config, unknown_name,
-};
+use crate::policy::{Facts, INSTANCE_TYPE, Metadata, WORKLOAD_TYPE};
 
-const NAMESPACE: &str = "sr-example";
-const ACCOUNT: &str = "miniservice-instance-permissions";
+const TYPICAL_NAMESPACE: &str = "sr-example";
+/// The service account as which the agent applies a chart, and as which the chart's pods run.
+pub const ACCOUNT: &str = "miniservice-instance-permissions";
 
-/// What the user said. Whatever is left out is assumed.
-pub struct Options {
-    /// The agent's config file, or an NVCFBackend.
-    pub config: Option<Value>,
-    pub flags: Vec<String>,
-    pub attributes: Vec<String>,
-    pub namespace: Option<String>,
-    pub user: Option<String>,
-    pub as_is: bool,
+/// Where the cluster's state comes from.
+pub enum StateSource {
+    Assumed,
+    File(ClusterState),
+    Live(Box<Live>),
 }
 
 pub struct Environment {
-    pub settings: Policy,
+    pub options: Options,
+    pub settings: Settings,
+    pub source: StateSource,
+    /// The namespace of objects that are not sent to one of their own.
+    pub default_namespace: String,
+    /// The RuntimeClass that GPU pods are given, if the cluster is known to lack it.
+    missing_class: Option<String>,
+}
+
+/// A namespace that objects go into.
+pub struct Namespace {
+    pub name: String,
+    pub labels: Labels,
     pub facts: Facts,
-    pub namespace: String,
-    pub namespace_labels: Labels,
     pub user: String,
     /// The labels that NVCA puts on each object before it submits it.
     pub added_labels: Labels,
-    pub assumptions: Vec<String>,
-}
-
-impl Options {
-    /// The process's environment plays no part, so a result is the same on every machine.
-    pub fn config(&self) -> anyhow::Result<Config> {
-        let mut env = Env::new();
-        let file = match &self.config {
-            Some(backend) if backend["kind"] == "NVCFBackend" => {
-                let (file, class) = agent_config(backend);
-                let storage = class.map(|class| {
-                    STANDARD.encode(json!({"enabled": true, "storageClassName": class}).to_string())
-                });
-                env.extend(storage.map(|storage| (STORAGE_VARIABLE.into(), storage)));
-                file
-            }
-            Some(other) if other["apiVersion"].is_string() && other["kind"].is_string() => {
-                bail!(
-                    "--config takes the agent's config file or an NVCFBackend, not a {}",
-                    other["kind"]
-                )
-            }
-            Some(file) => file.clone(),
-            None => {
-                let enforcing: Vec<_> = FLAGS
-                    .split(' ')
-                    .filter(|flag| flag.starts_with("Enforce"))
-                    .collect();
-                json!({"agent": {"featureFlags": enforcing}})
-            }
-        };
-        // In the server a slip is only ignored; here it would be a false green.
-        let flags = self
-            .flags
-            .iter()
-            .filter_map(|flag| unknown_name(parse_flag(flag).0, FLAGS));
-        if let Some(advice) = flags
-            .chain(
-                self.attributes
-                    .iter()
-                    .filter_map(|entry| unknown_name(parse_attribute(entry).0, ATTRIBUTES)),
-            )
-            .next()
-        {
-            bail!(advice);
-        }
-        let from_file = Config::lists(&file)?;
-        for (variable, listed, more) in [
-            ("NVCA_AGENT_FEATURE_FLAGS", from_file.0, &self.flags),
-            ("NVCA_CLUSTER_ATTRIBUTES", from_file.1, &self.attributes),
-        ] {
-            env.extend(
-                (!more.is_empty())
-                    .then(|| (variable.into(), [listed, more.clone()].concat().join(","))),
-            );
-        }
-        // A chart's config may have the routes off because an operator serves them.
-        env.insert("NVCA_NVCA_ROUTES_ENABLED".into(), "true".into());
-        Config::new(&file, &env).map_err(|error| {
-            anyhow::anyhow!(
-                "{}: {}",
-                error.key.split(' ').next().unwrap_or_default(),
-                error.problem
-            )
-        })
-    }
+    /// Of the ServiceAccounts that have been created so far.
+    tokenless_accounts: BTreeSet<String>,
 }
 
 impl Environment {
     pub fn new(
         options: Options,
-        config: Config,
-        state: Option<ClusterState>,
+        settings: Settings,
+        source: StateSource,
+        report: &mut Report,
     ) -> anyhow::Result<Self> {
-        let mut assumptions = config.warnings;
-        if state.is_none() {
-            assumptions.push(
-                "the cluster is not shared and has no non-GPU Kata RuntimeClass (--cluster-state, --live)".into(),
+        let default_namespace = match (&options.namespace, &source) {
+            (Some(name), _) => name.clone(),
+            (None, StateSource::Assumed) => TYPICAL_NAMESPACE.into(),
+            (None, StateSource::File(state)) => only_function_namespace(state)?,
+            (None, StateSource::Live(live)) => live.default_namespace().into(),
+        };
+        for warning in &settings.warnings {
+            report.assume(warning);
+        }
+        if options.config.is_none() {
+            report.assume(
+                "resource limits are enforced; other flags and attributes are as given or default \
+                 (--config)",
             );
         }
-        let state = state.unwrap_or_default();
-        let namespace = options
-            .namespace
-            .map_or_else(|| only_function_namespace(&state), Ok)?;
-        let mut facts = state.facts(&namespace);
-        let namespace_labels = state.namespaces.get(&namespace).cloned().unwrap_or_else(|| {
-            assumptions.insert(
-                0,
-                format!("these objects are a Helm function in a typical NVCA namespace, {namespace} (--namespace)"),
+        if matches!(source, StateSource::Assumed) {
+            report.assume(
+                "the cluster is not shared and has no non-GPU Kata RuntimeClass \
+                 (--cluster-state, --live)",
             );
-            facts.metadata.get_or_insert_with(|| typical_metadata().into());
-            [(WORKLOAD_TYPE, "miniservice"), (NEEDS_ENFORCE, "true")]
-                .map(|(key, value)| (key.into(), value.into()))
-                .into()
-        });
-        if !is_function(&namespace_labels) {
-            assumptions.push(format!(
-                "no NVCA route applies: {namespace} lacks the label {WORKLOAD_TYPE}"
+        }
+        let mut environment = Self {
+            options,
+            settings,
+            source,
+            default_namespace,
+            missing_class: None,
+        };
+        environment.inspect_live_cluster(report)?;
+        Ok(environment)
+    }
+
+    fn inspect_live_cluster(&mut self, report: &mut Report) -> anyhow::Result<()> {
+        let StateSource::Live(live) = &self.source else {
+            return Ok(());
+        };
+        let nvca = &self.settings.policy.nvca;
+        if nvca.attributes.kata && live.runtime_class(&nvca.kata_gpu_class)?.is_none() {
+            let finding = missing_class(&nvca.kata_gpu_class);
+            report.add_finding(&Subject::whole(Place::file("cluster")), &finding);
+            self.missing_class = Some(nvca.kata_gpu_class.clone());
+        }
+        // An author may well lack the right to read this.
+        match live.validates_instance_type() {
+            Ok(registered) => self.settings.validates_instance_type |= registered,
+            Err(_) if self.settings.validates_instance_type => {}
+            Err(_) => report.assume(
+                "instance types are not validated, as the webhook configurations cannot be read \
+                 (--validate-instance-type)",
+            ),
+        }
+        Ok(())
+    }
+
+    /// The namespace for an object that is no part of a chart. Only a live cluster can tell what
+    /// the object's own is like.
+    pub fn namespace_of<'a>(&'a self, object: &'a Value) -> &'a str {
+        let own = text(&object["metadata"]["namespace"]);
+        let is_live = matches!(self.source, StateSource::Live(_));
+        if is_live && self.options.namespace.is_none() && !own.is_empty() {
+            own
+        } else {
+            &self.default_namespace
+        }
+    }
+
+    pub fn namespace(&self, name: &str, report: &mut Report) -> anyhow::Result<Namespace> {
+        let nvca = &self.settings.policy.nvca;
+        let state = match &self.source {
+            StateSource::Assumed => &ClusterState::default(),
+            StateSource::File(state) => state,
+            StateSource::Live(live) => &live.state(name, nvca)?,
+        };
+        let mut facts = state.facts(name);
+        let labels = match state.namespaces.get(name) {
+            Some(labels) => labels.clone(),
+            None => self.typical_namespace(name, &mut facts, report),
+        };
+        if let Some(proxy) = &self.settings.proxy {
+            facts.proxy = proxy.preview(&labels);
+        }
+        if !is_function(&labels) {
+            report.assume(&format!(
+                "no NVCA route applies: {name} lacks the label {WORKLOAD_TYPE}"
             ));
         }
-        facts.proxy = config
-            .proxy
-            .map(|proxy| proxy.preview(&namespace_labels))
-            .unwrap_or_default();
-
-        let nvca = &config.policy.nvca;
-        if options.config.is_none() {
-            assumptions.push(
-                "resource limits are enforced; other flags and attributes are as given or default (--config)".into(),
-            );
-        } else if is_helm(&namespace_labels)
-            && !nvca.attributes.kata
-            && !nvca.flags.helm_limits.functions
-        {
-            assumptions
-                .push("this config does not enforce resource limits on Helm functions".into());
+        let limits = nvca.flags.helm_limits;
+        let enforced = if self.options.task {
+            limits.tasks
+        } else {
+            limits.functions
+        };
+        if self.options.config.is_some() && is_helm(&labels) && !nvca.attributes.kata && !enforced {
+            let what = self.function_or_task();
+            report.assume(&format!(
+                "this config does not enforce resource limits on Helm {what}s"
+            ));
         }
         let mut added_labels = Labels::new();
-        if !options.as_is && is_function(&namespace_labels) {
-            let given = facts
-                .metadata
-                .as_deref()
-                .and_then(|metadata| metadata.as_ref().ok())
-                .map(|metadata| metadata.labels.clone());
-            added_labels = given
-                .filter(|labels| {
-                    labels.contains_key("FUNCTION_ID") || labels.contains_key("TASK_ID")
-                })
-                .unwrap_or_else(typical_labels);
+        if !self.options.as_is && is_function(&labels) {
+            added_labels = given_labels(&facts).unwrap_or_else(|| self.typical_labels());
             let names: Vec<_> = added_labels.keys().map(String::as_str).collect();
-            assumptions.push(format!(
-                "NVCA adds the labels {} (--as-is)",
-                names.join(", ")
-            ));
+            let names = names.join(", ");
+            report.assume(&format!("NVCA adds the labels {names} (--as-is)"));
         }
-        let user = options.user.unwrap_or_else(|| {
-            assumptions.push(format!(
+        let user = self.options.user.clone().unwrap_or_else(|| {
+            report.assume(&format!(
                 "the service account {ACCOUNT} submits them (--user)"
             ));
-            format!("system:serviceaccount:{namespace}:{ACCOUNT}")
+            format!("system:serviceaccount:{name}:{ACCOUNT}")
         });
-        Ok(Self {
-            settings: config.policy,
+        Ok(Namespace {
+            name: name.into(),
+            labels,
             facts,
-            namespace,
-            namespace_labels,
             user,
             added_labels,
-            assumptions,
+            tokenless_accounts: BTreeSet::new(),
         })
+    }
+
+    /// Creates one of the input's own objects, as the agent would.
+    pub fn submit(&self, admission: &mut Admission, namespace: &mut Namespace) {
+        let object = &mut admission.object;
+        if !is_administrators(object) {
+            namespace.adopt(object);
+        }
+        let is_account = group_and_kind(object) == ("", "ServiceAccount");
+        if is_account && object["automountServiceAccountToken"] == false {
+            let name = admission.subject.name.clone();
+            namespace.tokenless_accounts.insert(name);
+        }
+        self.create(admission, namespace, &namespace.user);
+    }
+
+    pub fn create(&self, admission: &mut Admission, namespace: &Namespace, user: &str) {
+        let dry_run = DryRun {
+            settings: &self.settings.policy,
+            facts: &namespace.facts,
+            namespace: &namespace.name,
+            namespace_labels: &namespace.labels,
+            tokenless_accounts: &namespace.tokenless_accounts,
+            validates_instance_type: self.settings.validates_instance_type,
+        };
+        let earlier = admission.findings.len();
+        dry_run.create(admission, user);
+
+        let denied = admission.findings[earlier..].iter().any(Finding::is_error);
+        if denied && let Some(settings) = &self.settings.unassumed {
+            let mut again = Admission::new(Place::default(), admission.object.clone());
+            DryRun {
+                settings,
+                ..dry_run
+            }
+            .create(&mut again, user);
+            if again.is_allowed() {
+                for finding in &mut admission.findings[earlier..] {
+                    finding.assumption = finding.is_error().then(|| LIMITS_ASSUMED.into());
+                }
+            }
+        }
+        if let Some(class) = &self.missing_class
+            && admission.object["kind"] == "Pod"
+            && admission.object["spec"]["runtimeClassName"] == *class
+        {
+            admission.add([missing_class(class)]);
+        }
+    }
+
+    pub fn function_or_task(&self) -> &'static str {
+        if self.options.task {
+            "task"
+        } else {
+            "function"
+        }
+    }
+
+    /// Gives a namespace that is not known the labels and the metadata that NVCA would.
+    fn typical_namespace(&self, name: &str, facts: &mut Facts, report: &mut Report) -> Labels {
+        let what = self.function_or_task();
+        report.assume(&format!(
+            "these objects are a Helm {what} in a typical NVCA namespace, {name} (--namespace)"
+        ));
+        let mut labels = given_labels(facts).unwrap_or_else(|| self.typical_labels());
+        facts.metadata.get_or_insert_with(|| {
+            let metadata = json!({
+                "labels": labels,
+                "serviceAccountName": ACCOUNT,
+                "nodeAffinityKey": INSTANCE_TYPE,
+                "nodeAffinityValue": "example-instance-type",
+            });
+            let data = BTreeMap::from([("metadata".into(), metadata.to_string())]);
+            Arc::new(Metadata::parse(Some(&data)))
+        });
+        labels.insert(WORKLOAD_TYPE.into(), "miniservice".into());
+        labels.insert(NEEDS_ENFORCE.into(), "true".into());
+        labels
+    }
+
+    fn typical_labels(&self) -> Labels {
+        let own: &[_] = if self.options.task {
+            &[("TASK_ID", "task"), ("task-id", "task")]
+        } else {
+            &[
+                ("FUNCTION_ID", "function"),
+                ("FUNCTION_VERSION_ID", "version"),
+                ("function-id", "function"),
+                ("function-version-id", "version"),
+            ]
+        };
+        let labels = own.iter().chain(&[("nca-id", "account")]);
+        labels
+            .map(|(key, what)| ((*key).into(), format!("example-{what}")))
+            .collect()
     }
 }
 
+impl Namespace {
+    /// Moves an object here and labels it, as NVCA does.
+    fn adopt(&self, object: &mut Value) {
+        if let Some(metadata) = map_mut(object, "metadata") {
+            metadata.insert("namespace".into(), self.name.clone().into());
+        }
+        self.add_labels(object);
+        // A Helm function's pods get their labels from the webhook.
+        if !is_helm(&self.labels)
+            && let Some(pointer) = workloads::template_pointer(object)
+            && let Some(template) = object.pointer_mut(pointer)
+        {
+            self.add_labels(template);
+        }
+    }
+
+    fn add_labels(&self, owner: &mut Value) {
+        for (key, value) in &self.added_labels {
+            let metadata = section_mut(owner, "metadata");
+            if let Some(labels) = metadata.and_then(|metadata| map_mut(metadata, "labels")) {
+                labels.insert(key.clone(), value.clone().into());
+            }
+        }
+    }
+}
+
+/// Whether this is one of the two kinds that the webhook validates and no function has.
+pub fn is_administrators(object: &Value) -> bool {
+    matches!(
+        group_and_kind(object),
+        ("nvcf.nvidia.io", "NVCFBackend") | ("config.openshift.io", "Proxy")
+    )
+}
+
+/// The labels in the namespace's metadata, if they say whose it is.
+fn given_labels(facts: &Facts) -> Option<Labels> {
+    let labels = &facts.metadata.as_deref()?.as_ref().ok()?.labels;
+    let identify = labels.contains_key("FUNCTION_ID") || labels.contains_key("TASK_ID");
+    identify.then(|| labels.clone())
+}
+
+fn missing_class(name: &str) -> Finding {
+    let message = format!("Kata is on, but the cluster has no RuntimeClass {name}");
+    Finding::error(Stage::ApiServer, "runtime-class", message)
+        .fix("have the cluster's administrator install Kata, or turn KataRuntimeIsolation off")
+}
+
 fn only_function_namespace(state: &ClusterState) -> anyhow::Result<String> {
-    let labelled = state
-        .namespaces
-        .iter()
-        .filter(|(_, labels)| is_function(labels))
-        .map(|(name, _)| name);
-    let mut names: std::collections::BTreeSet<_> =
-        labelled.chain(state.metadata.keys()).cloned().collect();
-    let first = names.pop_first().unwrap_or(NAMESPACE.into());
-    names
-        .is_empty()
-        .then_some(first)
-        .context("the cluster state has several function namespaces; pick one with --namespace")
-}
-
-fn typical_labels() -> Labels {
-    let labels = [
-        ("FUNCTION_ID", "function"),
-        ("FUNCTION_VERSION_ID", "version"),
-        ("function-id", "function"),
-        ("function-version-id", "version"),
-        ("nca-id", "account"),
-    ];
-    labels
-        .map(|(key, what)| (key.into(), format!("example-{what}")))
-        .into()
-}
-
-fn typical_metadata() -> Result<Metadata, String> {
-    let metadata = json!({
-        "labels": typical_labels(),
-        "serviceAccountName": ACCOUNT,
-        "nodeAffinityKey": INSTANCE_TYPE,
-        "nodeAffinityValue": "example-instance-type",
-    });
-    Metadata::parse(Some(&BTreeMap::from([(
-        "metadata".into(),
-        metadata.to_string(),
-    )])))
+    let mut names: BTreeSet<_> = state.metadata.keys().collect();
+    for (name, labels) in &state.namespaces {
+        if is_function(labels) {
+            names.insert(name);
+        }
+    }
+    if names.len() > 1 {
+        bail!("the cluster state has several function namespaces; pick one with --namespace");
+    }
+    let name = names.first().map(|name| name.as_str());
+    Ok(name.unwrap_or(TYPICAL_NAMESPACE).into())
 }

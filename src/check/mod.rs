@@ -1,31 +1,51 @@
-//! `check`: runs manifests through the same routes as the server, in the order that the API server calls them.
+//! `check`: runs manifests through the same routes as the server, in the order that the API server
+//! calls them.
 
+mod admission;
 mod defaults;
 mod dry_run;
 mod environment;
+mod fields;
+mod finding;
 mod input;
+mod kinds;
+mod live;
+mod objects;
 mod report;
+mod settings;
 mod workloads;
 
-pub use dry_run::{Admission, admit_all};
-pub use environment::{Environment, Options};
-pub use input::{Manifest, Unreadable, read_all};
-pub use report::{Format, Report};
+use std::path::PathBuf;
 
-/// The kinds that NVCA may create for a function by default, by apiVersion.
-const CREATABLE: [(&str, &[&str]); 4] = [
-    (
-        "v1",
-        &[
-            "ConfigMap",
-            "Secret",
-            "PersistentVolumeClaim",
-            "Pod",
-            "Service",
-            "ServiceAccount",
-        ],
-    ),
-    ("apps/v1", &["Deployment", "ReplicaSet", "StatefulSet"]),
-    ("batch/v1", &["Job", "CronJob"]),
-    ("rbac.authorization.k8s.io/v1", &["Role", "RoleBinding"]),
-];
+pub use admission::Admission;
+pub use dry_run::{CONTROLLER, DryRun, offspring};
+pub use environment::{Environment, StateSource};
+pub use finding::{Finding, Place, Severity, Stage, Subject, Unreadable};
+use input::Input;
+pub use live::Live;
+#[allow(unused_imports)]
+pub use report::Format;
+pub use report::{Output, Report};
+pub use settings::{Options, Settings};
+
+/// Checks every input. Returns what was left unchecked.
+pub fn run(paths: &[PathBuf], environment: &Environment, report: &mut Report) -> String {
+    let mut objects = objects::Checker::new(environment);
+    input::read_all(paths, &mut |input| match input {
+        Input::File { name, text } => objects.check_file(&name, &text, report),
+        Input::Chart(path) => report.add_unreadable(Unreadable {
+            place: Place::file(path.display().to_string()),
+            message: "is a Helm chart; render it first: helm template CHART | nvca-webhook check -"
+                .into(),
+        }),
+        Input::Unreadable(unreadable) => report.add_unreadable(unreadable),
+    });
+    // A failed `helm template` leaves an empty pipe, which must not pass.
+    if report.is_empty() {
+        report.add_unreadable(Unreadable {
+            place: Place::file("input"),
+            message: "holds no Kubernetes objects".into(),
+        });
+    }
+    objects::NOT_CHECKED.into()
+}

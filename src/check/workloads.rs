@@ -1,10 +1,20 @@
-//! What Kubernetes' controllers would create for a workload.
+//! What controllers would create for a workload, and how many of each.
+
+use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-/// A JSON pointer to the workload's pod template.
-pub fn template_pointer(group: &str, kind: &str) -> Option<&'static str> {
-    match (group, kind) {
+use super::fields::{group_and_kind, items, text};
+
+const LEADER_WORKER_SET: (&str, &str) = ("leaderworkerset.x-k8s.io", "LeaderWorkerSet");
+const RAY_CLUSTER: (&str, &str) = ("ray.io", "RayCluster");
+
+/// An object, and how many like it exist at once.
+type Made = (Value, u64);
+
+/// A JSON pointer to the pod template of a built-in workload.
+pub fn template_pointer(object: &Value) -> Option<&'static str> {
+    match group_and_kind(object) {
         ("apps", "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet")
         | ("batch", "Job")
         | ("", "ReplicationController") => Some("/spec/template"),
@@ -13,68 +23,130 @@ pub fn template_pointer(group: &str, kind: &str) -> Option<&'static str> {
     }
 }
 
-/// One pod, and a StatefulSet's claims for it.
-pub fn offspring(workload: &Value, group: &str, kind: &str) -> Vec<Value> {
-    let Some(pointer) = template_pointer(group, kind) else {
+/// Whether this is a custom resource whose pod templates we know how to find.
+pub fn is_known_custom_workload(object: &Value) -> bool {
+    matches!(group_and_kind(object), LEADER_WORKER_SET | RAY_CLUSTER)
+}
+
+/// Each distinct pod, and a StatefulSet's claims.
+pub fn offspring(workload: &Value) -> Vec<Made> {
+    let spec = &workload["spec"];
+    let copies = match group_and_kind(workload) {
+        LEADER_WORKER_SET => return leaders_and_workers(workload),
+        RAY_CLUSTER => return ray_pods(workload),
+        ("apps", "StatefulSet") => return claims_and_pod(workload),
+        ("batch", "Job") => running_pods(spec),
+        ("batch", "CronJob") if spec["suspend"] == true => 0,
+        ("batch", "CronJob") => running_pods(&spec["jobTemplate"]["spec"]),
+        _ => count(&spec["replicas"]),
+    };
+    let Some(pointer) = template_pointer(workload) else {
         return Vec::new();
     };
-    let name = workload["metadata"]["name"]
-        .as_str()
-        .or(workload["metadata"]["generateName"].as_str())
-        .unwrap_or_default();
-    let from = |template: &Value, kind: &str, name_key: &str, name: String| {
-        let (labels, annotations) = (
-            &template["metadata"]["labels"],
-            &template["metadata"]["annotations"],
-        );
-        let namespace = &workload["metadata"]["namespace"];
-        let mut metadata = json!({name_key: name, "namespace": namespace, "labels": labels, "annotations": annotations});
-        metadata
-            .as_object_mut()
-            .into_iter()
-            .for_each(|fields| fields.retain(|_, value| !value.is_null()));
-        json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": template["spec"]})
-    };
     let template = workload.pointer(pointer).unwrap_or(&Value::Null);
-    if kind != "StatefulSet" {
-        let mut pod = from(template, "Pod", "generateName", format!("{name}-"));
-        if kind == "Job" {
-            pod["metadata"]["ownerReferences"] = json!([{"apiVersion": "batch/v1", "kind": kind, "name": name, "uid": "not-yet-known"}]);
+    let mut pod = generated_pod(workload, template, "");
+    if workload["kind"] == "Job" {
+        let name = name(workload);
+        pod["metadata"]["ownerReferences"] =
+            json!([{"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": "unknown"}]);
+    }
+    vec![(pod, copies)]
+}
+
+/// A number of replicas, which is 1 unless it is given.
+fn count(value: &Value) -> u64 {
+    value.as_f64().map_or(1, |number| number as u64)
+}
+
+fn running_pods(job: &Value) -> u64 {
+    if job["suspend"] == true {
+        return 0;
+    }
+    count(&job["parallelism"]).min(job["completions"].as_u64().unwrap_or(u64::MAX))
+}
+
+fn name(workload: &Value) -> &str {
+    let metadata = &workload["metadata"];
+    let name = metadata["name"].as_str();
+    name.unwrap_or(text(&metadata["generateName"]))
+}
+
+/// An object without a name.
+fn from_template(workload: &Value, template: &Value, kind: &str) -> Value {
+    let mut metadata = json!({});
+    for (key, value) in [
+        ("namespace", &workload["metadata"]["namespace"]),
+        ("labels", &template["metadata"]["labels"]),
+        ("annotations", &template["metadata"]["annotations"]),
+    ] {
+        if !value.is_null() {
+            metadata[key] = value.clone();
         }
-        return vec![pod];
+    }
+    json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": template["spec"]})
+}
+
+fn generated_pod(workload: &Value, template: &Value, role: &str) -> Value {
+    let mut pod = from_template(workload, template, "Pod");
+    pod["metadata"]["generateName"] = format!("{}-{role}", name(workload)).into();
+    pod
+}
+
+fn claims_and_pod(set: &Value) -> Vec<Made> {
+    let copies = count(&set["spec"]["replicas"]);
+    let pod_name = format!("{}-0", name(set));
+    let mut made = Vec::new();
+    let mut volumes = Vec::new();
+    let mut claimed = BTreeSet::new();
+    for template in items(&set["spec"]["volumeClaimTemplates"]) {
+        let volume = text(&template["metadata"]["name"]);
+        let claim_name = format!("{volume}-{pod_name}");
+        volumes.push(json!({"name": volume, "persistentVolumeClaim": {"claimName": claim_name}}));
+        claimed.insert(volume);
+        let mut claim = from_template(set, template, "PersistentVolumeClaim");
+        claim["metadata"]["name"] = claim_name.into();
+        made.push((claim, copies));
     }
 
-    let mut pod = from(template, "Pod", "name", format!("{name}-0"));
-    let (mut made, mut volumes) = (Vec::new(), Vec::new());
-    for claim in workload["spec"]["volumeClaimTemplates"]
-        .as_array()
-        .into_iter()
-        .flatten()
-    {
-        let volume = claim["metadata"]["name"].as_str().unwrap_or_default();
-        made.push(from(
-            claim,
-            "PersistentVolumeClaim",
-            "name",
-            format!("{volume}-{name}-0"),
-        ));
-        volumes.push(json!({"name": volume, "persistentVolumeClaim": {"claimName": format!("{volume}-{name}-0")}}));
-    }
+    let mut pod = from_template(set, &set["spec"]["template"], "Pod");
+    pod["metadata"]["name"] = pod_name.into();
     if !volumes.is_empty() && pod["spec"].is_object() {
-        let claimed: std::collections::BTreeSet<_> = volumes
-            .iter()
-            .map(|volume| volume["name"].to_string())
-            .collect();
-        volumes.extend(
-            pod["spec"]["volumes"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter(|own| !claimed.contains(&own["name"].to_string()))
-                .cloned(),
-        );
+        let own = items(&pod["spec"]["volumes"]).iter();
+        let unclaimed = own.filter(|volume| !claimed.contains(text(&volume["name"])));
+        volumes.extend(unclaimed.cloned());
         pod["spec"]["volumes"] = volumes.into();
     }
-    made.push(pod);
+    made.push((pod, copies));
+    made
+}
+
+/// Each replica is a group of `size` pods. Without a template of its own, its leader is a worker.
+fn leaders_and_workers(set: &Value) -> Vec<Made> {
+    let groups = count(&set["spec"]["replicas"]);
+    let group = &set["spec"]["leaderWorkerTemplate"];
+    let mut workers = count(&group["size"]);
+    let mut made = Vec::new();
+    if !group["leaderTemplate"].is_null() {
+        let leader = generated_pod(set, &group["leaderTemplate"], "leader-");
+        made.push((leader, groups));
+        workers = workers.saturating_sub(1);
+    }
+    let worker = generated_pod(set, &group["workerTemplate"], "worker-");
+    made.push((worker, groups.saturating_mul(workers)));
+    made
+}
+
+fn ray_pods(cluster: &Value) -> Vec<Made> {
+    let spec = &cluster["spec"];
+    let head = generated_pod(cluster, &spec["headGroupSpec"]["template"], "head-");
+    let mut made = vec![(head, 1)];
+    for group in items(&spec["workerGroupSpecs"]) {
+        let least = group["minReplicas"].as_u64().unwrap_or(0);
+        let most = group["maxReplicas"].as_u64().unwrap_or(u64::MAX);
+        let replicas = group["replicas"].as_u64().unwrap_or(0).max(least).min(most);
+        let role = format!("{}-worker-", text(&group["groupName"]).to_lowercase());
+        let worker = generated_pod(cluster, &group["template"], &role);
+        made.push((worker, replicas.saturating_mul(count(&group["numOfHosts"]))));
+    }
     made
 }

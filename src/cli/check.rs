@@ -1,13 +1,13 @@
-//! `check`: its options, and its output streams.
+//! `check`: its options.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::bail;
 
-use super::{Connection, block_on, in_time, print};
-use crate::check::{Environment, Format, Options, Report, admit_all, read_all};
+use super::Connection;
+use crate::check::{self, Environment, Live, Options, Output, Report, Settings, StateSource};
 use crate::config;
 use crate::facts::ClusterState;
 use crate::text::is_dns_label;
@@ -39,7 +39,7 @@ pub struct Args {
     /// Cluster attributes on top of the config
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     attributes: Vec<String>,
-    /// The namespace that every object goes into [default: sr-example]
+    /// The namespace that every object goes into [default: sr-example; with --live, its own]
     #[arg(short, long, value_parser = namespace)]
     namespace: Option<String>,
     /// Who submits the objects [default: the function's service account]
@@ -48,6 +48,12 @@ pub struct Args {
     /// Do not add the labels that NVCA adds
     #[arg(long)]
     as_is: bool,
+    /// Check a task, not a function
+    #[arg(long)]
+    task: bool,
+    /// Call /validate-instance-type-nodeaffinity too [default: if --live finds it registered]
+    #[arg(long)]
+    validate_instance_type: bool,
     /// Nodes, RuntimeClasses, Namespaces and metadata ConfigMaps, as YAML
     #[arg(long, value_name = "FILE", conflicts_with = "live")]
     cluster_state: Option<PathBuf>,
@@ -56,11 +62,8 @@ pub struct Args {
     live: bool,
     #[command(flatten)]
     connection: Connection,
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
-    /// `auto` colours a terminal, unless NO_COLOR is set
-    #[arg(long, value_name = "WHEN", default_value = "auto")]
-    color: clap::ColorChoice,
+    #[command(flatten)]
+    output: Output,
 }
 
 pub(super) fn namespace(name: &str) -> Result<String, &'static str> {
@@ -80,65 +83,25 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         }
         args.inputs.push("-".into());
     }
-    let mut options = Options {
+    let flags = args.feature_flags.iter().map(|flag| flag.trim().to_owned());
+    let options = Options {
         config: args.config.as_deref().map(config::read_file).transpose()?,
-        flags: args
-            .feature_flags
-            .iter()
-            .map(|flag| flag.trim().to_owned())
-            .collect(),
+        flags: flags.collect(),
         attributes: args.attributes,
         namespace: args.namespace,
         user: args.user,
         as_is: args.as_is,
+        task: args.task,
+        validate_instance_type: args.validate_instance_type,
     };
-    let config = options.config()?;
-    let state = match &args.cluster_state {
-        Some(path) => Some(ClusterState::read_file(path, &config.policy.nvca)?),
-        None if args.live => Some(block_on(in_time(async {
-            let cluster = args.connection.open().await?;
-            ClusterState::read_live(
-                &cluster,
-                options.namespace.get_or_insert(cluster.namespace.clone()),
-                &config.policy.nvca,
-            )
-            .await
-        }))?),
-        None => None,
+    let settings = Settings::new(&options)?;
+    let source = match &args.cluster_state {
+        Some(path) => StateSource::File(ClusterState::read_file(path, &settings.policy.nvca)?),
+        None if args.live => StateSource::Live(Live::connect(args.connection.open())?.into()),
+        None => StateSource::Assumed,
     };
-    let environment = Environment::new(options, config, state)?;
-
-    let colour = match args.color {
-        clap::ColorChoice::Auto => {
-            std::io::stdout().is_terminal()
-                && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-        }
-        choice => choice == clap::ColorChoice::Always,
-    };
-    let (mut report, mut outcome) = (
-        Report::new(args.output, colour, &environment.assumptions),
-        Ok(()),
-    );
-    read_all(&args.inputs, &mut |found| {
-        let added = match found {
-            Ok(manifest) => admit_all(&environment, manifest)
-                .iter()
-                .try_for_each(|admission| report.add(admission)),
-            Err(unreadable) => {
-                report.add_unreadable(unreadable);
-                Ok(())
-            }
-        };
-        if let Err(error) = added.and_then(|()| flush(&mut report)) {
-            outcome = Err(error);
-        }
-    });
-    outcome?;
-    let code = report.finish();
-    flush(&mut report).map(|()| code.into())
-}
-
-fn flush(report: &mut Report) -> anyhow::Result<()> {
-    _ = std::io::stderr().write_all(std::mem::take(&mut report.err).as_bytes());
-    print(&std::mem::take(&mut report.out))
+    let mut report = Report::new(&args.output);
+    let environment = Environment::new(options, settings, source, &mut report)?;
+    let not_checked = check::run(&args.inputs, &environment, &mut report);
+    Ok(report.finish(&not_checked)?.into())
 }

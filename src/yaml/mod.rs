@@ -1,19 +1,19 @@
-//! Reads YAML and JSON files as people save them, one document at a time.
+//! Reads YAML and JSON files as people save them and as Kubernetes understands them, one document
+//! at a time.
+
+mod load;
+mod scalar;
 
 use std::io::Read;
 use std::path::Path;
 
+use serde::de::IgnoredAny;
 use serde_json::Value;
-use serde_saphyr::DuplicateKeyPolicy;
+
+pub use load::Document;
 
 /// Largest file that is read.
 pub const MAX_FILE: usize = 64 << 20;
-/// Largest document, before and after its aliases are expanded.
-const MAX_DOCUMENT: usize = 32 << 20;
-const MAX_DEPTH: usize = 64;
-const MAX_NODES: usize = 4_000_000;
-/// Most parser events that aliases may expand to in one document.
-const MAX_ALIASED: usize = 200_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
@@ -21,7 +21,7 @@ pub enum FileError {
     Io(#[from] std::io::Error),
     #[error("is larger than {} MiB; split it", MAX_FILE >> 20)]
     TooLarge,
-    #[error("is not UTF-8 or UTF-16 text (line {0}); save it as UTF-8")]
+    #[error("is not UTF-8, or UTF-16 with a byte order mark (line {0}); save it as UTF-8")]
     Encoding(usize),
 }
 
@@ -34,7 +34,7 @@ pub struct SyntaxError {
 }
 
 /// What a key that is given twice means.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Repeats {
     Refuse,
     /// As for Helm, whose templates often repeat a label.
@@ -65,45 +65,42 @@ pub fn read(source: impl Read) -> Result<String, FileError> {
     decode(bytes)
 }
 
-/// UTF-8 or UTF-16, with or without a byte order mark, as text with Unix line ends.
+/// UTF-8, or whatever a byte order mark says, as text whose lines end in LF or CRLF.
 pub fn decode(bytes: Vec<u8>) -> Result<String, FileError> {
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..0x80, 0, ..] => utf16(&bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..0x80, ..] => utf16(&bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            FileError::Encoding(1 + valid.iter().filter(|byte| **byte == b'\n').count())
-        })?,
-    };
-    // Files that were joined with `cat` have a mark at the start of each part.
-    Ok(text
-        .trim_start_matches('\u{feff}')
-        .replace("\r\n", "\n")
-        .replace('\r', "\n")
-        .replace("\n\u{feff}", "\n"))
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, FileError> {
-    let (pairs, odd_byte) = bytes.as_chunks();
-    let mut text = String::new();
-    let whole = char::decode_utf16(pairs.iter().copied().map(unit))
-        .try_for_each(|c| c.map(|c| text.push(c)));
-    if whole.is_ok() && odd_byte.is_empty() {
-        Ok(text)
-    } else {
-        Err(FileError::Encoding(text.split('\n').count()))
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    // YAML has no NUL, and UTF-16 without its mark is full of them.
+    if malformed || text.contains('\0') {
+        let good = text.split(['\0', char::REPLACEMENT_CHARACTER]).next();
+        return Err(FileError::Encoding(1 + line_breaks(good.unwrap_or(""))));
     }
+    let mut plain = String::with_capacity(text.len());
+    for line in text.split_inclusive('\n') {
+        // Files that were joined with `cat` have a mark at the start of each part.
+        let line = line.trim_start_matches('\u{feff}');
+        // CRLF stays, because it counts towards the size of a chart's document.
+        let content = line.strip_suffix("\r\n").unwrap_or(line);
+        plain.extend(content.chars().map(|c| if c == '\r' { '\n' } else { c }));
+        plain.push_str(&line[content.len()..]);
+    }
+    Ok(plain)
 }
 
-/// Splits at `---` lines as kubectl does, so that a broken document does not hide the next. Skips empty ones.
+fn line_breaks(text: &str) -> usize {
+    text.bytes().filter(|byte| *byte == b'\n').count()
+}
+
+/// Splits at `---` lines as kubectl does, so that a broken document does not hide the next. Skips
+/// empty ones.
 pub fn chunks(text: &str) -> Vec<Chunk<'_>> {
-    let (mut chunks, mut open, mut offset) = (Vec::new(), None, 0);
+    let mut chunks = Vec::new();
     let mut close = |open: Option<(usize, usize)>, end: usize| {
         chunks.extend(open.map(|(start, first_line)| Chunk {
             text: &text[start..end],
             first_line,
         }));
     };
+    let mut open = None;
+    let mut offset = 0;
     for (index, line) in text.split_inclusive('\n').enumerate() {
         let marker = line.strip_prefix("---").or(line.strip_prefix("..."));
         let marker = marker.filter(|rest| rest.chars().next().is_none_or(char::is_whitespace));
@@ -123,112 +120,107 @@ pub fn chunks(text: &str) -> Vec<Chunk<'_>> {
     chunks
 }
 
-impl Chunk<'_> {
+impl<'a> Chunk<'a> {
     /// The line that the content starts on.
     pub fn line(&self) -> usize {
         self.first_line
     }
 
-    pub fn text(&self) -> &str {
+    pub fn text(&self) -> &'a str {
         self.text
     }
 
-    /// The values in this chunk: one, or several JSON objects in a row.
-    pub fn parse(&self, repeats: Repeats) -> Result<Vec<Value>, SyntaxError> {
-        if self.text.len() > MAX_DOCUMENT {
-            let message = format!(
-                "the document is larger than {} MiB; split it",
-                MAX_DOCUMENT >> 20
-            );
-            return Err(SyntaxError {
-                line: self.first_line,
-                message,
-            });
-        }
-        if self.text.trim_start().starts_with('{')
-            && matches!(repeats, Repeats::LastWins)
-            && let Ok(values) = serde_json::Deserializer::from_str(self.text)
-                .into_iter()
-                .collect()
-        {
-            return Ok(values);
-        }
-        serde_saphyr::from_str_with_options(self.text, options(repeats)).map(|value| vec![value]).map_err(|error| {
-            let line = error.location().map_or(1, |location| location.line().max(1) as usize);
-            let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            // The library counts lines from the start of the chunk.
-            let message = match message.split(" at line ").next().unwrap_or_default() {
-                budget if budget.contains("Depth {") => {
-                    format!("the document is nested more than {MAX_DEPTH} levels deep")
-                }
-                budget if budget.contains("too complex") => format!(
-                    "the document has over {MAX_NODES} values, or its aliases expand to over {MAX_ALIASED}; split it"
-                ),
-                other => other.to_owned(),
+    /// The documents in this chunk: one, or several JSON objects in a row. Each is read only when
+    /// it is asked for.
+    pub fn documents(
+        &self,
+        repeats: Repeats,
+    ) -> impl Iterator<Item = Result<Document, SyntaxError>> + use<'a> {
+        let text = self.text;
+        let mut line = self.first_line;
+        let mut start = 0;
+        let ends = json_ends(text);
+        let is_json = ends.is_some();
+        let ends = ends.unwrap_or(vec![text.len()]);
+        ends.into_iter().map(move |end| {
+            let part = &text[start..end];
+            let document = if is_json && part.contains(is_json_only) {
+                load::load(&json_as_yaml(part), line, repeats)
+            } else {
+                load::load(part, line, repeats)
             };
-            SyntaxError { line: self.first_line + line - 1, message }
+            line += line_breaks(part);
+            start = end;
+            document
         })
     }
 
-    /// The line of each item, if this is a `kind: List`.
-    pub fn item_lines(&self) -> Vec<usize> {
-        #[derive(serde::Deserialize)]
-        struct List {
-            items: Vec<serde_saphyr::Spanned<serde::de::IgnoredAny>>,
-        }
-        let list =
-            serde_saphyr::from_str_with_options::<List>(self.text, options(Repeats::LastWins));
-        let items = list.map(|list| list.items).unwrap_or_default();
-        items
-            .iter()
-            .map(|item| self.first_line + item.referenced.line().max(1) as usize - 1)
+    /// The values in this chunk, all at once.
+    pub fn parse(&self, repeats: Repeats) -> Result<Vec<Value>, SyntaxError> {
+        self.documents(repeats)
+            .map(|document| Ok(document?.into_value()))
             .collect()
     }
 }
 
-fn options(repeats: Repeats) -> serde_saphyr::Options {
-    let mut options = serde_saphyr::options! {
-        legacy_octal_numbers: true,
-        with_snippet: false,
-        emit_comments: false,
-        duplicate_keys: match repeats {
-            Repeats::Refuse => DuplicateKeyPolicy::Error,
-            Repeats::LastWins => DuplicateKeyPolicy::LastWins,
-        },
-        budget: serde_saphyr::budget! {
-            max_depth: MAX_DEPTH,
-            max_nodes: MAX_NODES,
-            max_events: 2 * MAX_NODES,
-            max_total_scalar_bytes: MAX_DOCUMENT,
-            enforce_alias_anchor_ratio: false,
-        },
-    };
-    options.alias_limits.max_total_replayed_events = MAX_ALIASED;
-    options
+/// Where each value ends, if the text is JSON objects and nothing else.
+fn json_ends(text: &str) -> Option<Vec<usize>> {
+    if !text.trim_start().starts_with('{') {
+        return None;
+    }
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let mut ends = Vec::new();
+    while let Some(value) = values.next() {
+        value.ok()?;
+        ends.push(values.byte_offset());
+    }
+    Some(ends)
+}
+
+/// The characters that JSON allows in a string and YAML does not.
+fn is_json_only(character: char) -> bool {
+    matches!(character, '\u{7f}'..='\u{9f}' | '\u{fffe}' | '\u{ffff}')
+}
+
+fn json_as_yaml(json: &str) -> String {
+    let mut yaml = String::with_capacity(json.len());
+    for character in json.chars() {
+        if is_json_only(character) {
+            yaml += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            yaml.push(character);
+        }
+    }
+    yaml
+}
+
+fn is_list(value: &Value) -> bool {
+    let kind = value["kind"].as_str().unwrap_or_default();
+    kind.ends_with("List") && value.get("items").is_some()
 }
 
 /// The objects in a value: itself, or the items of a `kind: List`.
-pub fn flatten(value: Value) -> Vec<Value> {
-    let is_list = value["kind"]
-        .as_str()
-        .is_some_and(|kind| kind.ends_with("List"));
-    match value {
-        Value::Null => Vec::new(),
-        Value::Object(mut list) if is_list && list.contains_key("items") => {
-            match list.remove("items") {
-                Some(Value::Array(items)) => items.into_iter().flat_map(flatten).collect(),
-                other => other.into_iter().flat_map(flatten).collect(),
-            }
-        }
-        other => vec![other],
+pub fn flatten(mut value: Value) -> Vec<Value> {
+    if value.is_null() {
+        return Vec::new();
+    }
+    if !is_list(&value) {
+        return vec![value];
+    }
+    match value["items"].take() {
+        Value::Array(items) => items.into_iter().flat_map(flatten).collect(),
+        other => flatten(other),
     }
 }
 
 /// Every object in a text, or the first error.
 pub fn objects(text: &str, repeats: Repeats) -> Result<Vec<Value>, SyntaxError> {
-    let values = chunks(text)
-        .iter()
-        .map(|chunk| chunk.parse(repeats))
-        .collect::<Result<Vec<_>, _>>()?;
-    Ok(values.into_iter().flatten().flat_map(flatten).collect())
+    let mut objects = Vec::new();
+    for chunk in chunks(text) {
+        objects.extend(chunk.parse(repeats)?.into_iter().flat_map(flatten));
+    }
+    Ok(objects)
 }
+
+#[cfg(test)]
+mod tests;

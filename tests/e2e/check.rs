@@ -42,6 +42,7 @@ fn it_says_what_it_assumed_and_which_route_changed_what() {
             "  /nvca-mutating-webhook\n",
             "  -         cpu: 500m\n",
             "  +   automountServiceAccountToken: false\n",
+            "The pod keeps its API token",
             "Objects: 3, changed: 1, refused: 0",
             "Not checked: quotas, NVIDIA's own chart validation",
         ],
@@ -222,7 +223,7 @@ fn a_broken_document_is_named_with_its_line_and_hides_no_other() {
             "list.yaml:5: Pod good",
             "b.YML:4: ",
             "looks like a Helm template",
-            "c.json: is not UTF-8 or UTF-16 text (line 2)",
+            "c.json: is not UTF-8, or UTF-16 with a byte order mark (line 2)",
             "chart: is a Helm chart",
             "absent.yaml: cannot be read",
             "Objects: 4,",
@@ -270,6 +271,114 @@ fn input_past_a_limit_is_refused() {
             "{cause}: {output:?}"
         );
     }
+}
+
+/// The exit status and the peak memory in MiB of checking a file.
+fn peak_mebibytes(file: &str) -> (i32, usize) {
+    let measure = "import resource, subprocess, sys
+status = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode
+print(status, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10)";
+    let args = ["-c", measure, &binary(), "check", "--quiet", file];
+    let printed = run("python3", args, "").ok();
+    let (status, peak) = printed.trim().split_once(' ').unwrap();
+    (status.parse().unwrap(), peak.parse().unwrap())
+}
+
+#[test]
+fn a_long_list_takes_a_small_multiple_of_its_size_in_memory() {
+    let folder = scratch();
+    let variables = vec![json!({"name": "A"}); 50];
+    let mut item = object("ConfigMap", "data", json!({}));
+    item["unknown"] = variables.into();
+    let (_, idle) = peak_mebibytes(&example("function.yaml"));
+    // As trees, these 10,000 items take over 300 MiB. `kind` comes last, as kubectl prints it.
+    for list in [
+        json!({"items": vec![&item; 10_000], "kind": "List"}).to_string(),
+        format!(
+            "items:\n{}kind: List\n",
+            format!("- {item}\n").repeat(10_000)
+        ),
+    ] {
+        let (status, peak) = peak_mebibytes(&write(folder.path(), "list", &list));
+        assert_eq!(status, 0);
+        assert!(
+            peak < idle + 6 * (list.len() >> 20),
+            "{peak} MiB, idle {idle}"
+        );
+    }
+}
+
+#[test]
+fn a_pod_has_a_token_unless_it_or_its_account_declines_it() {
+    let has_token = |fields: Value| {
+        let account = json!({"automountServiceAccountToken": false});
+        let account = object("ServiceAccount", "modest", account);
+        let pod = merged(pod("p"), json!({"spec": fields}));
+        let spec = &results(&["-"], format!("{account}{pod}"))[1]["object"]["spec"];
+        assert_eq!(spec["automountServiceAccountToken"], false);
+        assert_eq!(
+            spec["volumes"][0]["name"],
+            spec["containers"][0]["volumeMounts"][0]["name"]
+        );
+        spec["volumes"][0]["name"] == "kube-api-access-xxxxx"
+    };
+    assert!(has_token(json!({})));
+    assert!(!has_token(json!({"automountServiceAccountToken": false})));
+    assert!(!has_token(json!({"serviceAccountName": "modest"})));
+    assert!(has_token(
+        json!({"serviceAccountName": "modest", "automountServiceAccountToken": true})
+    ));
+}
+
+#[test]
+fn instance_types_are_validated_where_that_route_is_registered() {
+    let folder = scratch();
+    let values = write(
+        folder.path(),
+        "values.yaml",
+        "nvcaRoutes: {validateInstanceType: true}",
+    );
+    let function = example("function.yaml");
+    for options in [&["--config", &values][..], &["--validate-instance-type"]] {
+        assert_has(
+            webhook(&[&["check", &function], options].concat(), "").failed(),
+            &["Deployment inference: refused by /validate-instance-type-nodeaffinity"],
+        );
+    }
+}
+
+#[test]
+fn a_config_with_no_known_section_is_an_error() {
+    let folder = scratch();
+    for text in [
+        "",
+        "# nothing\n",
+        "image: {tag: 1}\nreplicas: 2\n",
+        "agent: smith",
+    ] {
+        let config = write(folder.path(), "config.yaml", text);
+        let output = webhook(
+            &["check", "--config", &config, &example("no-limits.yaml")],
+            "",
+        );
+        assert_eq!(output.code, 2, "{text}");
+        assert_has(output.err, &["none of its sections", "--values"]);
+    }
+}
+
+#[test]
+fn a_refusal_says_when_it_rests_on_an_assumption() {
+    let job = example("no-limits.yaml");
+    let says_so = |options: &[&str]| {
+        let said = webhook(&[&["check", "--quiet", &job], options].concat(), "").failed();
+        said.contains("assumes: resource limits are enforced")
+    };
+    assert!(says_so(&[]));
+    assert!(!says_so(&[
+        "--feature-flags",
+        "EnforceHelmFunctionResourceLimits"
+    ]));
+    assert!(!says_so(&["--attributes", "KataRuntimeIsolation"]));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::support::cluster::{Cluster, write};
 use crate::support::objects::*;
 use crate::support::release::Release;
-use crate::support::{eventually, project};
+use crate::support::{assert_has, eventually, project};
 
 const P: &str = "nvca.nvcf.nvidia.io";
 
@@ -49,6 +49,7 @@ fn any_pod() -> impl Strategy<Value = Value> {
         json!({"metadata": {"annotations": {format!("{P}/storage-modelcache-pvc-name"): "models"}}}),
         json!({"spec": {"nodeSelector": {"node.kubernetes.io/instance-type": "a10"}, "schedulerName": "own"}}),
         json!({"spec": {"tolerations": [{"operator": "Exists"}], "serviceAccountName": "own"}}),
+        json!({"spec": {"automountServiceAccountToken": false}}),
         required(format!("{P}/schedule"), "false"),
         required("node.kubernetes.io/instance-type".into(), "a10"),
     ]);
@@ -77,7 +78,12 @@ fn any_pod() -> impl Strategy<Value = Value> {
 
 /// What the webhooks may change, as an API server stores it.
 fn essence(object: &Value) -> Value {
-    let mut spec = without_token(object.clone())["spec"].take();
+    let mut text = object["spec"].to_string();
+    if let Some(start) = text.find("kube-api-access-") {
+        let volume = &text[start..][.."kube-api-access-xxxxx".len()];
+        text = text.replace(volume, "token");
+    }
+    let mut spec: Value = serde_json::from_str(&text).unwrap();
     // The API server picks these anew each time.
     let varying = |key: &str| key.starts_with("clusterIP");
     spec.as_object_mut()
@@ -253,4 +259,58 @@ fn check_agrees_with_the_api_server_on_generated_pods_and_the_examples() {
         verdicts.iter().all(|count| *count > 20),
         "denied and admitted: {verdicts:?}"
     );
+}
+
+#[test]
+fn live_goes_by_each_objects_namespace_and_by_what_the_cluster_has() {
+    let cluster = Cluster::start();
+    for name in ["sr-a", "sr-b"] {
+        cluster.put(&function_namespace(name, "miniservice"));
+    }
+    cluster.put(&metadata_config_map("sr-a", json!({})));
+    let check = |options: &[&str], places: &[&str]| {
+        let pods: String = places.iter().map(|place| pod(place).to_string()).collect();
+        let line = [&["nvca-webhook", "check", "--live"], options].concat();
+        cluster.run(&line, &pods)
+    };
+
+    check(&[], &["sr-a/fine"]).ok();
+    let mixed = check(&[], &["sr-a/fine", "sr-b/early", "default/other"]);
+    assert_eq!(mixed.code, 1);
+    assert_has(
+        mixed.out,
+        &[
+            "Pod fine: admitted with changes",
+            "Pod early: refused by /mutate-miniservice",
+            "no NVCA route applies: default",
+        ],
+    );
+    check(&["-n", "sr-a"], &["sr-b/early"]).ok();
+    assert_eq!(check(&[], &["gone/lost"]).code, 2);
+    assert_has(check(&["--quiet"], &["unplaced"]).ok(), &["--namespace"]);
+
+    let kata = ["--attributes", "KataRuntimeIsolation"];
+    assert_has(
+        check(&kata, &["sr-a/fine"]).failed(),
+        &["no RuntimeClass kata-qemu-nvidia-gpu"],
+    );
+    let handler = json!({"handler": "kata"});
+    cluster.put(&object("RuntimeClass", "kata-qemu-nvidia-gpu", handler));
+    check(&kata, &["sr-a/fine"]).ok();
+
+    // Nothing creates a Deployment, so the API server never calls it.
+    let path = "/validate-instance-type-nodeaffinity";
+    let webhook = json!({
+        "name": "instance-type.example.com",
+        "clientConfig": {"service": {"namespace": "default", "name": "webhook", "path": path}},
+        "rules": [{"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["deployments"]}],
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    });
+    cluster.put(&object(
+        CONFIGURATIONS[1],
+        "nvca",
+        json!({"webhooks": [webhook]}),
+    ));
+    assert_has(check(&[], &["sr-a/fine"]).failed(), &[path]);
 }

@@ -1,187 +1,185 @@
-//! What `check` prints.
+//! What `check` and `scan` print, in each format, and the exit status that goes with it.
+//!
+//! Results are written as they come, so that a report holds no object in memory.
 
-use std::fmt::Write;
-use std::time::Duration;
+mod ci;
+mod text;
+
+use std::collections::BTreeSet;
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use similar::{ChangeTag, TextDiff};
 
-use super::{Admission, Unreadable};
+use super::admission::{Change, Refusal};
+use super::{Admission, Finding, Severity, Stage, Subject, Unreadable};
 use crate::text::printable;
-
-const NOT_CHECKED: &str =
-    "quotas, NVIDIA's own chart validation and the API server's schema checks";
-const RED: &str = "31";
-const GREEN: &str = "32";
-const YELLOW: &str = "33";
-const BOLD: &str = "1";
-const DIM: &str = "2";
+use text::Style;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
-    /// Refusals, and a diff of each change
+    /// For a person
     Text,
     /// The objects as admitted; the rest goes to standard error
     Yaml,
     /// Everything, as one object
     Json,
+    /// SARIF 2.1.0, for code scanning
+    Sarif,
+    /// Annotations for GitHub Actions
+    Github,
 }
 
-#[derive(Default, Serialize)]
+/// How to report.
+#[derive(Clone, Copy, clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct Output {
+    /// The report's format
+    #[arg(short = 'o', long = "output", default_value = "text")]
+    pub format: Format,
+    /// Print errors and warnings alone
+    #[arg(short, long)]
+    pub quiet: bool,
+    /// Print every finding and every change
+    #[arg(short, long, conflicts_with = "quiet")]
+    pub verbose: bool,
+    /// Exit 1 on a warning too
+    #[arg(long)]
+    pub warnings_as_errors: bool,
+    /// `auto` colours a terminal, unless NO_COLOR is set
+    #[arg(long, value_name = "WHEN", default_value = "auto")]
+    pub color: clap::ColorChoice,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
 struct Summary {
     objects: usize,
     changed: usize,
+    /// Refused objects, and errors that belong to no one object.
     refused: usize,
     warnings: usize,
     unreadable: usize,
 }
 
-/// Gathers text for standard output and standard error; the caller drains both as it goes.
+/// An entry of `results` in JSON.
+#[derive(Serialize)]
+struct ObjectResult<'a> {
+    #[serde(flatten)]
+    subject: &'a Subject,
+    allowed: bool,
+    denial: &'a Option<Refusal>,
+    warnings: Vec<String>,
+    changes: &'a [Change],
+    object: &'a Value,
+}
+
+/// An entry of `findings` in JSON.
+#[derive(Serialize)]
+struct PlacedFinding<'a> {
+    #[serde(flatten)]
+    subject: &'a Subject,
+    #[serde(flatten)]
+    finding: &'a Finding,
+}
+
 pub struct Report {
-    format: Format,
+    output: Output,
     colour: bool,
+    stdout: BufWriter<io::Stdout>,
+    /// The first error in writing. Nothing is written after it.
+    failure: Option<io::Error>,
     summary: Summary,
-    errors: Vec<Unreadable>,
-    pub out: String,
-    pub err: String,
+    assumptions: Vec<String>,
+    /// How many entries the streamed list of JSON or SARIF has so far.
+    results: usize,
+    /// The lists that follow it in JSON, each entry already encoded.
+    findings: Vec<String>,
+    errors: Vec<String>,
+    attached: Vec<(&'static str, String)>,
+    /// The rules that SARIF's results name.
+    rules: BTreeSet<String>,
 }
 
 impl Report {
-    pub fn new(format: Format, colour: bool, assumptions: &[String]) -> Self {
-        let colour = colour && format == Format::Text;
-        let mut report = Self {
-            format,
-            colour,
-            summary: Summary::default(),
-            errors: Vec::new(),
-            out: String::new(),
-            err: String::new(),
+    pub fn new(output: &Output) -> Self {
+        let colour = match output.color {
+            clap::ColorChoice::Auto => {
+                let declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+                io::stdout().is_terminal() && !declined
+            }
+            choice => choice == clap::ColorChoice::Always,
         };
-        if format == Format::Json {
-            report.out = format!(
-                r#"{{"assumptions":{},"notChecked":{},"results":["#,
-                json!(assumptions),
-                json!(NOT_CHECKED)
-            );
+        Self {
+            output: *output,
+            colour: colour && output.format == Format::Text,
+            stdout: BufWriter::new(io::stdout()),
+            failure: None,
+            summary: Summary::default(),
+            assumptions: Vec::new(),
+            results: 0,
+            findings: Vec::new(),
+            errors: Vec::new(),
+            attached: Vec::new(),
+            rules: BTreeSet::new(),
         }
-        assumptions
-            .iter()
-            .for_each(|assumption| report.say(DIM, &format!("Assumed: {assumption}")));
-        report
     }
 
-    pub fn add(&mut self, admission: &Admission) -> anyhow::Result<()> {
-        let Admission {
-            file,
-            line,
-            kind,
-            name,
-            made_by,
-            denial,
-            warnings,
-            changes,
-            object,
-            ..
-        } = admission;
-        if self.format == Format::Json {
-            self.out.push_str(if self.summary.objects == 0 {
-                "\n"
-            } else {
-                ",\n"
-            });
-            self.out.push_str(&serde_json::to_string(admission)?);
+    /// States a guess that the verdicts rest on, once.
+    pub fn assume(&mut self, assumption: &str) {
+        if self.assumptions.iter().all(|known| known != assumption) {
+            self.assumptions.push(assumption.into());
+            self.remark(Style::Dim, &format!("Assumed: {assumption}"));
         }
-        self.summary.objects += 1;
-        self.summary.changed += usize::from(denial.is_none() && !changes.is_empty());
-        self.summary.refused += usize::from(denial.is_some());
-        self.summary.warnings += warnings.len();
-
-        let title = format!(
-            "{file}:{line}: {kind} {name}{}",
-            made_by
-                .as_ref()
-                .map(|maker| format!(" of {maker}"))
-                .unwrap_or_default()
-        );
-        match (denial, self.format) {
-            (Some(denial), _) => {
-                self.say(RED, &format!("{title}: refused by {}", denial.route));
-                denial
-                    .message
-                    .split("; container")
-                    .enumerate()
-                    .for_each(|(i, part)| {
-                        self.say(
-                            "",
-                            &format!("  {}{part}", if i > 0 { "container" } else { "" }),
-                        )
-                    });
-            }
-            (None, Format::Text) => {
-                self.say(
-                    BOLD,
-                    &format!(
-                        "{title}: admitted {}",
-                        if changes.is_empty() {
-                            "unchanged"
-                        } else {
-                            "with changes"
-                        }
-                    ),
-                );
-                let states = changes.iter().map(|change| &change.before).chain([object]);
-                let states = states
-                    .filter(|_| !changes.is_empty())
-                    .map(to_yaml)
-                    .collect::<anyhow::Result<Vec<_>>>()?;
-                changes
-                    .iter()
-                    .zip(states.iter().zip(states.iter().skip(1)))
-                    .for_each(|(change, (old, new))| self.diff(change.route, old, new));
-            }
-            (None, Format::Yaml) => write!(
-                self.out,
-                "---\n# {}\n{}",
-                printable(&title),
-                to_yaml(object)?
-            )?,
-            (None, Format::Json) => {}
-        }
-        warnings
-            .iter()
-            .for_each(|warning| self.say(YELLOW, &format!("{title}: warning: {warning}")));
-        Ok(())
     }
 
-    pub fn add_unreadable(&mut self, error: Unreadable) {
-        let line = error
-            .line
-            .map(|line| format!(":{line}"))
-            .unwrap_or_default();
-        self.say(RED, &format!("{}{line}: {}", error.file, error.message));
+    /// Reports an object with its findings and its changes.
+    pub fn add(&mut self, admission: &Admission) {
+        self.count(admission);
+        for finding in &admission.findings {
+            self.record(&admission.subject, finding);
+        }
+        self.describe(admission);
+        self.write_object(admission);
+    }
+
+    /// Reports a finding that is not among those of an admission.
+    pub fn add_finding(&mut self, subject: &Subject, finding: &Finding) {
+        self.summary.refused += usize::from(finding.is_error());
+        self.record(subject, finding);
+        self.describe_finding(subject, finding);
+    }
+
+    pub fn add_unreadable(&mut self, unreadable: Unreadable) {
         self.summary.unreadable += 1;
-        self.errors.push(error);
+        let Unreadable { place, message } = &unreadable;
+        self.say(Style::Red, &format!("{place}: {message}"));
+        if self.output.format == Format::Json {
+            self.errors.push(json!(unreadable).to_string());
+        } else {
+            let finding = Finding::error(Stage::Input, "unreadable", unreadable.message);
+            self.record(&Subject::whole(unreadable.place), &finding);
+        }
     }
 
-    /// Returns the exit code.
-    pub fn finish(&mut self) -> u8 {
-        // A failed `helm template` leaves an empty pipe, which must not pass.
-        if self.summary.objects + self.summary.unreadable == 0 {
-            self.add_unreadable(Unreadable {
-                file: "input".into(),
-                line: None,
-                message: "holds no Kubernetes objects".into(),
-            });
-        }
-        if self.format == Format::Json {
-            _ = writeln!(
-                self.out,
-                "\n],\"errors\":{},\"summary\":{}}}",
-                json!(self.errors),
-                json!(self.summary)
-            );
-        }
+    /// A line of prose, for the formats that a person reads.
+    #[allow(dead_code)]
+    pub fn print(&mut self, line: &str) {
+        self.remark(Style::Plain, line);
+    }
+
+    /// One more top-level field of the JSON format.
+    #[allow(dead_code)]
+    pub fn attach(&mut self, key: &'static str, value: &Value) {
+        self.attached.push((key, value.to_string()));
+    }
+
+    /// Whether there was neither an object nor a reason for that.
+    pub fn is_empty(&self) -> bool {
+        self.summary.objects + self.summary.unreadable + self.summary.refused == 0
+    }
+
+    /// Ends the output, and returns the exit status.
+    pub fn finish(mut self, not_checked: &str) -> anyhow::Result<u8> {
         let Summary {
             objects,
             changed,
@@ -189,61 +187,142 @@ impl Report {
             warnings,
             unreadable,
         } = self.summary;
-        let code = if unreadable > 0 {
-            2
-        } else {
-            u8::from(refused > 0)
-        };
+        let fails = refused > 0 || self.output.warnings_as_errors && warnings > 0;
+        let status = if unreadable > 0 { 2 } else { u8::from(fails) };
         let counts = format!(
-            "Objects: {objects}, changed: {changed}, refused: {refused}, warnings: {warnings}, unreadable: {unreadable}"
+            "Objects: {objects}, changed: {changed}, refused: {refused}, warnings: {warnings}, \
+             unreadable: {unreadable}"
         );
-        self.say(if code == 0 { GREEN } else { RED }, &counts);
-        self.say(DIM, &format!("Not checked: {NOT_CHECKED}"));
-        code
-    }
-
-    fn diff(&mut self, route: &str, old: &str, new: &str) {
-        self.say(BOLD, &format!("  {route}"));
-        let diff = TextDiff::configure()
-            .timeout(Duration::from_secs(1))
-            .diff_lines(old, new);
-        for (index, group) in diff.grouped_ops(2).iter().enumerate() {
-            if index > 0 {
-                self.say(DIM, "    ...");
+        self.remark(
+            if status == 0 {
+                Style::Green
+            } else {
+                Style::Red
+            },
+            &counts,
+        );
+        self.remark(Style::Dim, &format!("Not checked: {not_checked}"));
+        match self.output.format {
+            Format::Json => self.end_json(not_checked),
+            Format::Sarif => self.end_results(&ci::sarif_end(&self.rules)),
+            Format::Github if !self.output.quiet => self.write(&(counts + "\n")),
+            _ => {}
+        }
+        match self.failure.or(self.stdout.flush().err()) {
+            // A reader that has seen enough, such as `head`, is no error.
+            Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                Err(anyhow::Error::new(error).context("cannot write the output"))
             }
-            for change in group
-                .iter()
-                .flat_map(|operation| diff.iter_changes(operation))
-            {
-                let (style, sign) = match change.tag() {
-                    ChangeTag::Delete => (RED, '-'),
-                    ChangeTag::Insert => (GREEN, '+'),
-                    ChangeTag::Equal => (DIM, ' '),
-                };
-                self.say(
-                    style,
-                    &format!("  {sign} {}", change.value().trim_end_matches('\n')),
-                );
-            }
+            _ => Ok(status),
         }
     }
 
-    /// One line for a person to read.
-    fn say(&mut self, style: &str, line: &str) {
-        let target = match self.format {
-            Format::Text => &mut self.out,
-            Format::Yaml => &mut self.err,
-            Format::Json => return,
-        };
-        let line = printable(line);
-        _ = if self.colour && !style.is_empty() {
-            writeln!(target, "\x1b[{style}m{line}\x1b[0m")
-        } else {
-            writeln!(target, "{line}")
-        };
+    fn count(&mut self, admission: &Admission) {
+        let allowed = admission.is_allowed();
+        self.summary.objects += 1;
+        self.summary.changed += usize::from(allowed && !admission.changes.is_empty());
+        self.summary.refused += usize::from(!allowed);
     }
-}
 
-fn to_yaml(object: &Value) -> anyhow::Result<String> {
-    Ok(serde_saphyr::to_string(object)?)
+    /// Counts a finding, and gives it to the formats that programs read.
+    fn record(&mut self, subject: &Subject, finding: &Finding) {
+        self.summary.warnings += usize::from(finding.severity == Severity::Warning);
+        if self.output.quiet && finding.severity == Severity::Note {
+            return;
+        }
+        match self.output.format {
+            Format::Json => {
+                let placed = PlacedFinding { subject, finding };
+                self.findings.push(json!(placed).to_string());
+            }
+            Format::Sarif => {
+                self.rules.insert(ci::rule_id(finding));
+                self.write_result(&ci::sarif_result(subject, finding));
+            }
+            Format::Github => self.write(&ci::annotation(subject, finding)),
+            Format::Text | Format::Yaml => {}
+        }
+    }
+
+    fn write_object(&mut self, admission: &Admission) {
+        let warnings = admission.findings.iter();
+        let warnings = warnings.filter(|finding| finding.severity == Severity::Warning);
+        let result = ObjectResult {
+            subject: &admission.subject,
+            allowed: admission.is_allowed(),
+            denial: &admission.denial,
+            warnings: warnings.map(Finding::problem).collect(),
+            changes: &admission.changes,
+            object: &admission.object,
+        };
+        let has_problem = !result.allowed || !result.warnings.is_empty();
+        match self.output.format {
+            Format::Json if has_problem || !self.output.quiet => self.write_result(&result),
+            Format::Yaml if result.allowed => {
+                let title = printable(&admission.subject.to_string());
+                let yaml = self.encode_yaml(&admission.object);
+                self.write(&format!("---\n# {title}\n{yaml}"));
+            }
+            _ => {}
+        }
+    }
+
+    fn encode_yaml(&mut self, object: &Value) -> String {
+        serde_saphyr::to_string(object).unwrap_or_else(|error| self.fail(error.to_string()))
+    }
+
+    fn fail(&mut self, cause: String) -> String {
+        self.failure.get_or_insert(io::Error::other(cause));
+        String::new()
+    }
+
+    /// What stands before the streamed list. It is not written until something follows it, so that
+    /// an early error leaves no half document.
+    fn opening(&self) -> &'static str {
+        match self.output.format {
+            Format::Sarif => ci::SARIF_START,
+            _ => r#"{"results":["#,
+        }
+    }
+
+    fn write_result(&mut self, result: &impl Serialize) {
+        self.write(if self.results == 0 {
+            self.opening()
+        } else {
+            ","
+        });
+        self.results += 1;
+        let json =
+            serde_json::to_string(result).unwrap_or_else(|error| self.fail(error.to_string()));
+        self.write("\n");
+        self.write(&json);
+    }
+
+    fn end_results(&mut self, rest: &str) {
+        if self.results == 0 {
+            self.write(self.opening());
+        }
+        self.write(&format!("\n],{rest}\n"));
+    }
+
+    fn end_json(&mut self, not_checked: &str) {
+        let fields = [
+            ("findings", format!("[{}]", self.findings.join(",\n"))),
+            ("errors", format!("[{}]", self.errors.join(",\n"))),
+            ("assumptions", json!(self.assumptions).to_string()),
+            ("notChecked", json!(not_checked).to_string()),
+            ("summary", json!(self.summary).to_string()),
+        ];
+        let fields = fields.iter().chain(&self.attached);
+        let fields: Vec<_> = fields
+            .map(|(key, value)| format!("{}:{value}", json!(key)))
+            .collect();
+        self.end_results(&(fields.join(",\n") + "}"));
+    }
+
+    fn write(&mut self, text: &str) {
+        if self.failure.is_none() {
+            self.failure = self.stdout.write_all(text.as_bytes()).err();
+        }
+    }
 }

@@ -1,0 +1,102 @@
+//! One object on its way into a cluster, and all that happens to it.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::fields::text;
+use super::{Finding, Place, Subject};
+use crate::text::clip;
+
+/// Most findings that are kept for one object, so that a report stays smaller than its input.
+const MAX_FINDINGS: usize = 200;
+/// No valid name or kind is longer.
+const MAX_NAME: usize = 253;
+
+pub struct Admission {
+    pub subject: Subject,
+    /// Why it is not admitted: the webhook's answer, or else the first error.
+    pub denial: Option<Refusal>,
+    pub findings: Vec<Finding>,
+    pub changes: Vec<Change>,
+    /// As admitted, or as it was when it was refused.
+    pub object: Value,
+    /// How many such objects its workload runs at once.
+    pub copies: u64,
+}
+
+#[derive(Serialize)]
+pub struct Refusal {
+    /// A route's path or, before and after the webhook, a stage's name.
+    pub route: &'static str,
+    pub code: u16,
+    pub message: String,
+}
+
+#[derive(Serialize)]
+pub struct Change {
+    /// As in [`Refusal`].
+    pub route: &'static str,
+    pub patch: json_patch::Patch,
+    /// The object that the patch applies to, as JSON, which is far smaller than its tree.
+    #[serde(skip)]
+    pub before: String,
+}
+
+impl Admission {
+    pub fn new(place: Place, object: Value) -> Self {
+        let metadata = &object["metadata"];
+        let name = match metadata["name"].as_str() {
+            Some(name) => clip(name, MAX_NAME),
+            None => clip(text(&metadata["generateName"]), MAX_NAME) + "*",
+        };
+        Self {
+            subject: Subject::named(place, clip(text(&object["kind"]), MAX_NAME), name),
+            denial: None,
+            findings: Vec::new(),
+            changes: Vec::new(),
+            object,
+            copies: 1,
+        }
+    }
+
+    pub fn is_allowed(&self) -> bool {
+        self.denial.is_none()
+    }
+
+    /// Records findings. An error refuses the object.
+    pub fn add(&mut self, findings: impl IntoIterator<Item = Finding>) {
+        for finding in findings {
+            let refuses = finding.is_error() && self.is_allowed();
+            if refuses {
+                self.denial = Some(Refusal {
+                    route: finding.stage.into(),
+                    code: 422,
+                    message: finding.problem(),
+                });
+            }
+            if self.findings.len() == MAX_FINDINGS {
+                let message = format!("has over {MAX_FINDINGS} findings; the rest are left out");
+                let cut = Finding::warning(finding.stage, "too-many", message);
+                self.findings.push(cut.fix("mend these, and check again"));
+            }
+            if refuses || self.findings.len() < MAX_FINDINGS {
+                self.findings.push(finding);
+            }
+        }
+    }
+
+    pub(super) fn apply(
+        &mut self,
+        route: &'static str,
+        patch: json_patch::Patch,
+    ) -> Result<(), json_patch::PatchError> {
+        let before = self.object.to_string();
+        json_patch::patch(&mut self.object, &patch)?;
+        self.changes.push(Change {
+            route,
+            patch,
+            before,
+        });
+        Ok(())
+    }
+}

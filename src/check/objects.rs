@@ -1,0 +1,145 @@
+//! Checks objects that are not a chart: each by itself, against the webhook alone.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::environment::{Namespace, is_administrators};
+use super::fields::text;
+use super::{
+    Admission, CONTROLLER, Environment, Finding, Place, Report, Stage, Unreadable, kinds, offspring,
+};
+use crate::k8s::describe;
+use crate::policy::registration::{is_function, is_helm};
+use crate::text::{is_dns_label, kind_fault};
+use crate::yaml::{self, Chunk, Repeats};
+
+pub const NOT_CHECKED: &str = "quotas, NVIDIA's own chart validation and the API server's schema \
+    checks, which run on charts (--policy)";
+
+pub struct Checker<'a> {
+    environment: &'a Environment,
+    /// Each is read once, or else holds why it could not be.
+    namespaces: BTreeMap<String, Result<Namespace, String>>,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(environment: &'a Environment) -> Self {
+        Self {
+            environment,
+            namespaces: BTreeMap::new(),
+        }
+    }
+
+    /// Holds one object in memory at a time.
+    pub fn check_file(&mut self, file: &str, text: &str, report: &mut Report) {
+        let place = |line| Place {
+            line: Some(line),
+            ..Place::file(file)
+        };
+        for chunk in yaml::chunks(text) {
+            for document in chunk.documents(Repeats::LastWins) {
+                match document {
+                    Ok(document) => document.for_each_object(|line, object| match fault(&object) {
+                        None => self.check(place(line), object, report),
+                        Some(fault) => {
+                            report.add_unreadable(unreadable(place(line), fault, &chunk))
+                        }
+                    }),
+                    Err(error) => {
+                        report.add_unreadable(unreadable(place(error.line), error.message, &chunk));
+                    }
+                }
+            }
+        }
+    }
+
+    fn check(&mut self, place: Place, object: Value, report: &mut Report) {
+        let environment = self.environment;
+        let name = environment.namespace_of(&object);
+        let namespace = self.namespaces.entry(name.into()).or_insert_with(|| {
+            if !is_dns_label(name) {
+                return Err("metadata.namespace is not the name of a namespace".into());
+            }
+            let namespace = environment.namespace(name, report);
+            namespace.map_err(|error| describe(&error))
+        });
+        let namespace = match namespace {
+            Ok(namespace) => namespace,
+            Err(message) => {
+                let message = message.clone();
+                return report.add_unreadable(Unreadable { place, message });
+            }
+        };
+
+        let warning = misplaced(&object, namespace, environment);
+        let mut admission = Admission::new(place, object);
+        admission.add(warning);
+        environment.submit(&mut admission, namespace);
+        report.add(&admission);
+        if !admission.is_allowed() {
+            return;
+        }
+        for mut made in offspring(&admission) {
+            environment.create(&mut made, namespace, CONTROLLER);
+            report.add(&made);
+        }
+    }
+}
+
+/// Why a verdict of "admitted" would mislead.
+fn misplaced(object: &Value, namespace: &Namespace, environment: &Environment) -> Option<Finding> {
+    if is_administrators(object) {
+        return None;
+    }
+    if is_helm(&namespace.labels) && !kinds::is_standard(object) {
+        let kind = text(&object["kind"]);
+        let version = text(&object["apiVersion"]);
+        let message = format!("by default NVCA cannot create the kind {kind} of {version}");
+        return Some(Finding::warning(Stage::Kinds, "kind", message));
+    }
+    let is_placed =
+        environment.options.namespace.is_some() || object["metadata"]["namespace"].is_string();
+    if is_placed || is_function(&namespace.labels) {
+        return None;
+    }
+    let message = format!(
+        "was checked in {}, where no NVCA route applies; pick a function's with --namespace",
+        namespace.name
+    );
+    Some(Finding::warning(Stage::Input, "namespace", message))
+}
+
+/// Why this cannot be the object that its author meant.
+fn fault(object: &Value) -> Option<String> {
+    let version = text(&object["apiVersion"]);
+    let kind = text(&object["kind"]);
+    if version.is_empty() || kind.is_empty() {
+        return Some("this is not a Kubernetes object: it needs apiVersion and kind".into());
+    }
+    let names = ["name", "generateName"].map(|key| text(&object["metadata"][key]));
+    match names.into_iter().find(|name| !name.is_empty()) {
+        None => return Some("the object needs metadata.name, as a string".into()),
+        Some(name) if name.contains("{{") => return Some("metadata.name is not a name".into()),
+        Some(_) => {}
+    }
+    // Only a custom resource, whose group has a dot, may share its kind with a built-in one.
+    if version.contains('.') {
+        return kind_fault(kind, []);
+    }
+    match kinds::STANDARD.iter().find(|(_, known)| *known == kind) {
+        Some((right, _)) if *right != version => {
+            Some(format!("a {kind} has the apiVersion {right}"))
+        }
+        _ => kind_fault(kind, kinds::STANDARD.map(|(_, kind)| kind)),
+    }
+}
+
+pub fn unreadable(place: Place, mut message: String, chunk: &Chunk) -> Unreadable {
+    let is_template = |line: &str| line.contains("{{") && !line.trim_start().starts_with('#');
+    // A large chunk is a list, whose every item might end up here.
+    if chunk.text().len() < 1 << 20 && chunk.text().lines().any(is_template) {
+        message += "; this looks like a Helm template, so name its chart's folder instead";
+    }
+    Unreadable { place, message }
+}
