@@ -37,6 +37,8 @@ pub struct Change {
     /// As in [`Refusal`].
     pub route: &'static str,
     pub patch: json_patch::Patch,
+    /// The rules that acted, as the audit log names them.
+    pub rules: Vec<&'static str>,
     /// The object that the patch applies to, as JSON, which is far smaller than its tree.
     #[serde(skip)]
     pub before: String,
@@ -88,6 +90,7 @@ impl Admission {
     pub(super) fn apply(
         &mut self,
         route: &'static str,
+        rules: Vec<&'static str>,
         patch: json_patch::Patch,
     ) -> Result<(), json_patch::PatchError> {
         let before = self.object.to_string();
@@ -95,6 +98,7 @@ impl Admission {
         self.changes.push(Change {
             route,
             patch,
+            rules,
             before,
         });
         Ok(())

@@ -11,7 +11,7 @@ use crate::admission::{Denial, MAX_BODY, Request};
 use crate::json::Document;
 use crate::policy::registration::Labels;
 use crate::policy::settings::Policy;
-use crate::policy::{Facts, ROUTES, Registered, Route};
+use crate::policy::{Facts, ROUTES, Registered, Route, guard};
 
 /// Whoever it is, it is not the function's account, which is all that a policy asks.
 pub const CONTROLLER: &str = "system:kube-controller-manager";
@@ -29,22 +29,44 @@ pub struct DryRun<'a> {
     pub validates_instance_type: bool,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum AfterDenial {
+    Stop,
+    GoOn,
+}
+
 impl DryRun<'_> {
     /// Creates the admission's object as `user`, and records what the routes say and change.
     pub fn create(&self, admission: &mut Admission, user: &str) {
+        self.run(admission, user, AfterDenial::Stop);
+    }
+
+    /// Like [`Self::create`], but also finds what the routes after a denial would say.
+    #[allow(dead_code)]
+    pub fn create_past_denials(&self, admission: &mut Admission, user: &str) {
+        self.run(admission, user, AfterDenial::GoOn);
+    }
+
+    fn run(&self, admission: &mut Admission, user: &str, after_denial: AfterDenial) {
         if group_and_kind(&admission.object) == ("", "Pod") {
             defaults::fill_pod(&mut admission.object, self.tokenless_accounts);
         }
         let mut body = self.review(&admission.object, user);
+        let mut first_denial = None;
         for route in ROUTES.iter().filter(|route| self.is_registered(route)) {
-            match self.call(route, &body, admission) {
-                Ok(None) => {}
-                Ok(Some(patch)) => match apply(admission, route, &patch) {
-                    Ok(()) => body = self.review(&admission.object, user),
-                    Err(denial) => return refuse(admission, route, denial),
-                },
-                Err(denial) => return refuse(admission, route, denial),
+            let changes = admission.changes.len();
+            if let Err(denial) = self.call(route, &body, admission) {
+                first_denial.get_or_insert(refuse(admission, route, denial));
+                if after_denial == AfterDenial::Stop {
+                    break;
+                }
             }
+            if admission.changes.len() > changes {
+                body = self.review(&admission.object, user);
+            }
+        }
+        if first_denial.is_some() {
+            admission.denial = first_denial;
         }
     }
 
@@ -65,13 +87,8 @@ impl DryRun<'_> {
         format!(r#"{{"request":{{"operation":"CREATE",{envelope},"object":{object}}}}}"#)
     }
 
-    /// The route's patch, if it is called for this object and changes it.
-    fn call(
-        &self,
-        route: &Route,
-        body: &str,
-        admission: &mut Admission,
-    ) -> Result<Option<String>, Denial> {
+    /// Calls one route, if it selects the object, and applies its patch.
+    fn call(&self, route: &Route, body: &str, admission: &mut Admission) -> Result<(), Denial> {
         if body.len() > MAX_BODY {
             let message = format!("the object is larger than {} MiB", MAX_BODY >> 20);
             return Err(Denial::new(Denial::TOO_LARGE, message));
@@ -81,12 +98,24 @@ impl DryRun<'_> {
         let request =
             Request::read(&document.root()).map_err(|error| Denial::new(400, error.to_string()))?;
         if !(route.selects)(self.namespace_labels, &request)? {
-            return Ok(None);
+            return Ok(());
         }
         let verdict = route.decide(&request, self.settings, self.facts);
-        let warning = |message| Finding::warning(Stage::Webhook, route.path, message);
-        admission.add(verdict.warnings.into_iter().map(warning));
-        verdict.outcome
+        // The guard leaves notes, and has its findings in a better form than its answer's text.
+        if verdict.notes.is_empty() {
+            let warning = |message| Finding::warning(Stage::Webhook, route.path, message);
+            admission.add(verdict.warnings.into_iter().map(warning));
+        } else {
+            let found = guard::inspect(&request, self.settings, &self.facts.guard)?;
+            admission.add(found.iter().map(guard_finding));
+        }
+        let Some(patch) = verdict.outcome? else {
+            return Ok(());
+        };
+        let patch =
+            serde_json::from_str(&patch).map_err(|error| Denial::internal(error.to_string()))?;
+        let applied = admission.apply(route.path, verdict.rules, patch);
+        applied.map_err(|error| Denial::internal(error.to_string()))
     }
 }
 
@@ -103,23 +132,35 @@ pub fn offspring(workload: &Admission) -> impl Iterator<Item = Admission> + use<
     })
 }
 
-fn apply(admission: &mut Admission, route: &Route, patch: &str) -> Result<(), Denial> {
-    let patch = serde_json::from_str(patch).map_err(|error| Denial::internal(error.to_string()))?;
-    let applied = admission.apply(route.path, patch);
-    applied.map_err(|error| Denial::internal(error.to_string()))
+fn guard_finding(found: &guard::Finding) -> Finding {
+    let message = format!("breaks {}", found.item);
+    let finding = if found.mode == guard::Mode::Enforce {
+        Finding::error(Stage::Guard, &found.item, message)
+    } else {
+        Finding::warning(Stage::Guard, &found.item, message)
+    };
+    finding.at(&found.path).fix(&found.fix)
 }
 
-fn refuse(admission: &mut Admission, route: &Route, denial: Denial) {
-    let fix = format!("see {} in docs/policies.md", route.path);
-    let error = |fault| Finding::error(Stage::Webhook, route.path, fault).fix(&fix);
-    let mut faults = denial.faults;
+/// Records a finding for each of a denial's faults, unless the guard's findings say them already.
+fn refuse(admission: &mut Admission, route: &Route, denial: Denial) -> Refusal {
+    let Denial {
+        code,
+        message,
+        mut faults,
+    } = denial;
     if faults.is_empty() {
-        faults.push(denial.message.clone());
+        faults.push(message.clone());
     }
-    admission.add(faults.into_iter().map(error));
-    admission.denial = Some(Refusal {
+    let by_guard = |finding: &Finding| finding.stage == Stage::Guard && finding.is_error();
+    if !admission.findings.iter().any(by_guard) {
+        let fix = format!("do as it says; docs/policies.md explains {}", route.path);
+        let error = |fault| Finding::error(Stage::Webhook, route.path, fault).fix(&fix);
+        admission.add(faults.into_iter().map(error));
+    }
+    Refusal {
         route: route.path,
-        code: denial.code,
-        message: denial.message,
-    });
+        code,
+        message,
+    }
 }

@@ -14,7 +14,8 @@ use super::{
 };
 use crate::facts::ClusterState;
 use crate::policy::registration::{Labels, NEEDS_ENFORCE, is_function, is_helm};
-use crate::policy::{Facts, INSTANCE_TYPE, Metadata, WORKLOAD_TYPE};
+use crate::policy::settings::Policy;
+use crate::policy::{Facts, INSTANCE_TYPE, Metadata, WORKLOAD_TYPE, guard};
 
 const TYPICAL_NAMESPACE: &str = "sr-example";
 /// The service account as which the agent applies a chart, and as which the chart's pods run.
@@ -35,6 +36,8 @@ pub struct Environment {
     pub default_namespace: String,
     /// The RuntimeClass that GPU pods are given, if the cluster is known to lack it.
     missing_class: Option<String>,
+    /// What each of Kata's RuntimeClasses adds to a pod's resources, as far as that is known.
+    pub pod_overheads: BTreeMap<String, Value>,
 }
 
 /// A namespace that objects go into.
@@ -83,6 +86,7 @@ impl Environment {
             source,
             default_namespace,
             missing_class: None,
+            pod_overheads: BTreeMap::new(),
         };
         environment.inspect_live_cluster(report)?;
         Ok(environment)
@@ -93,10 +97,19 @@ impl Environment {
             return Ok(());
         };
         let nvca = &self.settings.policy.nvca;
-        if nvca.attributes.kata && live.runtime_class(&nvca.kata_gpu_class)?.is_none() {
-            let finding = missing_class(&nvca.kata_gpu_class);
-            report.add_finding(&Subject::whole(Place::file("cluster")), &finding);
-            self.missing_class = Some(nvca.kata_gpu_class.clone());
+        let kata_classes = [&nvca.kata_gpu_class, &nvca.kata_non_gpu_class];
+        for name in kata_classes.into_iter().filter(|_| nvca.attributes.kata) {
+            if let Some(class) = live.runtime_class(name)? {
+                let overhead = class.overhead.and_then(|overhead| overhead.pod_fixed);
+                self.pod_overheads.insert(name.clone(), json!(overhead));
+            } else if *name == nvca.kata_gpu_class {
+                // Without the other class, every pod gets this one.
+                report.add_finding(
+                    &Subject::whole(Place::file("cluster")),
+                    &missing_class(name),
+                );
+                self.missing_class = Some(name.clone());
+            }
         }
         // An author may well lack the right to read this.
         match live.validates_instance_type() {
@@ -137,17 +150,17 @@ impl Environment {
         if let Some(proxy) = &self.settings.proxy {
             facts.proxy = proxy.preview(&labels);
         }
+        let metadata = facts
+            .metadata
+            .as_deref()
+            .and_then(|read| read.as_ref().ok());
+        facts.guard = guard::Facts::new(&labels, metadata, nvca);
         if !is_function(&labels) {
             report.assume(&format!(
                 "no NVCA route applies: {name} lacks the label {WORKLOAD_TYPE}"
             ));
         }
-        let limits = nvca.flags.helm_limits;
-        let enforced = if self.options.task {
-            limits.tasks
-        } else {
-            limits.functions
-        };
+        let enforced = self.enforces_limits(&self.settings.policy);
         if self.options.config.is_some() && is_helm(&labels) && !nvca.attributes.kata && !enforced {
             let what = self.function_or_task();
             report.assume(&format!(
@@ -206,8 +219,12 @@ impl Environment {
         let denied = admission.findings[earlier..].iter().any(Finding::is_error);
         if denied && let Some(settings) = &self.settings.unassumed {
             let mut again = Admission::new(Place::default(), admission.object.clone());
+            let mut facts = namespace.facts.clone();
+            facts.guard.limits = Some(guard::Limits::new(&settings.nvca));
+            let facts = &facts;
             DryRun {
                 settings,
+                facts,
                 ..dry_run
             }
             .create(&mut again, user);
@@ -225,7 +242,17 @@ impl Environment {
         }
     }
 
-    pub fn function_or_task(&self) -> &'static str {
+    /// Whether the flag that enforces limits on this kind of Helm workload is on.
+    pub fn enforces_limits(&self, settings: &Policy) -> bool {
+        let limits = settings.nvca.flags.helm_limits;
+        if self.options.task {
+            limits.tasks
+        } else {
+            limits.functions
+        }
+    }
+
+    fn function_or_task(&self) -> &'static str {
         if self.options.task {
             "task"
         } else {

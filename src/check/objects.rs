@@ -15,7 +15,7 @@ use crate::text::{is_dns_label, kind_fault};
 use crate::yaml::{self, Chunk, Repeats};
 
 pub const NOT_CHECKED: &str = "quotas, NVIDIA's own chart validation and the API server's schema \
-    checks, which run on charts (--policy)";
+    checks, for what is not a chart (--policy makes it one)";
 
 pub struct Checker<'a> {
     environment: &'a Environment,
@@ -29,6 +29,10 @@ impl<'a> Checker<'a> {
             environment,
             namespaces: BTreeMap::new(),
         }
+    }
+
+    pub fn has_run(&self) -> bool {
+        !self.namespaces.is_empty()
     }
 
     /// Holds one object in memory at a time.

@@ -47,6 +47,8 @@ pub struct Options {
     pub user: Option<String>,
     pub as_is: bool,
     pub task: bool,
+    /// Apply the guard with every rule enforced.
+    pub guard: bool,
     pub validate_instance_type: bool,
 }
 
@@ -57,13 +59,15 @@ pub struct Settings {
     pub proxy: Option<Proxy>,
     pub validates_instance_type: bool,
     pub warnings: Vec<String>,
+    /// All feature flags that were given, for those that no route reads.
+    flags: Vec<String>,
 }
 
 impl Settings {
     pub fn new(options: &Options) -> anyhow::Result<Self> {
         refuse_unknown_names(options)?;
         let (mut file, storage_class) = config_file(options.config.as_ref())?;
-        // This is a value of the chart, which decides what is registered. The server has no such key.
+        // This value of the chart decides what is registered. The server has no such key.
         let registered = take(section(&mut file, "nvcaRoutes")?, "validateInstanceType");
         let (listed_flags, listed_attributes) = Config::lists(&file)?;
         let flags = [listed_flags, options.flags.clone()].concat();
@@ -81,13 +85,16 @@ impl Settings {
             // A chart's config may have the routes off because an operator serves them.
             config.policy.nvca.enabled = true;
             config.policy.nvca.storage_class = storage_class.clone();
+            if options.guard {
+                config.policy.guard.enforce_all();
+            }
             Ok(config)
         };
         let mut config = read(&flags)?;
         let mut unassumed = None;
         if options.config.is_none() {
             unassumed = Some(config.policy);
-            config = read(&[ASSUMED_FLAGS.map(String::from).to_vec(), flags].concat())?;
+            config = read(&[ASSUMED_FLAGS.map(String::from).to_vec(), flags.clone()].concat())?;
         }
         Ok(Self {
             policy: config.policy,
@@ -95,7 +102,14 @@ impl Settings {
             proxy: config.proxy,
             validates_instance_type: options.validate_instance_type || registered == true,
             warnings: config.warnings,
+            flags,
         })
+    }
+
+    /// Whether a feature flag is on, if it was given at all.
+    pub fn flag(&self, name: &str) -> Option<bool> {
+        let mut given = self.flags.iter().map(|entry| parse_flag(entry));
+        given.rfind(|(flag, _)| *flag == name).map(|(_, on)| on)
     }
 }
 

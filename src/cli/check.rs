@@ -7,14 +7,18 @@ use std::process::ExitCode;
 use anyhow::bail;
 
 use super::Connection;
-use crate::check::{self, Environment, Live, Options, Output, Report, Settings, StateSource};
+use crate::check::{
+    self, ChartOptions, Environment, Live, Options, Output, Report, Settings, StateSource,
+};
 use crate::config;
 use crate::facts::ClusterState;
 use crate::text::is_dns_label;
 
-const EXAMPLES: &str = "Exit status: 0 if all is admitted, 1 on a denial, 2 on unreadable input.
+const EXAMPLES: &str =
+    "Exit status: 0 if nothing is refused, 1 if something is, 2 on unreadable input.
 
 Examples:
+  nvca-webhook check ./my-function --service entrypoint:8000 --instance-type AWS.GPU.H100_1x
   helm template ./my-function | nvca-webhook check -
   nvca-webhook check --attributes KataRuntimeIsolation manifests/
   nvca-webhook check --config nvcfbackend.yaml --live -n sr-1234 -o yaml pod.yaml";
@@ -22,8 +26,8 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// YAML or JSON files, folders of them, or - for standard input
-    #[arg(value_name = "FILE|FOLDER|-")]
+    /// A chart's folder or archive, YAML or JSON files, folders of them, or - for standard input
+    #[arg(value_name = "CHART|FILE|FOLDER|-")]
     inputs: Vec<PathBuf>,
     /// The agent's config file, or an NVCFBackend [default: limits are enforced]
     #[arg(long, value_name = "FILE")]
@@ -48,9 +52,9 @@ pub struct Args {
     /// Do not add the labels that NVCA adds
     #[arg(long)]
     as_is: bool,
-    /// Check a task, not a function
+    /// Apply the tenant guard too, with every rule enforced
     #[arg(long)]
-    task: bool,
+    guard: bool,
     /// Call /validate-instance-type-nodeaffinity too [default: if --live finds it registered]
     #[arg(long)]
     validate_instance_type: bool,
@@ -62,6 +66,8 @@ pub struct Args {
     live: bool,
     #[command(flatten)]
     connection: Connection,
+    #[command(flatten)]
+    chart: ChartOptions,
     #[command(flatten)]
     output: Output,
 }
@@ -78,7 +84,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     if args.inputs.is_empty() {
         if std::io::stdin().is_terminal() {
             bail!(
-                "name a file or a folder, or pipe manifests in: helm template CHART | nvca-webhook check -"
+                "name a chart, a file or a folder, or pipe manifests in: helm template CHART | nvca-webhook check -"
             );
         }
         args.inputs.push("-".into());
@@ -91,7 +97,8 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         namespace: args.namespace,
         user: args.user,
         as_is: args.as_is,
-        task: args.task,
+        task: args.chart.task,
+        guard: args.guard,
         validate_instance_type: args.validate_instance_type,
     };
     let settings = Settings::new(&options)?;
@@ -102,6 +109,6 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     };
     let mut report = Report::new(&args.output);
     let environment = Environment::new(options, settings, source, &mut report)?;
-    let not_checked = check::run(&args.inputs, &environment, &mut report);
+    let not_checked = check::run(&args.inputs, &args.chart, &environment, &mut report)?;
     Ok(report.finish(&not_checked)?.into())
 }

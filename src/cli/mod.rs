@@ -40,7 +40,7 @@ const EXAMPLES: &str = "Examples:
 enum Command {
     /// Answer admission requests
     Serve(serve::Args),
-    /// Show what the webhook would do to manifests, without a cluster
+    /// Say whether a chart will deploy, and what the webhook would do to it
     Check(check::Args),
     /// Say whether an installation is healthy and, if not, why
     Status(status::Args),

@@ -11,6 +11,7 @@ mod tls;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
+#[cfg(test)]
 pub use nvca::STORAGE_VARIABLE;
 pub use proxy::{Proxy, ProxySource};
 use reader::Reader;

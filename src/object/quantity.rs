@@ -15,9 +15,18 @@ const ONE: i128 = 1_000_000_000;
 
 impl Quantity {
     pub const ZERO: Self = Self(0);
+    pub const ONE: Self = Self(ONE);
 
     pub fn is_zero(self) -> bool {
         self.0 == 0
+    }
+
+    pub fn is_whole(self) -> bool {
+        self.0 % ONE == 0
+    }
+
+    pub fn times(self, count: u64) -> Self {
+        Self(self.0.saturating_mul(count.into()))
     }
 
     pub fn saturating_add(self, other: Self) -> Self {

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use super::names::{WORKLOAD_TYPE, nvca};
-use super::{ROUTES, Registered, Route};
 use crate::admission::Request;
 use crate::json::Mismatch;
 use crate::object::pod_spec_path;
@@ -15,14 +14,6 @@ pub type Labels = BTreeMap<String, String>;
 
 /// Whether the API server calls a route when this object is created in a namespace with these labels.
 pub type Selects = fn(&Labels, &Request) -> Result<bool, Mismatch>;
-
-/// The routes in calling order. Each test sees the object as the routes before it left it.
-pub fn webhooks() -> impl Iterator<Item = (&'static Route, Selects)> {
-    ROUTES
-        .iter()
-        .filter(|route| route.registered == Registered::WithItsFeature)
-        .map(|route| (route, route.selects))
-}
 
 pub(super) fn tenant_pods(namespace: &Labels, request: &Request) -> Result<bool, Mismatch> {
     Ok(is_helm(namespace) && request.is_pod() && !is_infrastructure(request)?)

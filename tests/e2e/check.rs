@@ -224,7 +224,7 @@ fn a_broken_document_is_named_with_its_line_and_hides_no_other() {
             "b.YML:4: ",
             "looks like a Helm template",
             "c.json: is not UTF-8, or UTF-16 with a byte order mark (line 2)",
-            "chart: is a Helm chart",
+            "chart: does not render",
             "absent.yaml: cannot be read",
             "Objects: 4,",
             "unreadable: 6",

@@ -3,6 +3,7 @@
 //! Results are written as they come, so that a report holds no object in memory.
 
 mod ci;
+mod digest;
 mod text;
 
 use std::collections::BTreeSet;
@@ -12,8 +13,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::admission::{Change, Refusal};
-use super::{Admission, Finding, Severity, Stage, Subject, Unreadable};
+use super::{Admission, Finding, Place, Severity, Stage, Subject, Unreadable};
 use crate::text::printable;
+pub use digest::Digest;
 use text::Style;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -171,6 +173,12 @@ impl Report {
     #[allow(dead_code)]
     pub fn attach(&mut self, key: &'static str, value: &Value) {
         self.attached.push((key, value.to_string()));
+    }
+
+    /// A failed `helm template` leaves an empty pipe, which must not pass.
+    pub fn add_empty(&mut self, place: Place) {
+        let message = "holds no Kubernetes objects".into();
+        self.add_unreadable(Unreadable { place, message });
     }
 
     /// Whether there was neither an object nor a reason for that.

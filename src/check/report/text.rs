@@ -57,6 +57,10 @@ impl Report {
             let errors = admission.findings.iter().filter(|each| each.is_error());
             for error in errors.clone() {
                 self.say(Style::Plain, &format!("  {}", error.problem()));
+                // The webhook's messages hold their own fix.
+                if let Some(fix) = error.fix.as_ref().filter(|_| error.stage != Stage::Webhook) {
+                    self.say(Style::Plain, &format!("    fix: {fix}"));
+                }
             }
             if let Some(assumption) = errors.filter_map(|error| error.assumption.as_ref()).next() {
                 self.say(Style::Dim, &format!("  assumes: {assumption}"));

@@ -1,0 +1,173 @@
+//! Whether the Service that a function is called on leads to a container's port.
+
+use serde_json::Value;
+
+use super::options::Entry;
+use super::pod_spec::PodSpec;
+use crate::check::fields::{entries, group_and_kind, items, text};
+use crate::check::{Admission, Finding, Stage, Subject};
+use crate::text::nearest;
+
+/// A StatefulSet's controller gives its pods this label, so no template has it.
+const POD_INDEX: &str = "apps.kubernetes.io/pod-index";
+
+/// Gathers what the check needs from each object in turn.
+pub struct EntryService<'a> {
+    entry: &'a Entry,
+    service_names: Vec<String>,
+    /// The last Service with the entry's name.
+    service: Option<Service>,
+    /// Those with its name and not its port.
+    without_port: Vec<Subject>,
+    pods: Vec<Pod>,
+}
+
+struct Service {
+    subject: Subject,
+    selector: Value,
+    targets: Vec<Target>,
+}
+
+enum Target {
+    Number(i64),
+    Name(String),
+}
+
+struct Pod {
+    is_stateful: bool,
+    labels: Value,
+    /// Each declared port's name and number.
+    ports: Vec<(String, i64)>,
+}
+
+impl<'a> EntryService<'a> {
+    pub fn new(entry: &'a Entry) -> Self {
+        Self {
+            entry,
+            service_names: Vec::new(),
+            service: None,
+            without_port: Vec::new(),
+            pods: Vec::new(),
+        }
+    }
+
+    pub fn observe(&mut self, admission: &Admission) {
+        let object = &admission.object;
+        if let Some(spec) = PodSpec::of(object) {
+            let containers = items(&spec.fields["containers"]).iter();
+            let ports = containers.flat_map(|container| items(&container["ports"]));
+            let number = |port: &Value| port["containerPort"].as_i64().unwrap_or(0);
+            self.pods.push(Pod {
+                is_stateful: object["kind"] == "StatefulSet",
+                labels: spec.labels.clone(),
+                ports: ports
+                    .map(|port| (text(&port["name"]).into(), number(port)))
+                    .collect(),
+            });
+        }
+        if group_and_kind(object) != ("", "Service") {
+            return;
+        }
+        let subject = admission.subject.clone();
+        self.service_names.push(subject.name.clone());
+        if subject.name != self.entry.name {
+            return;
+        }
+        let ports = items(&object["spec"]["ports"]).iter();
+        let ports = ports.filter(|port| port["port"] == self.entry.port);
+        let targets: Vec<_> = ports.map(|port| self.target(&port["targetPort"])).collect();
+        if targets.is_empty() {
+            self.without_port.push(subject.clone());
+        }
+        let selector = object["spec"]["selector"].clone();
+        self.service = Some(Service {
+            subject,
+            selector,
+            targets,
+        });
+    }
+
+    fn target(&self, given: &Value) -> Target {
+        match given.as_i64() {
+            Some(number) if number != 0 => Target::Number(number),
+            _ if !text(given).is_empty() => Target::Name(text(given).into()),
+            _ => Target::Number(self.entry.port.into()),
+        }
+    }
+
+    /// With any extra kind allowed, an operator might make the Service or its pods, so NVIDIA asks
+    /// only that a Service with the name has the port.
+    pub fn finish(self, chart: &Subject, has_extra_kinds: bool) -> Vec<(Subject, Finding)> {
+        let Entry { name, port } = self.entry;
+        let error = |rule, message| Finding::error(Stage::EntryService, rule, message);
+        let mut found = Vec::new();
+        for subject in self.without_port {
+            let error = error(
+                "port",
+                format!("the function is called on {port}, which is not among them"),
+            );
+            found.push((
+                subject,
+                error
+                    .at("spec.ports")
+                    .fix("add that port, or deploy the function with another"),
+            ));
+        }
+        if has_extra_kinds {
+            return found;
+        }
+        let Some(service) = self.service else {
+            let fix = match nearest(name, self.service_names.iter().map(String::as_str)) {
+                Some(other) => {
+                    format!("add it, or deploy the function with another, such as {other}")
+                }
+                None => "add it".into(),
+            };
+            let error = error("name", format!("the chart has no Service named {name}"));
+            return vec![(chart.clone(), error.fix(fix))];
+        };
+        if service.targets.is_empty() {
+            return found;
+        }
+        let mut selected = self
+            .pods
+            .iter()
+            .filter(|pod| service.selects(pod))
+            .peekable();
+        if selected.peek().is_none() {
+            let error = error("selector", "selects no pod of the chart".into());
+            let fix = "use labels that stand in a pod template, not ones that a controller adds";
+            found.push((service.subject, error.at("spec.selector").fix(fix)));
+        } else if !selected.any(|pod| service.reaches(pod)) {
+            let error = error(
+                "target",
+                format!("no selected container declares the target of port {port}"),
+            );
+            let fix = "list the targetPort under a container's ports; a number in quotes is a name";
+            found.push((service.subject, error.at("spec.ports").fix(fix)));
+        }
+        found
+    }
+}
+
+impl Service {
+    fn selects(&self, pod: &Pod) -> bool {
+        entries(&self.selector).all(|(key, value)| {
+            if key == POD_INDEX && value != "" {
+                pod.is_stateful
+            } else {
+                pod.labels[key] == *value
+            }
+        })
+    }
+
+    /// NVIDIA lets a port without a name match any number, and one without a number any name.
+    fn reaches(&self, pod: &Pod) -> bool {
+        self.targets.iter().any(|target| {
+            pod.ports.iter().any(|(name, number)| match target {
+                Target::Number(wanted) => number == wanted || name.is_empty(),
+                Target::Name(wanted) => name == wanted || *number == 0,
+            })
+        })
+    }
+}

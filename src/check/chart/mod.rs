@@ -1,0 +1,403 @@
+//! Will this chart deploy? Takes its objects through each stage that can be known offline.
+//!
+//! NVIDIA's validator splits and decodes what Helm renders, refuses kinds, and under its Default
+//! policy rewrites pod specs and applies object rules. The agent then creates the objects, through
+//! the webhook, the API server's validation and the namespace's quotas.
+//!
+//! NVIDIA stops at the first stage that fails. Here an object goes on for as long as a later stage
+//! can still say something true about it, so that one run shows all there is to mend. Objects pass
+//! one at a time, and a stage that needs the whole chart keeps only what it needs of each.
+
+mod agent;
+mod decoding;
+mod entry_service;
+mod helm;
+mod images;
+mod instance;
+mod object_rules;
+mod options;
+mod pieces;
+mod pod_spec;
+mod quotas;
+mod rewrites;
+mod schema;
+mod validation;
+mod workload_config;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::environment::Namespace;
+use super::report::Digest;
+use super::{
+    Admission, CONTROLLER, Environment, Finding, Place, Report, Severity, Stage, Subject, kinds,
+    objects, offspring, workloads,
+};
+use crate::policy::registration::is_helm;
+use crate::yaml::{self, Repeats};
+use agent::Agent;
+use entry_service::EntryService;
+use options::ChartPolicy;
+pub use options::{ChartOptions, ValidationPolicy};
+use pieces::Piece;
+use quotas::Quotas;
+use workload_config::WorkloadConfig;
+
+/// Whether a text is what Helm rendered.
+pub fn is_rendered(text: &str) -> bool {
+    pieces::sources(text).next().is_some()
+}
+
+pub struct Chart<'a> {
+    options: &'a ChartOptions,
+    policy: &'a ValidationPolicy,
+    environment: &'a Environment,
+    namespace: Namespace,
+    /// For findings that belong to no one object.
+    subject: Subject,
+    /// The chart's own folder, where its templates can be opened.
+    folder: Option<PathBuf>,
+    /// As Helm names them.
+    templates: BTreeSet<String>,
+    digest: Digest,
+
+    /// How many pieces count against NVIDIA's limit so far.
+    pieces: usize,
+    /// Once there are, the rest is not read.
+    has_too_many: bool,
+    hooks: usize,
+    /// Whether some object did not get past decoding, so that the chart is not known in full.
+    is_incomplete: bool,
+    has_own_pull_secret: bool,
+    status_by_worker_readiness: bool,
+    /// The object rules that are broken, where the policy does not enforce them.
+    muted_rules: BTreeSet<String>,
+    entry_service: Option<EntryService<'a>>,
+    agent: Agent<'a>,
+    quotas: Quotas,
+    unchecked: BTreeSet<String>,
+}
+
+impl<'a> Chart<'a> {
+    /// `name` is the chart's first file, its folder or its archive.
+    pub fn new(
+        name: &str,
+        options: &'a ChartOptions,
+        policy: &'a ValidationPolicy,
+        environment: &'a Environment,
+        report: &mut Report,
+    ) -> anyhow::Result<Self> {
+        let namespace = environment.namespace(&environment.default_namespace, report)?;
+        anyhow::ensure!(
+            is_helm(&namespace.labels),
+            "is a chart, and {} is not a Helm function's namespace; pick one with --namespace",
+            namespace.name
+        );
+        if policy.policy.is_none() {
+            report
+                .assume("no chart policy, so only what every policy refuses is refused (--policy)");
+        }
+        Ok(Self {
+            options,
+            policy,
+            environment,
+            namespace,
+            subject: Subject::whole(Place::file(name)),
+            folder: None,
+            templates: BTreeSet::new(),
+            digest: Digest::default(),
+            pieces: 0,
+            has_too_many: false,
+            hooks: 0,
+            is_incomplete: false,
+            has_own_pull_secret: false,
+            status_by_worker_readiness: false,
+            muted_rules: BTreeSet::new(),
+            entry_service: options.service.as_ref().map(EntryService::new),
+            agent: Agent::new(&environment.settings, &policy.extra_kinds),
+            quotas: Quotas::new(options, environment),
+            unchecked: BTreeSet::new(),
+        })
+    }
+
+    /// Renders and checks a chart's folder or archive.
+    pub fn render(&mut self, path: &Path, report: &mut Report) -> anyhow::Result<()> {
+        let text = helm::render(path, &self.namespace.name, self.options)?;
+        self.folder = path.is_dir().then(|| path.into());
+        self.read(&path.display().to_string(), &text, report);
+        Ok(())
+    }
+
+    /// Whether a file is more of this chart, as `helm template --output-dir` writes one for each
+    /// template, and not another chart or another rendering of this one.
+    pub fn is_continued_by(&self, text: &str) -> bool {
+        let chart_of = |template: &str| template.split('/').next().map(String::from);
+        let own = self.templates.first().and_then(|first| chart_of(first));
+        pieces::sources(text).all(|template| {
+            !self.templates.contains(template) && (own.is_none() || own == chart_of(template))
+        })
+    }
+
+    /// Checks a file that someone else rendered.
+    pub fn add_file(&mut self, file: &str, text: &str, report: &mut Report) {
+        self.unchecked
+            .insert("crds/, unless it was rendered with --include-crds".into());
+        self.read(file, text, report);
+    }
+
+    fn read(&mut self, file: &str, text: &str, report: &mut Report) {
+        for piece in pieces::split(text) {
+            if self.has_too_many {
+                return;
+            }
+            self.templates.extend(piece.source.map(String::from));
+            self.piece(file, &piece, report);
+        }
+    }
+
+    fn piece(&mut self, file: &str, piece: &Piece, report: &mut Report) {
+        let template = piece.source.map(|source| self.locate(source));
+        let place = |line: usize| Place {
+            file: file.into(),
+            line: Some(piece.first_line + line - 1),
+            template: template.clone(),
+        };
+        let mut chunks = yaml::chunks(piece.text);
+        if !decoding::is_worth_reading(piece.text) {
+            chunks.clear();
+        }
+        let too_large = decoding::too_large(piece.text);
+        let mut is_hook = false;
+        for chunk in &chunks {
+            for document in chunk.documents(Repeats::LastWins) {
+                match document.map(yaml::Document::into_value) {
+                    Ok(document) if decoding::is_hook(&document) => is_hook = true,
+                    Ok(_) if too_large.is_some() => {}
+                    Ok(document) => self.document(place(chunk.line()), document, report),
+                    Err(error) => {
+                        self.is_incomplete = true;
+                        let place = place(error.line);
+                        report.add_unreadable(objects::unreadable(place, error.message, chunk));
+                    }
+                }
+            }
+        }
+        if is_hook {
+            self.hooks += 1;
+            return;
+        }
+        self.pieces += 1;
+        let too_many = decoding::too_many(self.pieces).filter(|_| !piece.text.is_empty());
+        self.has_too_many = too_many.is_some();
+        for finding in too_large.into_iter().chain(too_many) {
+            self.is_incomplete = true;
+            self.digest
+                .add_finding(Subject::whole(place(1)), finding, report);
+        }
+    }
+
+    /// Where a template is: in the chart's folder, if it was given as one.
+    fn locate(&self, source: &str) -> String {
+        let inside = source.split_once('/').map(|(_, inside)| inside);
+        let path = self
+            .folder
+            .as_ref()
+            .zip(inside)
+            .map(|(folder, inside)| folder.join(inside));
+        // A subchart may be an archive.
+        match path.filter(|path| path.is_file()) {
+            Some(path) => path.display().to_string(),
+            None => crate::text::clip(source, 1000),
+        }
+    }
+
+    fn document(&mut self, place: Place, document: Value, report: &mut Report) {
+        if document.is_null() {
+            return;
+        }
+        if let Some(warning) = decoding::dropped(&document).filter(|_| document.is_object()) {
+            return self
+                .digest
+                .add_finding(Subject::whole(place), warning, report);
+        }
+        let mut admission = Admission::new(place, document);
+        self.decode(&mut admission);
+        if !admission.is_allowed() {
+            return self.digest.add(admission, report);
+        }
+        self.apply_policy(&mut admission);
+
+        if let Some(config) = WorkloadConfig::read(&admission.object) {
+            self.status_by_worker_readiness = config.status_by_worker_readiness;
+            admission.add(config.findings);
+            return self.digest.add_uncreated(admission, report);
+        }
+        if let Some(warning) = self.agent.claim_name(&admission) {
+            admission.add([warning]);
+            // The next change of values applies it by force, and that is what the guard sees.
+            if self.environment.settings.policy.guard.is_on() {
+                self.environment.submit(&mut admission, &mut self.namespace);
+            }
+            return self.digest.add_uncreated(admission, report);
+        }
+        self.create(admission, report);
+    }
+
+    fn decode(&mut self, admission: &mut Admission) {
+        admission.add(decoding::malformed(&admission.object));
+        if admission.is_allowed() {
+            admission.add(decoding::unsupported_kind(&admission.object, self.policy));
+        }
+        if admission.is_allowed() {
+            let findings = schema::decode(&mut admission.object);
+            admission.add(findings);
+        }
+        self.is_incomplete |= !admission.is_allowed();
+    }
+
+    /// The rest of NVIDIA's validator, and the agent's look at images.
+    fn apply_policy(&mut self, admission: &mut Admission) {
+        let policy = self.policy.policy;
+        if matches!(policy, Some(ChartPolicy::Default | ChartPolicy::Strict)) {
+            rewrites::apply(admission);
+        }
+        let broken = object_rules::check(&admission.object);
+        if policy == Some(ChartPolicy::Strict) {
+            admission.add(broken);
+        } else {
+            self.muted_rules
+                .extend(broken.into_iter().map(|finding| finding.rule));
+        }
+        if let Some(entry_service) = &mut self.entry_service {
+            entry_service.observe(admission);
+        }
+
+        // Helm puts Secrets before workloads.
+        self.has_own_pull_secret |= images::is_own_pull_secret(&admission.object);
+        let mut references = images::check(&admission.object);
+        if self.has_own_pull_secret {
+            // The install goes through, and no node can pull the image.
+            for finding in &mut references {
+                finding.severity = Severity::Warning;
+            }
+        }
+        admission.add(references);
+    }
+
+    /// What the cluster does with an object, and with what a controller then makes of it.
+    fn create(&mut self, mut admission: Admission, report: &mut Report) {
+        self.note_unchecked_kind(&admission);
+        self.agent.check(&mut admission);
+        self.environment.submit(&mut admission, &mut self.namespace);
+        admission.add(validation::check(&admission.object));
+        let is_stored = is_stored(&admission);
+        self.quotas.charge(&mut admission, false);
+        let has_unchecked_template = !schema::is_known(&admission.object);
+        let surges = quotas::surges(&admission.object);
+        let made: Vec<_> = offspring(&admission).filter(|_| is_stored).collect();
+        self.digest.add(admission, report);
+
+        for mut admission in made {
+            if has_unchecked_template {
+                // Here it is the resource's own schema that demands the types of a pod.
+                let mut findings = schema::decode(&mut admission.object);
+                findings.retain(Finding::is_error);
+                admission.add(findings);
+            }
+            if admission.is_allowed() {
+                self.environment
+                    .create(&mut admission, &self.namespace, CONTROLLER);
+                admission.add(validation::check(&admission.object));
+                self.quotas.charge(&mut admission, surges);
+            }
+            self.digest.add(admission, report);
+        }
+    }
+
+    fn note_unchecked_kind(&mut self, admission: &Admission) {
+        let object = &admission.object;
+        if kinds::is_standard(object) {
+            return;
+        }
+        let kind = &admission.subject.kind;
+        self.unchecked
+            .insert(if workloads::is_known_custom_workload(object) {
+                format!("the {kind}, apart from its pod templates")
+            } else if schema::is_known(object) {
+                format!("the {kind}, apart from its name and types")
+            } else {
+                format!("the {kind} and any pods that it makes")
+            });
+    }
+
+    /// Reports what concerns the whole chart, and returns what was left unchecked.
+    pub fn finish(mut self, report: &mut Report) -> BTreeSet<String> {
+        let policy = self.policy.policy;
+        let mut found = self
+            .quotas
+            .finish(&self.subject, self.status_by_worker_readiness);
+        if !self.is_incomplete {
+            found.extend(self.agent.finish());
+        }
+        if let Some(entry_service) = self.entry_service.filter(|_| !self.is_incomplete) {
+            let has_extra_kinds = !self.policy.extra_kinds.is_empty();
+            for (subject, mut finding) in entry_service.finish(&self.subject, has_extra_kinds) {
+                match policy {
+                    Some(ChartPolicy::Strict) => {}
+                    // The chart deploys, and then the function cannot be called.
+                    Some(_) => finding.severity = Severity::Warning,
+                    None => {
+                        self.muted_rules
+                            .insert(format!("the entry Service ({})", finding.problem()));
+                        continue;
+                    }
+                }
+                found.push((subject, finding));
+            }
+        }
+        if policy.is_none() && !self.muted_rules.is_empty() {
+            let rules = Vec::from_iter(self.muted_rules).join(", ");
+            let message = format!("a strict policy would refuse the chart over {rules}");
+            let warning = Finding::warning(Stage::ObjectRules, "strict", message);
+            let fix = "see each with --policy strict, or name the cluster's own policy";
+            found.push((self.subject.clone(), warning.fix(fix)));
+        }
+        if self.hooks > 0 {
+            let message = format!(
+                "hooks and tests are never created; left out: {}",
+                self.hooks
+            );
+            found.push((
+                self.subject.clone(),
+                Finding::note(Stage::Hooks, "left-out", message),
+            ));
+        }
+        for (subject, finding) in found {
+            self.digest.add_finding(subject, finding, report);
+        }
+        self.digest.finish(&self.subject, report);
+
+        let mut unchecked = self.unchecked;
+        unchecked.extend(
+            self.quotas
+                .unknown(self.options)
+                .into_iter()
+                .map(String::from),
+        );
+        if self.options.service.is_none() && !self.options.task {
+            unchecked.insert("the entry Service (--service)".into());
+        }
+        unchecked
+    }
+}
+
+/// Whether the API server would store the object, if NVIDIA's validator let it get that far.
+fn is_stored(admission: &Admission) -> bool {
+    let mut errors = admission
+        .findings
+        .iter()
+        .filter(|finding| finding.is_error());
+    errors.all(|error| error.stage < Stage::Webhook)
+}

@@ -1,0 +1,184 @@
+//! The rules of NVIDIA's Default policy about Services, volumes and security contexts.
+//!
+//! What counts as privileged or unconfined is in [`crate::policy::pod_security`], which the guard
+//! shares. A rule's name is that of its field.
+
+use serde_json::Value as Json;
+
+use super::pod_spec::PodSpec;
+use crate::check::fields::{group_and_kind, text};
+use crate::check::{Finding, Stage};
+use crate::json::{Document, Value};
+use crate::object::Result;
+use crate::policy::pod_security::{SELINUX_TYPES, SecurityContext, host_namespaces, host_ports};
+
+const VOLUME_SOURCES: [&str; 5] = [
+    "configMap",
+    "secret",
+    "persistentVolumeClaim",
+    "emptyDir",
+    "projected",
+];
+
+/// One fix serves for all of a container's security context, which keeps a report short.
+const SAFE_CONTEXT: &str = "use securityContext: {capabilities: {drop: [ALL]}, \
+    readOnlyRootFilesystem: true, runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}";
+
+pub fn check(object: &Json) -> Vec<Finding> {
+    let mut rules = Rules::default();
+    let service_type = text(&object["spec"]["type"]);
+    if group_and_kind(object) == ("", "Service") && !matches!(service_type, "" | "ClusterIP") {
+        let fix = "remove it; NVCA reaches the Service from inside the cluster";
+        rules.refuse("spec", "type", "a Service must be of type ClusterIP", fix);
+    }
+    // An object gets here only once its types are right, so no field fails to be read.
+    if let Some(spec) = PodSpec::of(object)
+        && let Ok(document) = Document::parse(spec.fields.to_string())
+    {
+        _ = rules.pod(&spec.path(), &document.root());
+    }
+    rules.findings
+}
+
+#[derive(Default)]
+struct Rules {
+    findings: Vec<Finding>,
+}
+
+impl Rules {
+    fn refuse(&mut self, owner: &str, field: &str, message: &str, fix: &str) {
+        let error = Finding::error(Stage::ObjectRules, field, message);
+        self.findings
+            .push(error.at(format!("{owner}.{field}")).fix(fix));
+    }
+
+    fn pod<'a>(&mut self, path: &str, spec: &Value<'a>) -> Result<()> {
+        let mut turned_on = host_namespaces(spec)?;
+        if spec.get("automountServiceAccountToken")?.is_true()? {
+            turned_on.push("automountServiceAccountToken");
+        }
+        for field in turned_on {
+            self.refuse(path, field, "must not be true", "remove it");
+        }
+        for volume in spec.get("volumes")?.items()? {
+            if !is_allowed_volume(&volume)? {
+                let message = format!(
+                    "the volume {:?} is of a type that is refused",
+                    volume.text("name")?
+                );
+                let fix = "use configMap, secret, persistentVolumeClaim or emptyDir: {}, or project \
+                           ConfigMaps and Secrets alone";
+                self.refuse(path, "volumes", &message, fix);
+            }
+        }
+        let pod_context = SecurityContext::of(spec)?;
+        for list in ["initContainers", "containers"] {
+            for (index, container) in spec.get(list)?.items()?.enumerate() {
+                let path = format!("{path}.{list}[{index}]");
+                if container.text("image")?.trim().is_empty() {
+                    self.refuse(&path, "image", "is required", "name an image");
+                }
+                for port in host_ports(&container)? {
+                    let path = format!("{path}.ports[{port}]");
+                    self.refuse(&path, "hostPort", "is not allowed", "remove it");
+                }
+                let path = format!("{path}.securityContext");
+                for (field, demand) in demands(&SecurityContext::of(&container)?, &pod_context)? {
+                    self.refuse(&path, field, &demand, SAFE_CONTEXT);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_allowed_volume(volume: &Value) -> Result<bool> {
+    for source in volume.at(&["projected", "sources"])?.items()? {
+        if !has_any(&source, &["configMap", "secret"])? {
+            return Ok(false);
+        }
+    }
+    has_any(volume, &VOLUME_SOURCES)
+}
+
+fn has_any(owner: &Value, fields: &[&str]) -> Result<bool> {
+    let members = owner.members()?;
+    Ok(fields.iter().any(|field| members.contains_key(*field)))
+}
+
+/// Each field of a container's security context that is at fault, and what it must be.
+fn demands<'a>(
+    own: &SecurityContext<'a>,
+    pod: &SecurityContext<'a>,
+) -> Result<Vec<(&'static str, String)>> {
+    // These fields are taken whole from the pod, where the container lacks them.
+    let inherited = |field| -> Result<_> {
+        Ok(if own.0.get(field)?.is_absent() {
+            pod
+        } else {
+            own
+        })
+    };
+    let value = |field| inherited(field)?.0.get(field);
+    let mut demands = Vec::new();
+    let mut demand = |is_broken: bool, field, text: &str| {
+        if is_broken {
+            demands.push((field, text.to_owned()));
+        }
+    };
+
+    let capabilities = |list| -> Result<Vec<String>> {
+        let names = own.0.at(&["capabilities", list])?.items()?;
+        names
+            .map(|name| Ok(name.string()?.unwrap_or_default().to_uppercase()))
+            .collect()
+    };
+    demand(
+        !capabilities("drop")?.contains(&"ALL".into()),
+        "capabilities",
+        "must drop ALL",
+    );
+    let added = capabilities("add")?;
+    let adds_more = !added.is_empty() && added != ["NET_BIND_SERVICE"];
+    demand(
+        adds_more,
+        "capabilities",
+        "may add nothing but NET_BIND_SERVICE, once",
+    );
+    demand(own.is_privileged()?, "privileged", "must not be true");
+    let escalates = own.0.get("allowPrivilegeEscalation")?.is_true()?;
+    demand(escalates, "allowPrivilegeEscalation", "must not be true");
+    demand(own.unmasks_proc()?, "procMount", "must be Default");
+    let is_read_only = own.0.get("readOnlyRootFilesystem")?.is_true()?;
+    demand(!is_read_only, "readOnlyRootFilesystem", "must be true");
+
+    let is_root = value("runAsUser")?.integer()? == Some(0);
+    demand(is_root, "runAsUser", "must not be 0, here or on the pod");
+    let is_non_root = value("runAsNonRoot")?.is_true()?;
+    demand(
+        !is_non_root,
+        "runAsNonRoot",
+        "must be true, here or on the pod",
+    );
+    let confined = "must be of type RuntimeDefault or Localhost, here or on the pod";
+    demand(
+        value("seccompProfile")?.text("type")?.is_empty(),
+        "seccompProfile",
+        confined,
+    );
+    for profile in ["seccompProfile", "appArmorProfile"] {
+        demand(
+            inherited(profile)?.unconfined(profile)?.is_some(),
+            profile,
+            confined,
+        );
+    }
+    for field in inherited("seLinuxOptions")?.forbidden_selinux_fields()? {
+        let text = format!(
+            "its {field} is refused, here or on the pod; only a level and the types {} pass",
+            SELINUX_TYPES.join(", ")
+        );
+        demand(true, "seLinuxOptions", &text);
+    }
+    Ok(demands)
+}

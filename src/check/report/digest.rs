@@ -1,0 +1,163 @@
+//! The report on a chart for a person: its findings grouped by their fix, to fit one screen.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Report;
+use super::text::{Style, TOKEN_STAYS};
+use crate::check::{Admission, Finding, Severity, Stage, Subject, defaults};
+
+/// How many lines the findings get, unless all are asked for. Each group still shows its first.
+const SCREEN_LINES: usize = 24;
+
+/// Findings that share all of this are mended in the same way.
+type Group = (Severity, Stage, Option<String>, Option<String>);
+
+#[derive(Default)]
+pub struct Digest {
+    groups: BTreeMap<Group, Vec<(Subject, Finding)>>,
+    /// How many objects each route changed, in the order of their first change.
+    changes: Vec<(&'static str, usize)>,
+    pods_keep_tokens: bool,
+    objects: usize,
+}
+
+impl Digest {
+    pub fn add(&mut self, admission: Admission, report: &mut Report) {
+        report.write_object(&admission);
+        if admission.is_allowed() {
+            if report.output.verbose {
+                report.describe_changes(&admission);
+            }
+            for change in &admission.changes {
+                self.count_change(change.route);
+            }
+            self.pods_keep_tokens |= defaults::keeps_token_regardless(&admission.object);
+        }
+        self.take_findings(admission, report);
+    }
+
+    /// For an object of the chart that never reaches the cluster, and so is not among its results.
+    pub fn add_uncreated(&mut self, mut admission: Admission, report: &mut Report) {
+        admission.changes.clear();
+        if admission.is_allowed() {
+            self.take_findings(admission, report);
+        } else {
+            self.add(admission, report);
+        }
+    }
+
+    pub fn add_finding(&mut self, subject: Subject, finding: Finding, report: &mut Report) {
+        report.summary.refused += usize::from(finding.is_error());
+        self.hold(subject, finding, report);
+    }
+
+    fn take_findings(&mut self, admission: Admission, report: &mut Report) {
+        self.objects += 1;
+        report.count(&admission);
+        for finding in admission.findings {
+            self.hold(admission.subject.clone(), finding, report);
+        }
+    }
+
+    fn hold(&mut self, subject: Subject, finding: Finding, report: &mut Report) {
+        report.record(&subject, &finding);
+        if finding.severity != Severity::Note || !report.output.quiet {
+            let group = (
+                finding.severity,
+                finding.stage,
+                finding.fix.clone(),
+                finding.assumption.clone(),
+            );
+            self.groups
+                .entry(group)
+                .or_default()
+                .push((subject, finding));
+        }
+    }
+
+    fn count_change(&mut self, route: &'static str) {
+        match self.changes.iter_mut().find(|(known, _)| *known == route) {
+            Some((_, count)) => *count += 1,
+            None => self.changes.push((route, 1)),
+        }
+    }
+
+    pub fn finish(self, chart: &Subject, report: &mut Report) {
+        let shown = if report.output.quiet || report.output.verbose {
+            usize::MAX
+        } else {
+            self.lines_per_group()
+        };
+        for group in self.groups.values() {
+            for (subject, finding) in group.iter().take(shown) {
+                report.state(subject, finding);
+            }
+            if let Some(rest @ [_, ..]) = group.get(shown..) {
+                report.say(Style::Dim, &left_out(rest));
+            }
+            if let Some((_, finding)) = group.first() {
+                report.advise(finding);
+            }
+        }
+        if !self.changes.is_empty() && !report.output.verbose {
+            let changes = self
+                .changes
+                .iter()
+                .map(|(route, count)| format!("{count} by {route}"));
+            let changes = changes.collect::<Vec<_>>().join(", ");
+            report.remark(
+                Style::Plain,
+                &format!("Changed: {changes} (--verbose shows how)"),
+            );
+            if self.pods_keep_tokens {
+                report.remark(
+                    Style::Dim,
+                    &format!("Pods keep their API token: {TOKEN_STAYS}"),
+                );
+            }
+        }
+        if self
+            .groups
+            .keys()
+            .any(|(severity, ..)| *severity == Severity::Error)
+        {
+            report.remark(Style::Red, &format!("{chart}: this chart will not deploy"));
+        } else if self.objects == 0 && report.summary.unreadable == 0 {
+            report.add_empty(chart.place.clone());
+        } else if report.summary.unreadable == 0 {
+            report.remark(
+                Style::Green,
+                &format!("{chart}: nothing that was checked stops this chart"),
+            );
+        }
+    }
+
+    /// The most findings of each group that fit the screen, with its fix and its last line.
+    fn lines_per_group(&self) -> usize {
+        let lines = |shown: usize| -> usize {
+            self.groups
+                .values()
+                .map(|group| group.len().min(shown + 1) + 1)
+                .sum()
+        };
+        (1..SCREEN_LINES)
+            .rfind(|shown| lines(*shown) <= SCREEN_LINES)
+            .unwrap_or(1)
+    }
+}
+
+/// Stands for findings that do not fit, and still names their rules and kinds.
+fn left_out(rest: &[(Subject, Finding)]) -> String {
+    let list = |names: BTreeSet<&str>| {
+        Vec::from_iter(names.into_iter().filter(|name| !name.is_empty())).join(", ")
+    };
+    let rules = list(rest.iter().map(|(_, finding)| &*finding.rule).collect());
+    let mut kinds = list(rest.iter().map(|(subject, _)| &*subject.kind).collect());
+    if !kinds.is_empty() {
+        kinds.insert_str(0, " in ");
+    }
+    format!(
+        "  and {} more: {rules}{kinds} (--quiet lists all)",
+        rest.len()
+    )
+}
