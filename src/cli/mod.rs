@@ -41,7 +41,7 @@ enum Command {
     /// Answer admission requests
     Serve(serve::Args),
     /// Say whether a chart will deploy, and what the webhook would do to it
-    Check(check::Args),
+    Check(Box<check::Args>),
     /// Say whether an installation is healthy and, if not, why
     Status(status::Args),
     /// Replace the serving CA and stop trusting the old one
@@ -73,7 +73,7 @@ pub fn run() -> ExitCode {
     let cli = Cli::parse();
     let outcome = match cli.command.unwrap_or(Command::Serve(cli.serve)) {
         Command::Serve(args) => serve::run(args),
-        Command::Check(args) => check::run(args),
+        Command::Check(args) => check::run(*args),
         Command::Status(args) => status::run(args),
         Command::Revoke(args) => revoke::run(args),
         Command::Completions { shell } => {

@@ -15,6 +15,8 @@ mod chart;
 mod chart_lifecycle;
 mod chart_values;
 mod check;
+mod check_charts;
+mod check_cluster;
 mod check_parity;
 mod files;
 mod kubeconfig;

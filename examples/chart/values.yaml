@@ -1,0 +1,2 @@
+image: registry.example/inference:1
+replicas: 1
