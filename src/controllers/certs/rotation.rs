@@ -10,8 +10,8 @@ use tracing::{info, warn};
 
 use super::presented::Presented;
 use super::requests::Requests;
-use super::source::{CertificateSource, SourceState};
-use super::{Configurations, OPERATOR_CONFIGURATION, ca_secret};
+use super::sources::{CertificateSource, SourceState, managed};
+use super::{Configurations, OPERATOR_CONFIGURATION};
 use crate::config::{Source, Tls};
 use crate::k8s::{Cluster, ReconcileHandle, Signal};
 use crate::pki::bundle::Registration;
@@ -111,7 +111,7 @@ impl Certificates {
                 let publisher = configurations.publish(member, &writes_changed, writes.subscribe());
                 let requests = Requests::start(member, tls.settle_time, certificate_state.clone());
                 if !matches!(source, Source::Managed(_)) {
-                    ca_secret::clear_away(member, certificate_state.clone());
+                    managed::clear_away(member, certificate_state.clone());
                 }
                 (
                     Membership {

@@ -5,10 +5,11 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use tokio::sync::watch;
 
+mod cert_manager;
+mod loader;
+pub mod managed;
+
 use super::CertificateState;
-use super::ca_secret::CaSecret;
-use super::cert_manager::Certificate;
-use super::loader::{CA_FILE, Loader, Material, Reading};
 use crate::config::{SecretKeys, Source};
 use crate::files;
 use crate::k8s::{Cache, Cluster, Signal, Watch};
@@ -16,6 +17,9 @@ use crate::pki::Identity;
 use crate::pki::managed::Revoking;
 use crate::pki::rotation::Offer;
 use crate::replicas::Member;
+use cert_manager::Certificate;
+use loader::{CA_FILE, Loader, Material, Reading};
+use managed::CaSecret;
 
 pub enum CertificateSource {
     Files(watch::Receiver<Option<Reading>>, Loader),

@@ -8,9 +8,9 @@ use kube::core::PartialObjectMeta;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::CertificateState;
-use super::source::SourceState;
+use super::SourceState;
 use crate::config::Lifetimes;
+use crate::controllers::certs::CertificateState;
 use crate::k8s::{
     Cache, ReconcileHandle, Reconciler, Watch, create, delete, is_ours, owned_by, replace,
     spawn_reconciler,
