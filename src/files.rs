@@ -10,6 +10,7 @@ use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use zeroize::Zeroizing;
 
 const POLL: Duration = Duration::from_secs(10);
+const POLL_WITHOUT_WATCH: Duration = Duration::from_secs(1);
 /// As large as a Secret may be.
 const MAX_SIZE: u64 = 1 << 20;
 
@@ -17,18 +18,16 @@ const MAX_SIZE: u64 = 1 << 20;
 pub fn follow(paths: Vec<PathBuf>, mut look: impl FnMut() + Send + 'static) {
     std::thread::spawn(move || {
         loop {
-            // Made anew each time, since a swapped link or a replaced folder ends a watch without notice.
+            // Made anew each time: a swapped link or a replaced folder ends a watch without notice.
             let (sender, events) = mpsc::channel();
             let watcher = watch(&paths, sender.clone());
             look();
-            if events
-                .recv_timeout(if watcher.is_ok() {
-                    POLL
-                } else {
-                    Duration::from_secs(1)
-                })
-                .is_ok()
-            {
+            let longest = if watcher.is_ok() {
+                POLL
+            } else {
+                POLL_WITHOUT_WATCH
+            };
+            if events.recv_timeout(longest).is_ok() {
                 // A certificate and its key are usually written in one go.
                 std::thread::sleep(Duration::from_millis(50));
             }
@@ -45,7 +44,7 @@ fn watch(
         sender,
         notify::Config::default().with_event_kinds(EventKindMask::CORE),
     )?;
-    // The kubelet swaps a link in the folder; other writers go through the link to where it points.
+    // The kubelet swaps a link in the folder; others write to where the link points.
     let places = paths
         .iter()
         .flat_map(|path| [std::path::absolute(path), path.canonicalize()])

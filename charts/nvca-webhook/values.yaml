@@ -99,6 +99,19 @@ tls:
     issuerGroup: cert-manager.io
     # Who adds the CA to the bundles: server or cainjector.
     injector: server
+    # The certificate's common name. Empty means the Service's DNS name.
+    commonName: ""
+    # The rest of its subject, as in a Certificate: `organizations`, `countries` and so on.
+    subject: {}
+    # Its life.
+    duration: 8760h
+    # How long before its end it is renewed. Empty means 15 days, or a third of a shorter life.
+    renewBefore: ""
+    privateKey:
+      # RSA, ECDSA or Ed25519. Empty leaves it to cert-manager, which picks RSA.
+      algorithm: ""
+      # In bits. 0 leaves it to cert-manager.
+      size: 0
 
 proxy:
   # none, static or openshift.

@@ -1,4 +1,4 @@
-//! The custom resources of `nvca-webhook.io/v1alpha1`. The chart's CRDs are generated from these types.
+//! The custom resources of `nvca-webhook.io/v1alpha1`. The chart's CRDs are generated from them.
 
 mod condition;
 mod revocation;
@@ -10,6 +10,9 @@ pub use server::{AdmissionServer, ProxyStatus, ReplicaStatus, ServerStatus};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+/// The label that says which installation a Lease or a revocation request belongs to.
+pub const INSTALLATION: &str = "nvca-webhook.io/installation";
 
 /// A time as the API server stores it.
 pub fn whole_seconds(time: Timestamp) -> Time {

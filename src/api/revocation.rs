@@ -1,11 +1,11 @@
 //! `CertificateRevocationRequest`.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::{CustomResource, KubeSchema};
+use kube::{CustomResource, KubeSchema, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Condition;
+use super::{Condition, INSTALLATION};
 
 #[derive(Clone, CustomResource, Debug, Deserialize, KubeSchema, PartialEq, Serialize)]
 #[kube(
@@ -27,6 +27,17 @@ pub struct RevocationSpec {
     /// Whose certificates to revoke.
     #[x_kube(validation = Rule::new("self == oldSelf").message("signerClass is immutable"))]
     pub signer_class: SignerClass,
+}
+
+impl CertificateRevocationRequest {
+    /// The installation that it is meant for. That is a label, since Helm does not upgrade CRDs.
+    /// Earlier releases of `revoke` set no label, but made the installation's Role the owner.
+    pub fn installation(&self) -> Option<&str> {
+        let mut owners = self.owner_references().iter();
+        let role = owners.find(|owner| owner.kind == "Role");
+        let labelled = self.labels().get(INSTALLATION);
+        labelled.or(role.map(|role| &role.name)).map(String::as_str)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]

@@ -11,7 +11,7 @@ use kube::{Api, ResourceExt};
 
 use super::status::Target;
 use super::{block_on, in_time, print};
-use crate::api::{CertificateRevocationRequest, RevocationSpec, SignerClass};
+use crate::api::{CertificateRevocationRequest, INSTALLATION, RevocationSpec, SignerClass};
 use crate::config::parse_duration;
 use crate::k8s::owner;
 use crate::pki::revocation::is_done;
@@ -58,7 +58,7 @@ async fn request(target: &Target) -> anyhow::Result<(Api<CertificateRevocationRe
     let site = match &sites[..] {
         [site] => site,
         [] => bail!(
-            "this certificate is the NVCA operator's, which makes a new CA at each rollout of the agent"
+            "this certificate is the NVCA operator's, and only the operator can replace its CA"
         ),
         _ => bail!("there are several installations; pick one with --name"),
     };
@@ -70,6 +70,7 @@ async fn request(target: &Target) -> anyhow::Result<(Api<CertificateRevocationRe
     let request = CertificateRevocationRequest {
         metadata: ObjectMeta {
             generate_name: Some("revoke-".into()),
+            labels: Some([(INSTALLATION.into(), site.name.clone())].into()),
             owner_references,
             ..Default::default()
         },

@@ -155,7 +155,7 @@ async fn start(
     let needs_cluster = state.is_none()
         || config.installation.is_some()
         || config.proxy.is_some()
-        || matches!(config.tls.source, Some(Source::Secret(_)));
+        || config.tls.source.iter().any(Source::needs_cluster);
     let cluster = match needs_cluster {
         true => Some(
             Cluster::connect(config.kubeconfig.as_deref(), None, config.namespace.clone()).await?,

@@ -19,7 +19,7 @@ pub use reader::{Env, Error, parse_duration};
 use serde_json::Value;
 pub use server::{Server, Telemetry};
 pub use standby::{Answer, Standby};
-pub use tls::{Issuer, Lifetimes, SecretKeys, Source, Tls};
+pub use tls::{CertManager, Injector, Lifetimes, SecretKeys, Source, Tls};
 
 use crate::policy::settings::{Nvca, Policy, Validation};
 use crate::yaml::{self, Repeats};

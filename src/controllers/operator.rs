@@ -1,4 +1,7 @@
-//! An NVCA operator always registers its own routes, and a second pass with other flags would undo the first.
+//! Warns when the NVCA routes are registered twice.
+//!
+//! An NVCA operator always registers its own, and a second pass with other flags would undo the
+//! first.
 
 use std::time::Duration;
 
@@ -10,13 +13,14 @@ use crate::replicas::Member;
 use crate::telemetry::METRICS;
 use crate::telemetry::logs::Once;
 
+const TWICE: &str = "the NVCA routes are registered twice, by this chart and by the NVCA \
+                     operator; set nvcaRoutes.enabled=false";
+
 pub async fn warn_of_the_operator(member: Member) {
-    const TWICE: &str = "the NVCA routes are registered twice, by this chart and by the NVCA operator; set nvcaRoutes.enabled=false";
-    let (signal, mut log) = (Signal::default(), Once::default());
-    let (mut changes, operators) = (
-        signal.listen(),
-        Configurations::watch(&member.cluster, OPERATOR_CONFIGURATION, &signal),
-    );
+    let signal = Signal::default();
+    let mut changes = signal.listen();
+    let mut log = Once::default();
+    let operators = Configurations::watch(&member.cluster, OPERATOR_CONFIGURATION, &signal);
     loop {
         let twice = operators
             .snapshot()

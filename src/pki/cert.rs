@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
-use zeroize::Zeroizing;
+use x509_parser::prelude::{ASN1Time, FromDer, GeneralName, ParsedExtension, X509Certificate};
 
+use super::pem::{self, PemError};
+use super::verify::Form;
 use crate::text::sha256;
 
 /// The SHA-256 of a public key, in hex. A CA is known by this, whatever dates its certificate has.
@@ -24,78 +22,77 @@ pub struct Fields {
     /// Tells apart two certificates for one key.
     pub fingerprint: String,
     pub key_id: KeyId,
+    /// For people. An empty subject gives way to the first DNS name, or else the fingerprint.
     pub subject: String,
+    /// For people, and never empty either.
     pub issuer: String,
     pub dns_names: Vec<String>,
     pub not_before: Timestamp,
     pub not_after: Timestamp,
-    pub(super) may_sign: bool,
-    pub(super) max_intermediates: Option<u32>,
-    pub(super) may_serve: bool,
+    /// Verifiers compare names as bytes.
+    pub(super) raw_subject: Vec<u8>,
+    pub(super) raw_issuer: Vec<u8>,
+    pub(super) form: Form,
 }
 
 impl Cert {
     pub fn from_der(der: CertificateDer<'static>) -> Option<Self> {
-        let (_, x509) = X509Certificate::from_der(&der).ok()?;
-        let time = |time: x509_parser::time::ASN1Time| {
-            Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX)
+        let ([], x509) = X509Certificate::from_der(&der).ok()? else {
+            return None;
         };
-        let constraints = x509
-            .basic_constraints()
-            .ok()?
-            .map(|extension| extension.value.clone());
-        let is_ca = constraints
-            .as_ref()
-            .map_or(x509.version().0 < 2, |constraints| constraints.ca);
-        let names = x509
-            .subject_alternative_name()
-            .ok()?
-            .map(|extension| &extension.value.general_names);
-        let dns_name = |name: &GeneralName| {
-            if let GeneralName::DNSName(name) = name {
-                Some((*name).to_owned())
-            } else {
-                None
-            }
-        };
+        let fingerprint = format!("{:.32}", sha256(&der));
+        let dns_names = dns_names(&x509);
+
+        let mut subject = x509.subject().to_string();
+        if subject.is_empty() {
+            let by_fingerprint = || format!("the certificate {fingerprint}");
+            subject = dns_names.first().cloned().unwrap_or_else(by_fingerprint);
+        }
+        let mut issuer = x509.issuer().to_string();
+        if x509.issuer().as_raw() == x509.subject().as_raw() {
+            issuer.clone_from(&subject);
+        } else if issuer.is_empty() {
+            issuer = "a CA without a name".into();
+        }
+
         Some(Self(Arc::new(Fields {
-            fingerprint: format!("{:.32}", sha256(&der)),
+            fingerprint,
             key_id: sha256(x509.public_key().raw),
-            subject: x509.subject().to_string(),
-            issuer: x509.issuer().to_string(),
-            dns_names: names.into_iter().flatten().filter_map(dns_name).collect(),
-            not_before: time(x509.validity().not_before),
-            not_after: time(x509.validity().not_after),
-            may_sign: is_ca
-                && x509
-                    .key_usage()
-                    .ok()?
-                    .is_none_or(|usage| usage.value.key_cert_sign()),
-            max_intermediates: constraints.and_then(|constraints| constraints.path_len_constraint),
-            may_serve: x509
-                .extended_key_usage()
-                .ok()?
-                .is_none_or(|usage| usage.value.any || usage.value.server_auth),
+            subject,
+            issuer,
+            dns_names,
+            not_before: timestamp(x509.validity().not_before),
+            not_after: timestamp(x509.validity().not_after),
+            raw_subject: x509.subject().as_raw().to_vec(),
+            raw_issuer: x509.issuer().as_raw().to_vec(),
+            form: Form::of(&x509),
             der: der.clone(),
         })))
     }
 
-    /// Every certificate in a PEM text, or `None` if one of them is damaged.
-    pub fn parse_all(pem: &[u8]) -> Option<Vec<Self>> {
-        CertificateDer::pem_slice_iter(&tidy(pem))
-            .map(|der| Self::from_der(der.ok()?))
-            .collect()
+    /// Every certificate in a PEM text as people save it, or which of them cannot be read.
+    pub fn parse_pem(text: &[u8]) -> Result<Vec<Self>, PemError> {
+        pem::read_all(text)
+    }
+
+    /// As [`Self::parse_pem`], where the cause does not matter.
+    pub fn parse_all(text: &[u8]) -> Option<Vec<Self>> {
+        Self::parse_pem(text).ok()
     }
 
     /// The certificates that an API server finds in a bundle: it skips what it cannot read.
-    pub fn parse_bundle(pem: &[u8]) -> Vec<Self> {
-        CertificateDer::pem_slice_iter(pem)
-            .filter_map(|der| Self::from_der(der.ok()?))
-            .collect()
+    pub fn parse_bundle(text: &[u8]) -> Vec<Self> {
+        pem::read_as_go(text)
     }
 
     pub fn is_in_date(&self, now: Timestamp) -> bool {
         (self.not_before..=self.not_after).contains(&now)
+    }
+
+    /// The whole structure, for the few checks that need more than [`Fields`].
+    pub(super) fn x509(&self) -> Option<X509Certificate<'_>> {
+        let (_, x509) = X509Certificate::from_der(&self.der).ok()?;
+        Some(x509)
     }
 }
 
@@ -113,25 +110,21 @@ impl PartialEq for Cert {
     }
 }
 
-/// PEM as editors leave it (a byte order mark, UTF-16, indentation, trailing spaces), made plain.
-pub(super) fn tidy(pem: &[u8]) -> Zeroizing<Vec<u8>> {
-    let text = Zeroizing::new(
-        crate::yaml::decode(pem.to_vec()).unwrap_or_else(|_| String::from_utf8_lossy(pem).into()),
-    );
-    let mut plain = Zeroizing::new(Vec::with_capacity(text.len() + 1));
-    text.lines()
-        .for_each(|line| plain.extend(line.trim().bytes().chain([b'\n'])));
-    plain
+fn dns_names(x509: &X509Certificate) -> Vec<String> {
+    let mut found = Vec::new();
+    for extension in x509.extensions() {
+        let ParsedExtension::SubjectAlternativeName(names) = extension.parsed_extension() else {
+            continue;
+        };
+        for name in &names.general_names {
+            if let GeneralName::DNSName(name) = name {
+                found.push((*name).to_owned());
+            }
+        }
+    }
+    found
 }
 
-pub fn to_pem<'a>(certs: impl IntoIterator<Item = &'a Cert>) -> String {
-    certs.into_iter().map(|cert| pem_block(&cert.der)).collect()
-}
-
-pub fn pem_block(certificate: &[u8]) -> String {
-    let lines: String = certificate
-        .chunks(48)
-        .map(|line| STANDARD.encode(line) + "\n")
-        .collect();
-    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+fn timestamp(time: ASN1Time) -> Timestamp {
+    Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX)
 }

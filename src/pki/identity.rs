@@ -6,11 +6,10 @@ use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::sign::CertifiedKey;
-use x509_parser::prelude::{FromDer, X509Certificate};
 use zeroize::Zeroizing;
 
-use super::Cert;
-use super::cert::tidy;
+use super::pem::tidy;
+use super::{Cert, PemError};
 
 #[derive(Clone)]
 pub struct Identity {
@@ -22,8 +21,8 @@ pub struct Identity {
 /// None of these quotes its input, which may be a key.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum IdentityError {
-    #[error("the certificate is damaged or cut short")]
-    BadCertificate,
+    #[error(transparent)]
+    BadCertificate(#[from] PemError),
     #[error("there is no PEM certificate")]
     NoCertificate,
     #[error("the private key is encrypted; store it without a passphrase")]
@@ -40,21 +39,17 @@ pub enum IdentityError {
 
 impl Identity {
     pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, IdentityError> {
-        let chain = Cert::parse_all(chain).ok_or(IdentityError::BadCertificate)?;
+        let chain = Cert::parse_pem(chain)?;
         let (leaf, intermediates) = chain.split_first().ok_or(IdentityError::NoCertificate)?;
         let key = tidy(key);
-        let marks = [&b"BEGIN ENCRYPTED"[..], b"Proc-Type: 4,ENCRYPTED"];
-        if marks
-            .iter()
-            .any(|mark| key.windows(mark.len()).any(|window| window == *mark))
-        {
+        if key.contains("BEGIN ENCRYPTED") || key.contains("Proc-Type: 4,ENCRYPTED") {
             return Err(IdentityError::EncryptedKey);
         }
         let key =
-            Zeroizing::new(PrivateKeyDer::from_pem_slice(&key).map_err(|_| IdentityError::NoKey)?);
+            PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| IdentityError::NoKey)?;
+        let key = Zeroizing::new(key);
         let key = any_supported_type(&key).map_err(|_| IdentityError::UnsupportedKey)?;
-        let (_, x509) =
-            X509Certificate::from_der(&leaf.der).map_err(|_| IdentityError::BadCertificate)?;
+        let x509 = leaf.x509().ok_or(IdentityError::NoCertificate)?;
         if key
             .public_key()
             .is_none_or(|public| *public != *x509.public_key().raw)

@@ -44,8 +44,8 @@ impl Authority {
         )?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let cert = Cert::from_der(params.self_signed(&key)?.into())
-            .ok_or(IdentityError::BadCertificate)?;
+        let cert =
+            Cert::from_der(params.self_signed(&key)?.into()).ok_or(IdentityError::NoCertificate)?;
         Ok(Self {
             cert,
             key_pem: key.serialize_pem().into(),

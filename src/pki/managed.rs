@@ -1,19 +1,21 @@
-//! The managed CA: what its Secret holds, when that changes, and the leaves that each replica issues from it.
+//! The managed CA: what its Secret holds, when that changes, and the leaves issued from it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::issue::{Authority, IssueError, has_lived};
+use super::revocation::Revoking;
 use super::rotation::Offer;
-use super::{Cert, Identity, KeyId, to_pem};
+use super::{Cert, Identity, to_pem};
 
 const FORMAT_KEY: &str = "format";
 const FORMAT: u32 = 1;
 const STATE_KEY: &str = "authorities.json";
 
+/// Fractions of a certificate's life.
 const MAKE_NEXT_AT: (u32, u32) = (1, 2);
 const REPLACE_AT: (u32, u32) = (2, 3);
 
@@ -35,20 +37,11 @@ struct Record {
 
 impl Stored {
     pub fn decode<'a>(field: impl Fn(&str) -> Option<&'a [u8]>) -> Self {
-        let authority = |Record { certificate, key }| {
-            let key_pem = zeroize::Zeroizing::new(key);
-            let cert = Identity::from_pem(certificate.as_bytes(), key_pem.as_bytes())
-                .ok()?
-                .leaf;
-            Some(Authority { cert, key_pem }).filter(|authority| authority.cert.may_sign)
-        };
-        let records = || serde_json::from_slice::<Vec<Record>>(field(STATE_KEY)?).ok();
-        match field(FORMAT_KEY)
-            .and_then(|format| std::str::from_utf8(format).ok()?.trim().parse().ok())
-        {
+        let format = field(FORMAT_KEY).and_then(|bytes| str::from_utf8(bytes).ok());
+        match format.and_then(|text| text.trim().parse().ok()) {
             Some(format) if format > FORMAT => Self::TooNew(format),
-            Some(FORMAT) => records()
-                .and_then(|list| list.into_iter().map(authority).collect())
+            Some(FORMAT) => field(STATE_KEY)
+                .and_then(decode_authorities)
                 .map_or(Self::Damaged, Self::Authorities),
             _ => Self::Damaged,
         }
@@ -63,6 +56,22 @@ impl Stored {
     }
 }
 
+/// `None` if any one of them is unusable.
+fn decode_authorities(json: &[u8]) -> Option<Vec<Authority>> {
+    let records: Vec<Record> = serde_json::from_slice(json).ok()?;
+    let mut authorities = Vec::new();
+    for Record { certificate, key } in records {
+        let key_pem = zeroize::Zeroizing::new(key);
+        let identity = Identity::from_pem(certificate.as_bytes(), key_pem.as_bytes()).ok()?;
+        if !identity.leaf.form.may_sign() {
+            return None;
+        }
+        let cert = identity.leaf;
+        authorities.push(Authority { cert, key_pem });
+    }
+    Some(authorities)
+}
+
 pub fn encode(authorities: &[Authority]) -> BTreeMap<String, Vec<u8>> {
     let record = |authority: &Authority| Record {
         certificate: to_pem([&authority.cert]),
@@ -75,17 +84,6 @@ pub fn encode(authorities: &[Authority]) -> BTreeMap<String, Vec<u8>> {
         (STATE_KEY.into(), state),
     ]
     .into()
-}
-
-/// How far revocation requests have come with each CA. Each set holds the next.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Revoking {
-    /// To be replaced.
-    pub condemned: BTreeSet<KeyId>,
-    /// Its replacement is trusted, so no replica takes it up any more.
-    pub retired: BTreeSet<KeyId>,
-    /// To be removed everywhere.
-    pub revoked: BTreeSet<KeyId>,
 }
 
 /// What the Secret should hold instead of `stored`, if that differs.
@@ -132,45 +130,20 @@ impl Leaves {
         serving: Option<&Identity>,
         now: Timestamp,
     ) -> Result<Offer, IssueError> {
-        let is_due = |cert: &Cert| {
-            has_lived(cert, REPLACE_AT, now) || revoking.condemned.contains(&cert.key_id)
-        };
-        // The oldest that is not due comes first; then those that are, newest first.
-        let (due, mut ranked): (Vec<_>, Vec<_>) =
-            stored.iter().partition(|authority| is_due(&authority.cert));
-        ranked.extend(due.into_iter().rev());
-        let in_use = |authority: &&Authority| {
+        let mut ranked = rank(stored, revoking, now);
+        let is_in_use = |authority: &Authority| {
             serving.is_some_and(|serving| serving.leaf.issuer == authority.cert.subject)
         };
-        ranked.extend(
-            self.issued
-                .iter()
-                .map(|(authority, _)| authority)
-                .filter(in_use)
-                .find(|lost| !stored.contains(lost)),
-        );
+        for (authority, _) in &self.issued {
+            if is_in_use(authority) && !stored.contains(authority) {
+                ranked.push(authority);
+            }
+        }
+        ranked.retain(|authority| now <= authority.cert.not_after);
 
         let mut issued = Vec::new();
-        for authority in ranked
-            .into_iter()
-            .filter(|authority| now <= authority.cert.not_after)
-        {
-            let is_good = |leaf: &Cert| {
-                !has_lived(leaf, REPLACE_AT, now) || leaf.not_after == authority.cert.not_after
-            };
-            issued.push(
-                match self
-                    .issued
-                    .iter()
-                    .find(|(by, identity)| by == authority && is_good(&identity.leaf))
-                {
-                    Some(kept) => kept.clone(),
-                    None => (
-                        authority.clone(),
-                        authority.issue(&self.names, now, self.lifetime)?,
-                    ),
-                },
-            );
+        for authority in ranked {
+            issued.push((authority.clone(), self.leaf_from(authority, now)?));
         }
         self.issued = issued;
         Ok(Offer {
@@ -185,4 +158,26 @@ impl Leaves {
                 .collect(),
         })
     }
+
+    /// The leaf that it has, or a new one if that is due and a new one would last longer.
+    fn leaf_from(&self, authority: &Authority, now: Timestamp) -> Result<Identity, IssueError> {
+        let is_good = |leaf: &Cert| {
+            !has_lived(leaf, REPLACE_AT, now) || leaf.not_after == authority.cert.not_after
+        };
+        match self.issued.iter().find(|(by, _)| by == authority) {
+            Some((_, identity)) if is_good(&identity.leaf) => Ok(identity.clone()),
+            _ => authority.issue(&self.names, now, self.lifetime),
+        }
+    }
+}
+
+/// Best first: the CAs that are not due for replacement, oldest first, then the rest, newest first.
+fn rank<'a>(stored: &'a [Authority], revoking: &Revoking, now: Timestamp) -> Vec<&'a Authority> {
+    let is_due = |authority: &&Authority| {
+        let cert = &authority.cert;
+        has_lived(cert, REPLACE_AT, now) || revoking.condemned.contains(&cert.key_id)
+    };
+    let good = stored.iter().filter(|authority| !is_due(authority));
+    let due = stored.iter().filter(is_due).rev();
+    good.chain(due).collect()
 }

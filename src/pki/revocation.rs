@@ -1,4 +1,9 @@
-//! The four steps of a revocation. Replicas do the work from [`Revoking`]; this only says how far they have come.
+//! Revocation: replacing every CA, and then removing the old ones for good.
+//!
+//! A request's status is the only state. The leader moves it through the four [`Stage`]s with
+//! [`advance`], one at a time. Every replica reads it as [`Revoking`] and does the work as part of
+//! its ordinary rotation. So any of them may crash at any point, and no admission fails: the old CAs
+//! leave only after every live replica has said that it serves a new one.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -6,19 +11,79 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::bundle::{self, Registration};
-use super::managed::Revoking;
+use super::rotation::{Next, Peer};
 use super::{KeyId, elapsed};
-use crate::api::{Conditions, RevocationStatus, whole_seconds};
+use crate::api::{Conditions, INSTALLATION, RevocationStatus, whole_seconds};
 
-pub const STEPS: [&str; 4] = [
-    "RootCertificatesRegenerated",
-    "NewCertificatesTrusted",
-    "LeafCertificatesRegenerated",
-    "PreviousCertificatesRevoked",
-];
+/// Each is a condition of the request.
+#[derive(Clone, Copy)]
+enum Stage {
+    NewCaExists,
+    NewCaTrusted,
+    NewCaServed,
+    OldCasRemoved,
+}
 
-/// A replica's name, and the CAs that it serves unless it has fallen silent.
-pub type Serving<'a> = (&'a str, Option<&'a BTreeSet<KeyId>>);
+impl Stage {
+    const ALL: [Self; 4] = [
+        Self::NewCaExists,
+        Self::NewCaTrusted,
+        Self::NewCaServed,
+        Self::OldCasRemoved,
+    ];
+
+    fn condition(self) -> &'static str {
+        match self {
+            Self::NewCaExists => "RootCertificatesRegenerated",
+            Self::NewCaTrusted => "NewCertificatesTrusted",
+            Self::NewCaServed => "LeafCertificatesRegenerated",
+            Self::OldCasRemoved => "PreviousCertificatesRevoked",
+        }
+    }
+
+    fn is_passed(self, request: &RevocationStatus) -> bool {
+        Conditions::holding(&request.conditions, self.condition()).is_some()
+    }
+}
+
+pub fn is_done(request: &RevocationStatus) -> bool {
+    Stage::OldCasRemoved.is_passed(request)
+}
+
+/// How far requests have come with each CA. Each set holds the next.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Revoking {
+    /// To be replaced.
+    pub condemned: BTreeSet<KeyId>,
+    /// Its replacement is trusted, so no replica takes it up any more.
+    pub retired: BTreeSet<KeyId>,
+    /// To be removed everywhere.
+    pub revoked: BTreeSet<KeyId>,
+}
+
+impl Revoking {
+    pub fn of(requests: &[RevocationStatus]) -> Self {
+        let mut revoking = Self::default();
+        for request in requests {
+            let keys = request.revoked_keys.iter().cloned();
+            revoking.condemned.extend(keys.clone());
+            if Stage::NewCaTrusted.is_passed(request) {
+                revoking.retired.extend(keys.clone());
+            }
+            if Stage::NewCaServed.is_passed(request) {
+                revoking.revoked.extend(keys);
+            }
+        }
+        revoking
+    }
+
+    /// Adds keys that are past every stage.
+    pub fn revoke(&mut self, keys: &BTreeSet<KeyId>) {
+        for set in [&mut self.condemned, &mut self.retired, &mut self.revoked] {
+            set.extend(keys.iter().cloned());
+        }
+    }
+}
 
 /// What the leader sees.
 pub struct Progress<'a> {
@@ -27,32 +92,22 @@ pub struct Progress<'a> {
     pub missing: Option<&'a str>,
     /// The CAs whose private keys are in the CA Secret.
     pub stored: &'a BTreeSet<KeyId>,
-    /// The CAs of the best chain on offer, and whether they have settled.
-    pub next: Option<&'a (BTreeSet<KeyId>, bool)>,
-    /// `None` if the Leases are stale.
-    pub replicas: Option<Vec<Serving<'a>>>,
+    pub next: Option<&'a Next>,
+    /// `None` unless the Leases are known to be current.
+    pub peers: Option<&'a [Peer]>,
+    /// The installations that the request may be meant for. It moves on only if there is one.
+    pub addressees: &'a BTreeSet<String>,
     pub settle: Duration,
 }
 
-impl Revoking {
-    pub fn add(&mut self, request: &RevocationStatus) {
-        let passed = |step: usize| Conditions::holding(&request.conditions, STEPS[step]).is_some();
-        for (keys, reached) in [
-            (&mut self.condemned, true),
-            (&mut self.retired, passed(1)),
-            (&mut self.revoked, passed(2)),
-        ] {
-            keys.extend(request.revoked_keys.iter().filter(|_| reached).cloned());
-        }
-    }
+/// With the message of its condition.
+enum Outcome {
+    Passed(String),
+    WaitingFor(String),
 }
 
-pub fn is_done(request: &RevocationStatus) -> bool {
-    Conditions::holding(&request.conditions, STEPS[3]).is_some()
-}
-
-/// The next status. It moves at most one step, since replicas act only on what is stored. `clear_since` is the
-/// caller's memory of how long the old CAs have been out of the bundles.
+/// The next status. It moves at most one stage, since replicas act only on what is stored.
+/// `clear_since` is the caller's memory of since when the old CAs have been out of the bundles.
 pub fn advance(
     stored: &RevocationStatus,
     generation: Option<i64>,
@@ -60,113 +115,142 @@ pub fn advance(
     clear_since: &mut Option<Timestamp>,
     now: Timestamp,
 ) -> RevocationStatus {
-    let mut next = stored.clone();
+    let mut status = stored.clone();
     let mut conditions = Conditions::new(&stored.conditions, generation, now);
-    let mut blocked_by = None;
-    for (index, step) in STEPS.into_iter().enumerate() {
-        let outcome = match (Conditions::holding(&stored.conditions, step), blocked_by) {
-            (_, Some(earlier)) => Err(format!("waiting for {earlier}")),
-            (Some(done), None) => Ok(done.message.clone()),
-            (None, None) => {
-                blocked_by = Some(step);
-                match progress.missing {
-                    Some(title) => {
-                        *clear_since = None;
-                        Err(format!("waiting for {title} to exist"))
-                    }
-                    None if stored.revocation_timestamp.is_none() => {
-                        Err(begin(&mut next, progress, now))
-                    }
-                    None => check(index, &stored.revoked_keys, progress, clear_since, now),
-                }
-            }
+    let mut open_stage: Option<Stage> = None;
+    for stage in Stage::ALL {
+        let kind = stage.condition();
+        let outcome = if let Some(earlier) = open_stage {
+            Outcome::WaitingFor(earlier.condition().into())
+        } else if let Some(passed) = Conditions::holding(&stored.conditions, kind) {
+            Outcome::Passed(passed.message.clone())
+        } else {
+            open_stage = Some(stage);
+            attempt(stage, &mut status, progress, clear_since, now)
         };
-        let (Ok(message) | Err(message)) = &outcome;
-        conditions.set(
-            step,
-            outcome.is_ok(),
-            if outcome.is_ok() { "Done" } else { "Waiting" },
-            message,
-        );
+        match outcome {
+            Outcome::Passed(message) => conditions.set(kind, true, "Done", &message),
+            Outcome::WaitingFor(what) => {
+                conditions.set(kind, false, "Waiting", &format!("waiting for {what}"));
+            }
+        }
     }
-    next.conditions = conditions.list;
-    next
+    status.conditions = conditions.list;
+    status
 }
 
-fn begin(status: &mut RevocationStatus, progress: &Progress, now: Timestamp) -> String {
+fn attempt(
+    stage: Stage,
+    status: &mut RevocationStatus,
+    progress: &Progress,
+    clear_since: &mut Option<Timestamp>,
+    now: Timestamp,
+) -> Outcome {
+    if let Some(what) = progress.hindrance() {
+        *clear_since = None;
+        return Outcome::WaitingFor(what);
+    }
+    if status.revocation_timestamp.is_none() {
+        return begin(status, progress, now);
+    }
+    let old = &status.revoked_keys;
+    let new_chain = progress.next.filter(|next| has_other(&next.cas, old));
+    match (stage, new_chain) {
+        (Stage::NewCaExists | Stage::NewCaTrusted, None) => Outcome::WaitingFor(NEW_CA.into()),
+        (Stage::NewCaExists, Some(_)) => Outcome::Passed("a new CA exists".into()),
+        (Stage::NewCaTrusted, Some(chain)) if chain.is_settled => {
+            Outcome::Passed("every caBundle trusts the new CA".into())
+        }
+        (Stage::NewCaTrusted, Some(_)) => Outcome::WaitingFor(format!(
+            "the new CA to stand in every caBundle for {:?}",
+            progress.settle
+        )),
+        (Stage::NewCaServed, _) => check_replicas(old, progress),
+        (Stage::OldCasRemoved, _) => check_removal(old, progress, clear_since, now),
+    }
+}
+
+const NEW_CA: &str = "the certificate source to deliver a chain from another CA";
+
+impl Progress<'_> {
+    /// What holds up any stage.
+    fn hindrance(&self) -> Option<String> {
+        if self.addressees.len() > 1 {
+            // Each installation's leader writes the same words, so they do not fight over them.
+            let names = Vec::from_iter(self.addressees.iter().map(String::as_str)).join(", ");
+            return Some(format!(
+                "the label {INSTALLATION} on this request, to name one of {names}"
+            ));
+        }
+        self.missing.map(|title| format!("{title} to exist"))
+    }
+}
+
+/// Fixes which CAs the request revokes.
+fn begin(status: &mut RevocationStatus, progress: &Progress, now: Timestamp) -> Outcome {
     // A CA that is stored but not yet published has leaked with the rest.
-    let keys: BTreeSet<_> = bundle::certs(progress.registrations)
-        .map(|cert| &cert.key_id)
-        .chain(progress.stored)
-        .collect();
+    let mut keys = progress.stored.clone();
+    keys.extend(bundle::certs(progress.registrations).map(|ca| ca.key_id.clone()));
     if keys.is_empty() {
-        return "waiting for a CA to revoke: the caBundles are empty".into();
+        return Outcome::WaitingFor("a CA to revoke: the caBundles are empty".into());
     }
     status.revocation_timestamp = Some(whole_seconds(now));
-    status.revoked_keys = keys.into_iter().cloned().collect();
-    NO_NEW_CA.into()
+    status.revoked_keys = keys.into_iter().collect();
+    Outcome::WaitingFor(NEW_CA.into())
 }
 
-const NO_NEW_CA: &str = "waiting for the certificate source to deliver a chain from another CA";
+fn check_replicas(old: &[KeyId], progress: &Progress) -> Outcome {
+    let Some(peers) = progress.peers else {
+        return Outcome::WaitingFor("the replicas' Leases to be read".into());
+    };
+    let mut behind = Vec::new();
+    let mut silent = Vec::new();
+    for Peer { name, claim, live } in peers {
+        if !live {
+            silent.push(name.as_str());
+        } else if !claim.serving.is_empty() && !has_other(&claim.serving, old) {
+            behind.push(name.as_str());
+        }
+    }
+    if !behind.is_empty() {
+        return Outcome::WaitingFor(format!("{} to serve the new CA", behind.join(", ")));
+    }
+    if silent.is_empty() {
+        return Outcome::Passed("every replica serves the new CA".into());
+    }
+    Outcome::Passed(format!(
+        "every replica serves the new CA, except {}, which fell silent",
+        silent.join(", ")
+    ))
+}
 
-fn check(
-    step: usize,
+fn check_removal(
     old: &[KeyId],
     progress: &Progress,
     clear_since: &mut Option<Timestamp>,
     now: Timestamp,
-) -> Result<String, String> {
-    let has_new = |keys: &BTreeSet<KeyId>| keys.iter().any(|key| !old.contains(key));
-    let settle = progress.settle;
-    match (step, progress.next.filter(|(keys, _)| has_new(keys))) {
-        (0 | 1, None) => Err(NO_NEW_CA.into()),
-        (0, _) => Ok("a new CA exists".into()),
-        (1, Some((_, false))) => Err(format!(
-            "waiting for the new CA to stand in every caBundle for {settle:?}"
-        )),
-        (1, _) => Ok("every caBundle trusts the new CA".into()),
-        (2, _) => {
-            let replicas = progress
-                .replicas
-                .as_ref()
-                .ok_or("waiting to read the replicas' Leases")?;
-            let names = |test: &dyn Fn(Option<&BTreeSet<KeyId>>) -> bool| {
-                replicas
-                    .iter()
-                    .filter(|(_, serving)| test(*serving))
-                    .map(|(name, _)| *name)
-                    .collect::<Vec<_>>()
-                    .join(", ")
-            };
-            let behind =
-                names(&|serving| serving.is_some_and(|keys| !keys.is_empty() && !has_new(keys)));
-            match names(&|serving| serving.is_none()) {
-                _ if !behind.is_empty() => Err(format!("waiting for {behind} to serve the new CA")),
-                silent if silent.is_empty() => Ok("every replica serves the new CA".into()),
-                silent => Ok(format!(
-                    "every replica serves the new CA, except {silent}, which fell silent"
-                )),
-            }
-        }
-        _ => {
-            let is_listed = |registration: &Registration| {
-                old.iter().all(|key| registration.revoked.contains(key))
-            };
-            if bundle::certs(progress.registrations).any(|cert| old.contains(&cert.key_id))
-                || !progress.registrations.iter().all(is_listed)
-            {
-                *clear_since = None;
-                return Err("waiting for the old CAs to leave every caBundle".into());
-            }
-            if elapsed(*clear_since.get_or_insert(now), now) < settle {
-                return Err(format!(
-                    "waiting for the old CAs to stay out of every caBundle for {settle:?}"
-                ));
-            }
-            match old.iter().any(|key| progress.stored.contains(key)) {
-                true => Err("waiting for the old keys to leave the CA Secret".into()),
-                false => Ok("no caBundle trusts the old CAs".into()),
-            }
-        }
+) -> Outcome {
+    let lists_them = |listed: &BTreeSet<KeyId>| old.iter().all(|key| listed.contains(key));
+    let mut registrations = progress.registrations.iter();
+    let are_listed = registrations.all(|registration| lists_them(&registration.revoked));
+    let are_trusted = bundle::certs(progress.registrations).any(|ca| old.contains(&ca.key_id));
+    if are_trusted || !are_listed {
+        *clear_since = None;
+        return Outcome::WaitingFor("the old CAs to leave every caBundle".into());
     }
+    // API servers may still trust them, for as long as they might not yet trust a new one.
+    let settle = progress.settle;
+    if elapsed(*clear_since.get_or_insert(now), now) < settle {
+        return Outcome::WaitingFor(format!(
+            "the old CAs to stay out of every caBundle for {settle:?}"
+        ));
+    }
+    if old.iter().any(|key| progress.stored.contains(key)) {
+        return Outcome::WaitingFor("the old keys to leave the CA Secret".into());
+    }
+    Outcome::Passed("no caBundle trusts the old CAs".into())
+}
+
+fn has_other(cas: &BTreeSet<KeyId>, old: &[KeyId]) -> bool {
+    cas.iter().any(|key| !old.contains(key))
 }

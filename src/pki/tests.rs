@@ -1,3 +1,5 @@
+//! One replica, or one function, at a time. `simulation` has several replicas together.
+
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -5,8 +7,9 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 
 use super::bundle::{Entry, Registration};
 use super::issue::Authority;
-use super::managed::{self, Leaves, Revoking, Stored};
-use super::rotation::{Claim, Mode, Observed, Offer, Rotation, Step};
+use super::managed::{self, Leaves, Stored};
+use super::revocation::Revoking;
+use super::rotation::{Lifetime, Mode, Observed, Offer, Peer, Rotation, Step};
 use super::*;
 
 pub const HOST: &str = "svc.ns.svc";
@@ -46,13 +49,13 @@ pub fn registration(title: &str, bundle: &[Cert]) -> Registration {
 }
 
 /// One replica, and the one configuration that it writes.
-struct Bench {
+struct Replica {
     rotation: Rotation,
     stored: Registration,
-    peers: Vec<Claim>,
+    peers: Vec<Peer>,
 }
 
-impl Bench {
+impl Replica {
     fn new(stored: Registration) -> Self {
         Self {
             rotation: Rotation::new(Mode::Publish, SETTLE),
@@ -61,18 +64,23 @@ impl Bench {
         }
     }
 
+    /// As on a first install.
+    fn fresh() -> Self {
+        Self::new(registration("c", &[]))
+    }
+
     /// Plans and writes until nothing is left to write.
     fn run(&mut self, offer: &Offer, seconds: f64) -> Step {
         for _ in 0..3 {
-            let registrations = Some(std::slice::from_ref(&self.stored));
             let observed = Observed {
-                offer,
-                registrations,
+                registrations: Some(std::slice::from_ref(&self.stored)),
                 missing: None,
                 peers: Some(&self.peers),
-                revoking: &Revoking::default(),
+                requests: Some(&[]),
             };
-            let mut step = self.rotation.plan(&observed, at(seconds));
+            let mut step = self
+                .rotation
+                .plan(&observed, |_, _| offer.clone(), at(seconds));
             let Some(write) = step.writes.pop() else {
                 return step;
             };
@@ -89,17 +97,18 @@ impl Bench {
 
 #[test]
 fn a_first_install_and_a_renewal_do_not_wait_but_a_new_ca_does() {
-    let (first, mut bench) = (authority(), Bench::new(registration("c", &[])));
-    assert!(bench.serves(&offer(&first, 900), 0.0) && bench.serves(&offer(&first, 900), 1.0));
+    let first = authority();
+    let mut replica = Replica::fresh();
+    assert!(replica.serves(&offer(&first, 900), 0.0) && replica.serves(&offer(&first, 900), 1.0));
     assert!(
-        Bench::new(bench.stored.clone()).serves(&offer(&first, 900), 1.0),
+        Replica::new(replica.stored.clone()).serves(&offer(&first, 900), 1.0),
         "nor does the second replica"
     );
 
     let second = offer(&authority(), 900);
-    assert!(!bench.serves(&second, 10.0) && !bench.serves(&second, 39.0));
-    assert!(bench.run(&second, 39.0).unready.is_none());
-    let mut restarted = Bench::new(bench.stored.clone());
+    assert!(!replica.serves(&second, 10.0) && !replica.serves(&second, 39.0));
+    assert!(replica.run(&second, 39.0).unready.is_none());
+    let mut restarted = Replica::new(replica.stored.clone());
     assert!(
         restarted
             .run(&second, 39.0)
@@ -107,46 +116,47 @@ fn a_first_install_and_a_renewal_do_not_wait_but_a_new_ca_does() {
             .is_some_and(|reason| reason.contains("must stand in every caBundle for 30s"))
     );
     assert!(
-        bench.serves(&second, 40.0) && restarted.serves(&second, 40.0),
+        replica.serves(&second, 40.0) && restarted.serves(&second, 40.0),
         "a restart goes by the stamp"
     );
 }
 
 #[test]
 fn an_old_ca_leaves_once_nobody_has_needed_it_for_the_settle_time() {
-    let (old, new, mut bench) = (
-        offer(&authority(), 900),
-        offer(&authority(), 900),
-        Bench::new(registration("c", &[])),
-    );
-    bench.peers = vec![bench.run(&old, 0.0).claim];
+    let old = offer(&authority(), 900);
+    let new = offer(&authority(), 900);
+    let mut replica = Replica::fresh();
+    replica.peers = vec![Peer {
+        name: "peer".into(),
+        claim: replica.run(&old, 0.0).claim,
+        live: true,
+    }];
     [10.0, 50.0, 200.0]
         .iter()
-        .for_each(|time| _ = bench.run(&new, *time));
-    bench.peers.clear();
-    bench.run(&new, 229.0);
-    assert_eq!(bench.stored.entries[0].bundle.len(), 2);
+        .for_each(|time| _ = replica.run(&new, *time));
+    replica.peers.clear();
+    replica.run(&new, 229.0);
+    assert_eq!(replica.stored.entries[0].bundle.len(), 2);
     assert!(
-        !Bench::new(bench.stored.clone()).serves(&old, 229.0),
+        !Replica::new(replica.stored.clone()).serves(&old, 229.0),
         "no replica takes up a CA that is on its way out"
     );
-    bench.run(&new, 231.0);
-    assert_eq!(bench.stored.entries[1].bundle, new.cas);
+    replica.run(&new, 231.0);
+    assert_eq!(replica.stored.entries[1].bundle, new.cas);
 }
 
 #[test]
 fn a_running_replica_switches_early_only_when_its_chain_is_about_to_fail() {
-    let (new, mut bench) = (offer(&authority(), 900), Bench::new(registration("c", &[])));
-    bench.run(&offer(&authority(), 100), 0.0);
-    assert!(!bench.serves(&new, 85.0) && bench.serves(&new, 95.0));
+    let new = offer(&authority(), 900);
+    let mut replica = Replica::fresh();
+    replica.run(&offer(&authority(), 100), 0.0);
+    assert!(!replica.serves(&new, 85.0) && replica.serves(&new, 95.0));
 
-    let (newer, mut pruning) = (
-        offer(&authority(), 900),
-        Bench {
-            rotation: Rotation::new(Mode::Prune, SETTLE),
-            ..bench
-        },
-    );
+    let newer = offer(&authority(), 900);
+    let mut pruning = Replica {
+        rotation: Rotation::new(Mode::Prune, SETTLE),
+        ..replica
+    };
     assert!(pruning.serves(&new, 200.0) && !pruning.serves(&newer, 201.0));
     pruning.stored = registration("c", &newer.cas);
     assert!(pruning.serves(&newer, 202.0));
@@ -154,24 +164,26 @@ fn a_running_replica_switches_early_only_when_its_chain_is_about_to_fail() {
 
 #[test]
 fn a_revoked_key_is_never_published_and_whoever_serves_it_is_unready() {
-    let (old, mut bench) = (offer(&authority(), 900), Bench::new(registration("c", &[])));
-    bench.run(&old, 0.0);
-    let backup = bench.stored.clone();
-    bench.stored.revoked.insert(old.cas[0].key_id.clone());
+    let old = offer(&authority(), 900);
+    let mut replica = Replica::fresh();
+    replica.run(&old, 0.0);
+    let backup = replica.stored.clone();
+    replica.stored.revoked.insert(old.cas[0].key_id.clone());
     assert!(
-        bench
+        replica
             .run(&old, 1.0)
             .unready
             .is_some_and(|reason| reason.contains("revoked"))
     );
-    bench.stored = backup;
-    bench.run(&old, 2.0);
-    assert!(bench.stored.entries[0].bundle.is_empty() && bench.stored.revoked.len() == 1);
+    replica.stored = backup;
+    replica.run(&old, 2.0);
+    assert!(replica.stored.entries[0].bundle.is_empty() && replica.stored.revoked.len() == 1);
 }
 
 #[test]
 fn the_next_ca_is_made_at_half_life_used_from_two_thirds_and_the_old_one_kept_until_it_ends() {
-    let (life, none) = (Duration::from_secs(600), Revoking::default());
+    let life = Duration::from_secs(600);
+    let none = Revoking::default();
     let plan = |stored: &[Authority], time| managed::plan(stored, &none, life, at(time)).unwrap();
     let first = plan(&[], 0.0).unwrap();
     assert!(plan(&first, 299.0).is_none());
@@ -241,7 +253,8 @@ fn chains_verify_as_they_do_in_go() {
     let make = |name: &str, is_ca: IsCa, year, by: Option<&Made>| {
         let mut params = CertificateParams::new([HOST.into()]).unwrap();
         params.distinguished_name.push(DnType::CommonName, name);
-        (params.is_ca, params.not_after) = (is_ca, rcgen::date_time_ymd(year, 1, 1));
+        params.is_ca = is_ca;
+        params.not_after = rcgen::date_time_ymd(year, 1, 1);
         match by {
             Some(by) => Made::signed_by(params, KeyPair::generate().unwrap(), by).unwrap(),
             None => Made::self_signed(params, KeyPair::generate().unwrap()).unwrap(),
@@ -284,4 +297,117 @@ fn chains_verify_as_they_do_in_go() {
             );
         }
     }
+}
+
+/// A leaf that lasts for years, from a CA that ends at 6000 s.
+fn outliving_its_ca() -> Offer {
+    let ca = authority();
+    let ca_key = KeyPair::from_pem(&ca.key_pem).unwrap();
+    let issuer = rcgen::Issuer::from_ca_cert_der(&ca.cert.der, ca_key).unwrap();
+    let mut params = CertificateParams::new([HOST.into()]).unwrap();
+    params.not_before = time::OffsetDateTime::from_unix_timestamp(at(0.0).as_second()).unwrap();
+    let key = KeyPair::generate().unwrap();
+    let leaf = params.signed_by(&key, &issuer).unwrap().pem();
+    Offer {
+        chains: vec![Identity::from_pem(leaf.as_bytes(), key.serialize_pem().as_bytes()).unwrap()],
+        cas: vec![ca.cert],
+    }
+}
+
+#[test]
+fn a_chain_ends_with_its_ca_which_is_then_named_and_stays_in_the_bundles() {
+    let offer = outliving_its_ca();
+    let ca = &offer.cas[0];
+    let chain = offer.chains[0].chain();
+    assert_eq!(chain_end(&chain, [ca]).as_ref(), Some(ca));
+    let mut replica = Replica::fresh();
+    replica.run(&offer, 0.0);
+    let last = replica.run(&offer, 6000.0);
+    assert!(last.unready.is_none() && last.lifetime.unwrap().end() == at(6000.0));
+
+    let expired = format!("{} expired at {}", ca.subject, ca.not_after);
+    for time in [6001.0, 7000.0] {
+        assert!(
+            replica
+                .run(&offer, time)
+                .unready
+                .unwrap()
+                .contains(&expired)
+        );
+    }
+    let mut restarted = Replica::new(replica.stored.clone());
+    assert!(
+        restarted
+            .run(&offer, 7000.0)
+            .unready
+            .unwrap()
+            .contains(&expired)
+    );
+    assert!(
+        distrust(&chain, &restarted.stored, at(7000.0))
+            .unwrap()
+            .contains(&expired)
+    );
+}
+
+#[test]
+fn a_new_leaf_is_asked_for_more_and_more_often_as_its_ca_ends() {
+    let Offer { chains, cas } = outliving_its_ca();
+    let leaf = chains[0].leaf.clone();
+    let asks = |ends_with: &Cert| {
+        let lifetime = Lifetime {
+            leaf: leaf.clone(),
+            ends_with: ends_with.clone(),
+        };
+        let mut asked = None;
+        let mut times = Vec::new();
+        for time in 0..6000 {
+            let now = at(time.into());
+            if reissue::is_due(&lifetime, Duration::from_secs(800), asked, now) {
+                asked = Some(now);
+                times.push(time);
+            }
+        }
+        times
+    };
+    assert_eq!(
+        asks(&cas[0]),
+        [5200, 5600, 5800, 5900, 5950, 5975, 5988, 5998]
+    );
+    assert!(asks(&leaf).is_empty());
+}
+
+#[test]
+fn pem_that_was_joined_loses_nothing_and_a_damaged_part_is_named() {
+    let cas = [authority().cert, authority().cert];
+    let [first, second] = cas.each_ref().map(|ca| to_pem([ca]));
+    for gap in ["", " ", "\u{feff}", "\r", "\n# a comment\n"] {
+        let joined = format!("{}{gap}{second}", first.trim_end());
+        assert_eq!(Cert::parse_pem(joined.as_bytes()).unwrap(), cas, "{gap:?}");
+    }
+    let with = |second: &str| Cert::parse_pem(format!("{first}{second}{first}").as_bytes());
+    for damaged in [&second[..200], &second[200..], &second[1..]] {
+        assert_eq!(with(damaged), Err(PemError::Damaged(2)));
+    }
+    let trusted = with(&second.replace("CERT", "TRUSTED CERT"));
+    assert!(
+        trusted
+            .unwrap_err()
+            .to_string()
+            .contains("2 is a TRUSTED CERTIFICATE")
+    );
+}
+
+#[test]
+fn a_certificate_without_a_subject_goes_by_a_dns_name_or_its_fingerprint() {
+    let nameless = |names: &[String]| {
+        let mut params = CertificateParams::new(names).unwrap();
+        params.distinguished_name = rcgen::DistinguishedName::new();
+        let made = params.self_signed(&KeyPair::generate().unwrap());
+        Cert::from_der(made.unwrap().into()).unwrap()
+    };
+    let named = nameless(&[HOST.into()]);
+    assert_eq!([&named.subject, &named.issuer], [HOST, HOST]);
+    let bare = nameless(&[]);
+    assert!(bare.subject.ends_with(&bare.fingerprint));
 }

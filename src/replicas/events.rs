@@ -22,30 +22,13 @@ impl Events {
             controller: FIELD_MANAGER.into(),
             instance: Some(pod.into()),
         };
-        let (cluster, name) = (cluster.clone(), installation.to_owned());
+        let cluster = cluster.clone();
+        let name = installation.to_owned();
         tokio::spawn(async move {
             while let Some(event) = queue.recv().await {
-                let publish = async {
-                    // `kubectl describe` finds an object's Events by its UID.
-                    let uid = cluster
-                        .own::<AdmissionServer>()
-                        .get_metadata(&name)
-                        .await
-                        .ok()
-                        .and_then(|server| server.metadata.uid);
-                    let server = AdmissionServer::new(&name, Default::default()).object_ref(&());
-                    let regarding = ObjectReference {
-                        namespace: Some(cluster.namespace.clone()),
-                        uid,
-                        ..server
-                    };
-                    // A recorder folds Events with one reason into a series and drops their notes, so none is kept.
-                    Recorder::new(cluster.client.clone(), reporter.clone())
-                        .publish(&event, &regarding)
-                        .await
-                };
-                if let Ok(Err(error)) = tokio::time::timeout(Duration::from_secs(5), publish).await
-                {
+                let publishing = publish(&cluster, &name, &reporter, &event);
+                let outcome = tokio::time::timeout(Duration::from_secs(5), publishing).await;
+                if let Ok(Err(error)) = outcome {
                     debug!(cause = describe(&error.into()), "cannot record an Event");
                 }
                 tokio::time::sleep(Duration::from_millis(100)).await;
@@ -63,13 +46,31 @@ impl Events {
     }
 
     fn send(&self, type_: EventType, reason: &str, note: &str) {
-        let (reason, note) = (reason.to_owned(), Some(clip(note, 250)));
         _ = self.0.try_send(Event {
             type_,
-            action: reason.clone(),
-            reason,
-            note,
+            action: reason.into(),
+            reason: reason.into(),
+            note: Some(clip(note, 250)),
             secondary: None,
         });
     }
+}
+
+async fn publish(
+    cluster: &Cluster,
+    installation: &str,
+    reporter: &Reporter,
+    event: &Event,
+) -> kube::Result<()> {
+    // `kubectl describe` finds an object's Events by its UID.
+    let servers = cluster.own::<AdmissionServer>();
+    let stored = servers.get_metadata(installation).await.ok();
+    let regarding = ObjectReference {
+        namespace: Some(cluster.namespace.clone()),
+        uid: stored.and_then(|server| server.metadata.uid),
+        ..AdmissionServer::new(installation, Default::default()).object_ref(&())
+    };
+    // A recorder folds Events with one reason into a series and drops their notes, so none is kept.
+    let recorder = Recorder::new(cluster.client.clone(), reporter.clone());
+    recorder.publish(event, &regarding).await
 }

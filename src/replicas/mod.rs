@@ -2,15 +2,18 @@
 
 mod election;
 mod events;
+mod liveness;
 mod peers;
+mod sweeper;
 
 use k8s_openapi::api::rbac::v1::Role;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 pub use election::Leadership;
 pub use events::Events;
-pub use peers::{INSTALLATION, Leases, PeerTracker, Replica, Report};
+pub use peers::{Leases, PeerTracker, Replica, Report};
 
+pub use crate::api::INSTALLATION;
 use crate::config::Installation;
 use crate::k8s::{Cluster, Signal, owner};
 

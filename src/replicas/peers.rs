@@ -1,27 +1,26 @@
 //! Each replica keeps a Lease that says what it serves, and reads those of the others.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, OwnerReference};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::Member;
+use super::liveness::{Health, Liveness};
+use super::{INSTALLATION, Member, election, sweeper};
 use crate::k8s::{
     Cache, ReconcileHandle, Reconciler, Watch, apply, delete, owned_by, spawn_reconciler,
 };
-use crate::pki::rotation::Claim;
+use crate::pki::rotation::{Claim, Peer};
 use crate::telemetry::Readiness;
 
-/// The label on every Lease of an installation.
-pub const INSTALLATION: &str = "nvca-webhook.io/installation";
 const REPORT: &str = "nvca-webhook.io/report";
 
-/// What a replica says of itself. Replicas of other releases read it, so fields are only ever added.
+/// What a replica says of itself. Other releases read it, so fields are only ever added.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
 pub struct Report {
@@ -53,20 +52,24 @@ impl Replica {
             live: true,
         })
     }
+
+    /// As much of each as rotation and revocation need.
+    pub fn peers(replicas: &[Self]) -> Vec<Peer> {
+        let peer = |replica: &Self| Peer {
+            name: replica.name.clone(),
+            claim: replica.report.claim.clone(),
+            live: replica.live,
+        };
+        replicas.iter().map(peer).collect()
+    }
 }
 
-/// The running writer of this replica's Lease.
+/// The Leases in the server's namespace, and the reconcilers that work on them.
 pub struct Leases {
     member: Member,
-    writer: ReconcileHandle,
-}
-
-/// Tells live replicas from silent ones by when their Leases were seen to change, so no two clocks are compared.
-pub struct PeerTracker {
     cache: Cache<Lease>,
-    own_lease: String,
     timeout: Duration,
-    heard: BTreeMap<String, (Option<String>, Instant)>,
+    own_reconciler: ReconcileHandle,
 }
 
 impl Leases {
@@ -75,47 +78,45 @@ impl Leases {
         timeout: Duration,
         report: watch::Receiver<Report>,
         readiness: &Readiness,
-    ) -> (Self, PeerTracker) {
-        let selector = format!("{INSTALLATION}={}", member.installation.name);
+    ) -> Self {
+        // Those of other installations too: a revocation must know whether there are any.
         let cache = Watch::new("leases", member.cluster.own::<Lease>())
-            .labels(&selector)
+            .labels(INSTALLATION)
             .raising(&member.signal)
             .polled()
             .spawn(|lease| lease);
-        let peers = || PeerTracker {
-            cache: cache.clone(),
-            own_lease: lease_name(member),
-            timeout,
-            heard: BTreeMap::new(),
-        };
-        super::election::start(member, cache.clone(), timeout, readiness);
-        spawn_reconciler(
-            &member.signal,
-            Sweeper {
-                member: member.clone(),
-                peers: peers(),
-            },
-        );
-        let writer = LeaseReconciler {
+        let reconciler = LeaseReconciler {
             member: member.clone(),
-            peers: peers(),
+            cache: cache.clone(),
+            timeout,
             report,
             readiness: readiness.clone(),
             written: None,
         };
-        (
-            Self {
-                member: member.clone(),
-                writer: spawn_reconciler(&member.signal, writer),
-            },
-            peers(),
-        )
+        let leases = Self {
+            member: member.clone(),
+            cache,
+            timeout,
+            own_reconciler: spawn_reconciler(&member.signal, reconciler),
+        };
+        election::start(member, timeout, readiness);
+        sweeper::start(member, leases.tracker(), timeout);
+        leases
+    }
+
+    pub fn tracker(&self) -> PeerTracker {
+        PeerTracker {
+            installation: self.member.installation.name.clone(),
+            cache: self.cache.clone(),
+            liveness: Liveness::new(lease_name(&self.member), self.timeout),
+        }
     }
 
     /// Deletes this replica's Lease, once it serves no more.
     pub async fn leave(self) {
-        self.writer.stop();
-        let (api, name) = (self.member.cluster.own::<Lease>(), lease_name(&self.member));
+        self.own_reconciler.stop();
+        let api = self.member.cluster.own::<Lease>();
+        let name = lease_name(&self.member);
         _ = tokio::time::timeout(Duration::from_secs(2), delete(&api, &name, None)).await;
     }
 }
@@ -128,41 +129,75 @@ fn lease_name(member: &Member) -> String {
     }
 }
 
+/// Feeds the cached Leases to [`Liveness`], which has the rules. Ask it often: it times a change
+/// from when it is asked.
+pub struct PeerTracker {
+    installation: String,
+    cache: Cache<Lease>,
+    liveness: Liveness,
+}
+
+pub(super) struct Tracked {
+    pub replica: Replica,
+    pub lease: String,
+    pub version: Option<String>,
+    pub health: Health,
+}
+
 impl PeerTracker {
-    /// Every replica, or `None` while this one does not hear its own Lease: then the silence may be ours.
+    /// Every replica of this installation, or `None` while we cannot tell which are live.
     pub fn replicas(&mut self) -> Option<Vec<Replica>> {
-        let (view, now) = (self.cache.view(), Instant::now());
-        let was_current = self
-            .heard
-            .get(&self.own_lease)
-            .is_some_and(|(_, heard)| now - *heard < self.timeout / 2);
-        let heard = |(name, lease): (&String, &Lease)| {
-            let version = lease.resource_version();
-            let unchanged = self
-                .heard
-                .get(name)
-                .filter(|(seen, _)| *seen == version && (was_current || *name == self.own_lease));
-            (
-                name.clone(),
-                (version, unchanged.map_or(now, |(_, heard)| *heard)),
-            )
-        };
-        self.heard = view.items.iter().map(heard).collect();
-        let silence = |name: &str| self.heard.get(name).map(|(_, heard)| now - *heard);
-        silence(&self.own_lease).filter(|silence| *silence < self.timeout / 2)?;
-        let replica = |(name, lease): (&String, _)| {
-            Some(Replica {
-                live: silence(name)? < self.timeout,
-                ..Replica::read(lease)?
-            })
-        };
-        Some(view.items.iter().filter_map(replica).collect())
+        let tracked = self.tracked()?.into_iter();
+        Some(tracked.map(|peer| peer.replica).collect())
+    }
+
+    /// The installations that have a Lease in this namespace; `None` until that is known.
+    pub fn installations(&self) -> Option<BTreeSet<String>> {
+        let view = self.cache.view();
+        let names = view.items.values().filter_map(installation_of).cloned();
+        let own = self.installation.clone();
+        view.synced.then(|| names.chain([own]).collect())
+    }
+
+    pub(super) fn tracked(&mut self) -> Option<Vec<Tracked>> {
+        let view = self.cache.view();
+        let now = Instant::now();
+        let leases = view.items.iter();
+        let ours = leases.filter(|(_, lease)| installation_of(lease) == Some(&self.installation));
+        let versions = ours
+            .clone()
+            .map(|(name, lease)| (name.as_str(), lease.resource_version()));
+        self.liveness.observe(versions, now);
+        if !self.liveness.is_current(now) {
+            return None;
+        }
+        let mut tracked = Vec::new();
+        for (name, lease) in ours {
+            let Some(mut replica) = Replica::read(lease) else {
+                continue;
+            };
+            let health = self.liveness.health(name, now);
+            replica.live = health < Health::Silent;
+            tracked.push(Tracked {
+                replica,
+                lease: name.clone(),
+                version: lease.resource_version(),
+                health,
+            });
+        }
+        Some(tracked)
     }
 }
 
+fn installation_of(lease: &Lease) -> Option<&String> {
+    lease.labels().get(INSTALLATION)
+}
+
+/// Writes this replica's Lease when its report changes, and renews it in between.
 struct LeaseReconciler {
     member: Member,
-    peers: PeerTracker,
+    cache: Cache<Lease>,
+    timeout: Duration,
     report: watch::Receiver<Report>,
     readiness: Readiness,
     written: Option<(Report, Instant)>,
@@ -172,39 +207,31 @@ impl Reconciler for LeaseReconciler {
     const NAME: &'static str = "lease";
 
     async fn step(&mut self) -> anyhow::Result<()> {
-        let Self { member, peers, .. } = self;
         let report = Report {
             unready: self.readiness.missing(),
             ..self.report.borrow().clone()
         };
-        let renewal = (peers.timeout / 6).min(Duration::from_secs(10));
-        if self
-            .written
-            .as_ref()
-            .is_some_and(|(written, at)| *written == report && at.elapsed() < renewal)
+        let renew_every = (self.timeout / 6).min(Duration::from_secs(10));
+        if let Some((written, at)) = &self.written
+            && *written == report
+            && at.elapsed() < renew_every
         {
             return Ok(());
         }
-        let known_owner = peers
-            .cache
-            .view()
-            .items
-            .get(&peers.own_lease)
-            .and_then(|lease| lease.owner_references().first().cloned());
-        let owner = if let Some(owner) = known_owner {
-            owner
-        } else {
-            member.owner().await?
-        };
-        let spec = LeaseSpec {
-            holder_identity: Some(member.name.clone()),
-            lease_duration_seconds: peers.timeout.as_secs().try_into().ok(),
-            renew_time: Some(MicroTime(Timestamp::now())),
-            ..Default::default()
+        let member = &self.member;
+        let name = lease_name(member);
+        let owner = match self.known_owner(&name) {
+            Some(owner) => owner,
+            None => member.owner().await?,
         };
         let mut lease = Lease {
-            metadata: owned_by(owner, &peers.own_lease),
-            spec: Some(spec),
+            metadata: owned_by(owner, &name),
+            spec: Some(LeaseSpec {
+                holder_identity: Some(member.name.clone()),
+                lease_duration_seconds: self.timeout.as_secs().try_into().ok(),
+                renew_time: Some(MicroTime(Timestamp::now())),
+                ..Default::default()
+            }),
         };
         lease
             .labels_mut()
@@ -218,24 +245,10 @@ impl Reconciler for LeaseReconciler {
     }
 }
 
-/// The leader deletes the Leases of replicas that were killed, some time after they stopped counting.
-struct Sweeper {
-    member: Member,
-    peers: PeerTracker,
-}
-
-impl Reconciler for Sweeper {
-    const NAME: &'static str = "lease-sweep";
-
-    async fn step(&mut self) -> anyhow::Result<()> {
-        if self.peers.replicas().is_none() || !self.member.leadership.is_held() {
-            return Ok(());
-        }
-        for (name, (version, heard)) in &self.peers.heard {
-            if heard.elapsed() > self.peers.timeout * 2 {
-                delete(&self.member.cluster.own::<Lease>(), name, version.clone()).await?;
-            }
-        }
-        Ok(())
+impl LeaseReconciler {
+    /// Spares a read of the Role at each renewal.
+    fn known_owner(&self, lease: &str) -> Option<OwnerReference> {
+        let view = self.cache.view();
+        view.items.get(lease)?.owner_references().first().cloned()
     }
 }

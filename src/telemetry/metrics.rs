@@ -31,6 +31,9 @@ pub struct Metrics {
     pub certificate_expiry: Gauge,
     pub certificate_start: Gauge,
     pub certificate_reloads: By<Counter>,
+    pub certificate_reads: Counter,
+    pub certificate_read_errors: Counter,
+    pub operator_certificate_untrusted: Gauge,
     pub trust_published: Gauge,
     pub bundle_writes: Counter,
     pub watch_healthy: By<Gauge>,
@@ -113,6 +116,21 @@ impl Metrics {
                 r,
                 "certificate_reloads",
                 "Certificates taken up or rejected",
+            ),
+            certificate_reads: add(
+                r,
+                "read_certificate",
+                "Changes read from the certificate's files or Secret",
+            ),
+            certificate_read_errors: add(
+                r,
+                "read_certificate_errors",
+                "Those that gave no usable pair",
+            ),
+            operator_certificate_untrusted: add(
+                r,
+                "operator_certificate_untrusted",
+                "1 if the NVCA operator's configurations do not trust the certificate in its Secret",
             ),
             trust_published: add(
                 r,

@@ -6,6 +6,7 @@ use crate::support::cluster::Cluster;
 use crate::support::issuer::{CERTIFICATE, Signer, StandInIssuer, cluster_issuer};
 use crate::support::objects::*;
 use crate::support::pki::{Ca, certificates};
+use crate::support::process::run;
 use crate::support::release::Release;
 use crate::support::{assert_has, eventually, settles, until};
 
@@ -84,7 +85,7 @@ fn the_certificate_is_written_only_when_it_differs() {
             .take()
     };
     let wanted = json!({
-        "secretName": "nvca-webhook-cert", "duration": "8760h", "renewBefore": "360h", "usages": ["server auth"],
+        "secretName": "nvca-webhook-cert", "commonName": HOST, "duration": "8760h", "renewBefore": "360h", "usages": ["server auth"],
         "dnsNames": [HOST, format!("{HOST}.cluster.local")], "privateKey": {"rotationPolicy": "Always"},
         "issuerRef": {"name": "compute-plane-ca-issuer", "kind": "ClusterIssuer", "group": "cert-manager.io"},
     });
@@ -212,7 +213,7 @@ fn the_pki_chart_passes_strict_validation() {
         .take();
     assert_eq!(
         (&ca["isCA"], &ca["duration"], &ca["renewBefore"]),
-        (&json!(true), &json!("87600h"), &json!("720h"))
+        (&json!(true), &json!("87600h"), &json!("8760h"))
     );
     assert_eq!(
         cluster
@@ -238,4 +239,97 @@ fn the_pki_chart_passes_strict_validation() {
             "compute-plane-ca-issuer",
         ],
     );
+}
+
+#[test]
+fn a_ca_that_ends_before_its_leaf_shows_in_the_metric_and_gets_the_leaf_renewed() {
+    let ca = Ca::new("ca");
+    let ending = ca.renewed("ca", time::Duration::days(10));
+    let (mut release, issuer) = with_issuer(Signer::Ca(ending));
+    let values =
+        |early| json!({"tls": {"source": "cert-manager", "certManager": {"renewBefore": early}}});
+    release.upgrade(values("24h"));
+    let days_left = |release: &Release| {
+        let server = &release.replicas[0].server;
+        let end = server.metric("certificate_expiry_timestamp_seconds");
+        ((end - jiff::Timestamp::now().as_second() as f64) / 86400.0).round()
+    };
+    assert_eq!(days_left(&release), 10.0);
+
+    let renewed = ca.renewed("ca", time::Duration::days(900));
+    let renewed_pem = renewed.pem();
+    issuer.sign_next_with(Signer::Ca(renewed));
+    let load = release.load();
+    assert!(!release.logs().contains("the chain ends before its leaf"));
+    // This brings the CA's end within the time for renewal, as nine days would.
+    release.upgrade(values("360h"));
+    release.wait_for_event("RenewalRequested");
+    settles("the chain's end", 900.0, || days_left(&release));
+    eventually("the renewed CA in every bundle", || {
+        let renewed = certificates(&renewed_pem).remove(0);
+        release
+            .bundles()
+            .iter()
+            .all(|bundle| certificates(bundle).contains(&renewed))
+    });
+    load.assert_no_failure();
+}
+
+#[test]
+fn the_subject_lifetime_and_key_are_values_and_can_be_taken_back() {
+    let (mut release, _issuer) = with_issuer(Signer::Ca(Ca::new("issuer")));
+    let subject = json!({"organizations": ["Example"], "countries": ["DE"]});
+    let mut settings = json!({
+        "commonName": "webhook.example", "subject": subject, "duration": "30d",
+        "privateKey": {"algorithm": "ECDSA", "size": 384},
+    });
+    let values = |settings: &_| json!({"tls": {"source": "cert-manager", "certManager": settings}});
+    let spec = |cluster: &Cluster| cluster.get("Certificate", CERTIFICATE).unwrap()["spec"].take();
+    release.upgrade(values(&settings));
+    let stored = spec(&release.cluster);
+    let fields = [
+        "commonName",
+        "subject",
+        "duration",
+        "renewBefore",
+        "privateKey",
+    ];
+    let key = json!({"algorithm": "ECDSA", "size": 384, "rotationPolicy": "Always"});
+    assert_eq!(
+        json!(fields.map(|field| &stored[field])),
+        json!(["webhook.example", subject, "720h", "240h", key])
+    );
+
+    settings["subject"] = json!({});
+    release.upgrade(values(&settings));
+    eventually("the subject to go", || {
+        spec(&release.cluster)["subject"].is_null()
+    });
+}
+
+#[test]
+fn the_pki_chart_renews_each_leaf_between_the_cas_renewal_and_its_end() {
+    let renew_before = |set: &str| {
+        let chart = [
+            "template",
+            "charts/webhook-pki",
+            "-f",
+            "examples/pki-values.yaml",
+        ];
+        let objects = yaml_objects(&run("helm", chart.iter().chain(&["--set", set]), "").ok());
+        let certificates = objects.iter().filter(|one| one["kind"] == "Certificate");
+        json!(Vec::from_iter(
+            certificates.map(|one| &one["spec"]["renewBefore"])
+        ))
+    };
+    // The first is what `helm upgrade --reuse-values` brings along from an installed release.
+    assert_eq!(
+        renew_before("ca.renewBefore=720h"),
+        json!(["8760h", "360h"])
+    );
+    assert_eq!(
+        renew_before("ca.renewBefore=20000h"),
+        json!(["20000h", "360h"])
+    );
+    assert_eq!(renew_before("ca.duration=8760h"), json!(["4380h", "6570h"]));
 }

@@ -128,6 +128,9 @@ fn a_bad_pair_leaves_the_last_good_one_serving() {
         &good,
     );
     assert!(server.metric(r#"certificate_reloads_total{result="rejected"}"#) >= 5.0);
+    let errors = server.metric("read_certificate_errors_total");
+    assert!(errors >= 5.0);
+    assert_eq!(server.metric("read_certificate_total") - errors, 3.0);
     assert!(!server.log().contains(good.key.lines().nth(1).unwrap()));
 
     let early = ca.issue_with(&["localhost"], &KeyPair::generate().unwrap(), |params| {

@@ -8,12 +8,14 @@ use serde_json::{Value, json};
 use crate::support::cluster::Cluster;
 use crate::support::objects::*;
 use crate::support::pki::{Ca, Pair, leaf_params};
-use crate::support::release::Release;
+use crate::support::release::{OWN, Release};
 use crate::support::server::Server;
 use crate::support::{Background, assert_has, eventually, until};
 
 const KIND: &str = "CertificateRevocationRequest";
 const CA_SECRET: &str = "nvca-webhook/nvca-webhook-ca";
+/// The installation of a second release.
+const OTHER: &str = "other";
 const STEPS: [&str; 4] = [
     "RootCertificatesRegenerated",
     "NewCertificatesTrusted",
@@ -83,10 +85,7 @@ fn survives(release: &mut Release, steps: &[usize], mut fault: impl FnMut(&mut R
 fn each_step_says_what_it_waits_for_and_the_old_ca_is_refused_afterwards() {
     let mut release = Release::install(Cluster::start(), json!({}));
     let (load, (old_ca, old_key)) = (release.load(), release.authorities().remove(0));
-    let first = release
-        .cluster
-        .get("Lease", crate::support::release::OWN)
-        .unwrap()["metadata"]["resourceVersion"]
+    let first = release.cluster.get("Lease", OWN).unwrap()["metadata"]["resourceVersion"]
         .as_str()
         .unwrap()
         .to_owned();
@@ -336,4 +335,68 @@ fn with_an_outside_source_it_waits_for_another_ca_and_never_takes_the_old_one_ag
         .wait_until_unready("revoked CA");
     release.wait_for_only(&new.pem());
     load.assert_no_failure();
+}
+
+#[test]
+fn a_leader_comes_back_after_its_lease_is_relabelled_or_deleted() {
+    let mut release = Release::install(Cluster::start(), json!({}));
+    let label = "nvca-webhook.io/installation";
+    for labels in [Value::Null, json!({label: "another"})] {
+        let leader = release.leader();
+        let patch = json!({"metadata": {"labels": labels}});
+        release.cluster.patch("Lease", OWN, patch).unwrap();
+        release.kill(leader);
+        release.roll();
+        release.leader();
+        let lease = release.cluster.get("Lease", OWN).unwrap();
+        assert_eq!(lease["metadata"]["labels"][label], NAME);
+    }
+    release.cluster.delete("Lease", OWN).unwrap();
+    wait_for(&release, &request(&release, "leak"), 4);
+}
+
+#[test]
+fn with_two_releases_in_a_namespace_a_request_moves_only_the_one_that_it_names() {
+    let release = Release::install(Cluster::start(), json!({}));
+    let cluster = &release.cluster;
+    let install = ["helm", "install", "other", &release.chart, "-n", NAME];
+    cluster.run(&install, "").ok();
+    let config = json!({
+        "agent": {"kubeconfigPath": cluster.kubeconfig},
+        "installation": {"name": OTHER},
+        "nvcaRoutes": {"enabled": false},
+        "tls": {"source": "managed", "settleTime": "1s"},
+    });
+    let folder = cluster.path("other");
+    let mut command = Server::command(&config, &folder);
+    let _other = Server::spawn(command.env("POD_NAMESPACE", NAME), &folder).ready();
+    until("its leader", || {
+        cluster.get("Lease", &format!("{NAME}/{OTHER}"))
+    });
+    let bundle = |name| {
+        let configuration = cluster.get(CONFIGURATIONS[0], name).unwrap();
+        decode(&configuration["webhooks"][0]["clientConfig"]["caBundle"])
+    };
+    let only_revokes = |name, bystander, revoke: &dyn Fn()| {
+        let old = bundle(name);
+        let untouched = bundle(bystander);
+        revoke();
+        assert!(!bundle(name).contains(&old), "{name} kept its CA");
+        assert_eq!(bundle(bystander), untouched);
+    };
+
+    for (name, bystander) in [(NAME, OTHER), (OTHER, NAME)] {
+        let revoke = ["nvca-webhook", "revoke", "--wait", "--name", name];
+        only_revokes(name, bystander, &|| _ = cluster.run(&revoke, "").ok());
+    }
+    only_revokes(NAME, OTHER, &|| {
+        let place = request(&release, "unnamed");
+        eventually("it to ask for the label", || {
+            let waiting = condition(&cluster.get(KIND, &place).unwrap(), STEPS[0]);
+            waiting["message"].to_string().contains("to name one of")
+        });
+        let named = json!({"metadata": {"labels": {"nvca-webhook.io/installation": NAME}}});
+        cluster.patch(KIND, &place, named).unwrap();
+        wait_for(&release, &place, 4);
+    });
 }

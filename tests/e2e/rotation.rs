@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use crate::operator::{Operator, store_certificate};
 use crate::support::cluster::Cluster;
 use crate::support::objects::*;
 use crate::support::pki::{Ca, certificates};
@@ -269,4 +270,45 @@ fn rollouts_under_kept_alive_load_keep_the_ca_and_lose_nothing() {
         release.service.accepted() < admitted,
         "connections must be reused"
     );
+}
+
+#[test]
+fn with_both_configurations_deleted_trust_is_not_published() {
+    let release = Release::install(Cluster::start(), json!({}));
+    let server = &release.replicas[0].server;
+    eventually("the metric", || server.metric("trust_published") == 1.0);
+    for kind in CONFIGURATIONS {
+        release.cluster.delete(kind, NAME).unwrap();
+    }
+    eventually("it to drop", || server.metric("trust_published") == 0.0);
+    release.wait_for_condition("Ready", "False", "");
+}
+
+#[test]
+fn the_operators_yearly_renewal_is_a_warning_a_metric_and_a_failing_status() {
+    let operator = Operator::start("", true);
+    let server = &operator.server;
+    let untrusted = || server.metric("operator_certificate_untrusted");
+    let served = server.presented().unwrap();
+    // The Secret gets a certificate from a new CA, and the bundles do not.
+    let next = Ca::new("next");
+    store_certificate(&operator.cluster, &next);
+    eventually("it to be held back", || {
+        server.metric("trust_published") == 0.0
+    });
+    assert_eq!(untrusted(), 0.0, "a rollout looks the same at first");
+    eventually("the warning", || {
+        server.log().contains("as soon as this process restarts")
+    });
+    assert_eq!(untrusted(), 1.0);
+    assert_eq!(server.presented().unwrap(), served);
+    assert_eq!(
+        operator.cluster.run(&["nvca-webhook", "status"], "").code,
+        1
+    );
+
+    operator.register(&next);
+    eventually("the all-clear", || untrusted() == 0.0);
+    assert_eq!(server.metric("read_certificate_total"), 2.0);
+    assert_eq!(server.metric("read_certificate_errors_total"), 0.0);
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Background;
 use super::cluster::{Api, path};
-use super::objects::{CONFIGURATIONS, NAME, decode, encode, list, object, tls_secret};
+use super::objects::{CONFIGURATIONS, NAME, condition, decode, encode, list, object, tls_secret};
 use super::pki::{Ca, Pair, leaf_params};
 
 pub const CERTIFICATE: &str = "nvca-webhook/nvca-webhook-cert";
@@ -30,7 +30,8 @@ pub struct StandInIssuer {
 impl StandInIssuer {
     pub fn start(api: &Api, signer: Signer) -> Self {
         let state = Arc::new(Mutex::new((signer, false)));
-        let (api, shared) = (api.clone(), state.clone());
+        let api = api.clone();
+        let shared = state.clone();
         // A step that loses a race is made good by the next.
         let controller = Background::every(Duration::from_millis(150), move || {
             _ = issue(&api, &mut shared.lock().unwrap()).and_then(|()| inject(&api))
@@ -43,6 +44,11 @@ impl StandInIssuer {
 
     pub fn renew(&self) {
         self.state.lock().unwrap().1 = true;
+    }
+
+    /// As when the CA is renewed: cert-manager leaves the certificates that it has issued alone.
+    pub fn sign_next_with(&self, signer: Signer) {
+        self.state.lock().unwrap().0 = signer;
     }
 
     pub fn switch_to(&self, signer: Signer) {
@@ -86,7 +92,8 @@ fn issue(api: &Api, (signer, renew): &mut (Signer, bool)) -> Result<(), String> 
         );
     }
     let place = format!("{NAME}/{}", spec["secretName"].as_str().unwrap());
-    if *renew || api.get("Secret", &place).is_err() {
+    let is_asked = condition(&certificate, "Issuing")["status"] == "True";
+    if *renew || is_asked || api.get("Secret", &place).is_err() {
         let names: Vec<_> = list(&spec["dnsNames"])
             .iter()
             .map(|name| name.as_str().unwrap())

@@ -16,10 +16,15 @@ pub struct Pair {
 
 impl Ca {
     pub fn new(name: &str) -> Self {
-        let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, name);
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+        Self(CertifiedIssuer::self_signed(ca_params(name), KeyPair::generate().unwrap()).unwrap())
+    }
+
+    /// With the same name and key, as cert-manager renews a CA, and ending after `life`.
+    pub fn renewed(&self, name: &str, life: time::Duration) -> Self {
+        let mut params = ca_params(name);
+        params.not_after = time::OffsetDateTime::now_utc() + life;
+        let key = KeyPair::from_pem(&self.0.key().serialize_pem()).unwrap();
+        Self(CertifiedIssuer::self_signed(params, key).unwrap())
     }
 
     pub fn pem(&self) -> String {
@@ -56,6 +61,13 @@ impl Ca {
             ..pair
         }
     }
+}
+
+fn ca_params(name: &str) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params
 }
 
 pub fn leaf_params(names: &[&str]) -> CertificateParams {

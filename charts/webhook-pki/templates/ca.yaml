@@ -2,8 +2,7 @@ apiVersion: cert-manager.io/v1
 kind: ClusterIssuer
 metadata:
   name: {{ .Values.ca.name }}-bootstrap
-  labels:
-    {{- include "webhook-pki.labels" . | nindent 4 }}
+  {{- include "webhook-pki.annotationsAndLabels" . | nindent 2 }}
 spec:
   selfSigned: {}
 ---
@@ -12,14 +11,13 @@ kind: Certificate
 metadata:
   name: {{ quote .Values.ca.name }}
   namespace: {{ quote .Values.clusterResourceNamespace }}
-  labels:
-    {{- include "webhook-pki.labels" . | nindent 4 }}
+  {{- include "webhook-pki.annotationsAndLabels" . | nindent 2 }}
 spec:
   isCA: true
   commonName: {{ quote .Values.ca.name }}
   secretName: {{ quote .Values.ca.name }}
   duration: {{ .Values.ca.duration }}
-  renewBefore: {{ .Values.ca.renewBefore }}
+  renewBefore: {{ include "webhook-pki.duration" (include "webhook-pki.caRenewBefore" . | atoi) }}
   privateKey:
     algorithm: ECDSA
     size: 256
@@ -34,8 +32,7 @@ apiVersion: cert-manager.io/v1
 kind: ClusterIssuer
 metadata:
   name: {{ quote .Values.issuerName }}
-  labels:
-    {{- include "webhook-pki.labels" . | nindent 4 }}
+  {{- include "webhook-pki.annotationsAndLabels" . | nindent 2 }}
 spec:
   ca:
     secretName: {{ quote .Values.ca.name }}

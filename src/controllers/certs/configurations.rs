@@ -1,4 +1,4 @@
-//! The two webhook configurations: read for what they trust, and patched to trust what they should.
+//! The two webhook configurations: what they trust, and the patches that change it.
 
 use std::collections::BTreeMap;
 
@@ -63,73 +63,40 @@ impl Configurations {
                 .raising(signal)
                 .polled()
                 .optional()
-                .spawn(|configuration| {
-                    let webhooks = configuration.webhooks.unwrap_or_default();
-                    let proxy = webhooks.iter().find(|webhook| {
-                        webhook.name.starts_with("proxy.")
-                            && webhook.rules.iter().flatten().count() > 0
-                    });
-                    let picked = proxy.and_then(|webhook| {
-                        webhook
-                            .namespace_selector
-                            .clone()
-                            .unwrap_or_default()
-                            .try_into()
-                            .ok()
-                    });
-                    (
-                        read_registration(
-                            Kind::Mutating,
-                            &configuration.metadata,
-                            webhooks.iter().map(|w| (&w.name, &w.client_config)),
-                        ),
-                        picked,
-                    )
-                }),
+                .spawn(read_mutating),
             validating: validating
                 .named(name)
                 .raising(signal)
                 .polled()
                 .optional()
-                .spawn(|configuration| {
-                    let webhooks = configuration
-                        .webhooks
-                        .iter()
-                        .flatten()
-                        .map(|webhook| (&webhook.name, &webhook.client_config));
-                    read_registration(Kind::Validating, &configuration.metadata, webhooks)
-                }),
+                .spawn(read_validating),
         }
     }
 
     pub fn snapshot(&self) -> ConfigurationsSnapshot {
-        let (mutating, validating) = (self.mutating.view(), self.validating.view());
-        let found = [
-            (
-                Kind::Mutating,
-                mutating.one().map(|(registration, _)| registration),
-            ),
-            (Kind::Validating, validating.one()),
-        ];
-        let synced = mutating.synced && validating.synced;
-        ConfigurationsSnapshot {
-            registrations: synced.then(|| {
-                found
-                    .iter()
-                    .filter_map(|(_, registration)| registration.cloned())
-                    .collect()
-            }),
-            missing: found
-                .iter()
-                .find(|(_, found)| synced && found.is_none())
-                .map(|(kind, _)| kind.title(&self.name)),
-            failure: mutating
-                .failure
-                .as_ref()
-                .or(validating.failure.as_ref())
-                .map(|(cause, _)| cause.clone()),
+        let mutating = self.mutating.view();
+        let validating = self.validating.view();
+        let failure = mutating.failure.as_ref().or(validating.failure.as_ref());
+        let mut snapshot = ConfigurationsSnapshot {
+            failure: failure.map(|(cause, _)| cause.clone()),
             forbidden: mutating.is_forbidden() || validating.is_forbidden(),
+            ..Default::default()
+        };
+        if !(mutating.synced && validating.synced) {
+            return snapshot;
         }
+        let mut registrations = Vec::new();
+        for (kind, found) in [
+            (Kind::Mutating, mutating.one().map(|(found, _)| found)),
+            (Kind::Validating, validating.one()),
+        ] {
+            match found {
+                Some(registration) => registrations.push(registration.clone()),
+                None => _ = snapshot.missing.get_or_insert(kind.title(&self.name)),
+            }
+        }
+        snapshot.registrations = Some(registrations);
+        snapshot
     }
 
     /// The selector of the live proxy entry, if it is on.
@@ -155,6 +122,34 @@ impl Configurations {
     }
 }
 
+fn read_mutating(configuration: MutatingWebhookConfiguration) -> (Registration, Option<Selector>) {
+    let webhooks = configuration.webhooks.unwrap_or_default();
+    let clients = webhooks.iter().map(|one| (&one.name, &one.client_config));
+    let registration = read_registration(Kind::Mutating, &configuration.metadata, clients);
+    let proxy = webhooks.iter().find(|webhook| {
+        let has_rules = webhook.rules.iter().flatten().next().is_some();
+        webhook.name.starts_with("proxy.") && has_rules
+    });
+    let selector = proxy.map(|webhook| webhook.namespace_selector.clone().unwrap_or_default());
+    let selector = selector.and_then(|selector| selector.try_into().ok());
+    (registration, selector)
+}
+
+fn read_validating(configuration: ValidatingWebhookConfiguration) -> Registration {
+    let webhooks = configuration.webhooks.unwrap_or_default();
+    let clients = webhooks.iter().map(|one| (&one.name, &one.client_config));
+    read_registration(Kind::Validating, &configuration.metadata, clients)
+}
+
+/// The name that the API server expects in the certificate.
+fn host(client: &WebhookClientConfig) -> Option<String> {
+    if let Some(service) = &client.service {
+        return Some(format!("{}.{}.svc", service.name, service.namespace));
+    }
+    let url = url::Url::parse(client.url.as_ref()?).ok()?;
+    Some(url.host_str()?.trim_matches(['[', ']']).to_owned())
+}
+
 pub fn read_registration<'a>(
     kind: Kind,
     meta: &ObjectMeta,
@@ -169,20 +164,6 @@ pub fn read_registration<'a>(
     // Entries nearly always share one bundle.
     let mut parsed = BTreeMap::new();
     let entry = |(name, client): (&String, &'a WebhookClientConfig)| {
-        let url_host = || {
-            Some(
-                url::Url::parse(client.url.as_ref()?)
-                    .ok()?
-                    .host_str()?
-                    .trim_matches(['[', ']'])
-                    .to_owned(),
-            )
-        };
-        let host = client
-            .service
-            .as_ref()
-            .map(|service| format!("{}.{}.svc", service.name, service.namespace))
-            .or_else(url_host);
         let pem = client
             .ca_bundle
             .as_ref()
@@ -190,7 +171,7 @@ pub fn read_registration<'a>(
         let bundle: &Vec<Cert> = parsed.entry(pem).or_insert_with(|| Cert::parse_bundle(pem));
         Entry {
             name: name.clone(),
-            host: host.unwrap_or_default(),
+            host: host(client).unwrap_or_default(),
             bundle: bundle.clone(),
         }
     };
@@ -219,41 +200,18 @@ impl Reconciler for Publisher {
     const NAME: &'static str = "bundles";
 
     async fn step(&mut self) -> anyhow::Result<()> {
-        let (writes, stored) = (
-            self.writes.borrow().clone(),
-            self.configurations
-                .snapshot()
-                .registrations
-                .unwrap_or_default(),
-        );
-        let (cluster, name) = (&self.member.cluster, &self.configurations.name);
+        let writes = self.writes.borrow().clone();
+        let stored = self.configurations.snapshot().registrations;
         let mut outcome = Ok(());
         for new in &writes {
-            let Some(old) = stored
-                .iter()
-                .find(|old| old.kind == new.kind && old.resource_version == new.resource_version)
-            else {
+            let is_base = |old: &&Registration| {
+                old.kind == new.kind && old.resource_version == new.resource_version
+            };
+            // If it has changed since the plan was made, a new plan is on its way.
+            let Some(old) = stored.iter().flatten().find(is_base) else {
                 continue;
             };
-            let written = match new.kind {
-                Kind::Mutating => {
-                    merge(
-                        &cluster.all::<MutatingWebhookConfiguration>(),
-                        name,
-                        patch(new),
-                    )
-                    .await
-                }
-                Kind::Validating => {
-                    merge(
-                        &cluster.all::<ValidatingWebhookConfiguration>(),
-                        name,
-                        patch(new),
-                    )
-                    .await
-                }
-            };
-            match written {
+            match self.write(new).await {
                 Ok(()) => self.announce(old, new),
                 // The other configuration is still worth writing.
                 Err(error) => outcome = Err(error),
@@ -264,6 +222,21 @@ impl Reconciler for Publisher {
 }
 
 impl Publisher {
+    async fn write(&self, new: &Registration) -> kube::Result<()> {
+        let cluster = &self.member.cluster;
+        let name = &self.configurations.name;
+        match new.kind {
+            Kind::Mutating => {
+                let api = cluster.all::<MutatingWebhookConfiguration>();
+                merge(&api, name, patch(new)).await
+            }
+            Kind::Validating => {
+                let api = cluster.all::<ValidatingWebhookConfiguration>();
+                merge(&api, name, patch(new)).await
+            }
+        }
+    }
+
     fn announce(&self, old: &Registration, new: &Registration) {
         METRICS.bundle_writes.inc();
         if old.entries == new.entries {

@@ -1,5 +1,6 @@
-//! The I/O around [`crate::pki`]: the four sources, the webhook configurations and revocation requests.
+//! The I/O around [`crate::pki`]: sources, webhook configurations and revocation requests.
 
+mod announcer;
 mod configurations;
 mod presented;
 mod requests;

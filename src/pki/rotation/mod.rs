@@ -1,13 +1,51 @@
 //! Trust first, then serve: which chain one replica presents, and what it writes into the bundles.
+//!
+//! # The invariant
+//!
+//! **The chain of every ready replica verifies against every bundle that an API server may still
+//! be using.** A bundle is the `caBundle` of one webhook entry. API servers read them through
+//! caches, so they may use one for a while after it was replaced. We assume that this lag, plus
+//! the skew between two replicas' clocks, is less than the *settle time*.
+//!
+//! Three rules keep it, and no replica needs a leader for any of them:
+//!
+//! 1. **A chain is taken up only once its CA has settled**: it has been in every bundle for the
+//!    settle time, so every API server has it. [`PublishTimes`] keeps the time, and
+//!    `Rotation::obstacle` applies the rule.
+//! 2. **A replica claims the CAs that it serves or waits for**, in its Lease. [`Claim`] is that.
+//! 3. **A CA leaves only when nobody has claimed it for the settle time.** A replica that cannot be
+//!    sure of the others' claims removes nothing. [`retention`] decides.
+//!
+//! Rules 1 and 3 could race: one replica starts with a CA that has long settled, just as another
+//! removes it. So halfway through rule 3 the CA loses its stamp, and a replica that starts after
+//! that waits a whole settle time, by when its claim has been seen.
+//!
+//! A replica that falls silent loses its claim. The leader evicts its pod before that happens.
+//! A revoked CA leaves whatever the claims say, but only after every live replica has moved on:
+//! see [`super::revocation`]. `pki::simulation` checks the invariant under faults.
+//!
+//! Under the NVCA operator the bundles are not ours, and [`Mode::Follow`] can only keep the gap
+//! between the operator's writes short.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod chain;
+mod obstacle;
+mod publish_times;
+mod retention;
+
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::bundle::{self, Entry, Fate, PublishTimes, Registration};
-use super::managed::Revoking;
-use super::{Cert, Identity, KeyId, anchors, elapsed, is_valid_for};
+pub use self::chain::Lifetime;
+use self::chain::{Chain, key_ids};
+pub use self::obstacle::Obstacle;
+use self::publish_times::PublishTimes;
+use self::retention::Retention;
+use super::bundle::{self, Registration};
+use super::revocation::Revoking;
+use super::{Cert, Identity, KeyId, distrust};
+use crate::api::RevocationStatus;
 
 /// What the certificate source holds.
 #[derive(Clone, Default, PartialEq)]
@@ -18,25 +56,35 @@ pub struct Offer {
     pub cas: Vec<Cert>,
 }
 
+/// Who writes the bundles.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
-    /// Someone else replaces the bundles, as the NVCA operator does. Nothing is written.
+    /// Someone else replaces them, as the NVCA operator does. Nothing is written.
     Follow,
-    /// The server keeps the bundles.
+    /// The server adds and removes.
     Publish,
-    /// As `Publish`, but cainjector does the adding.
+    /// cainjector adds, and the server removes.
     Prune,
 }
 
+/// What one replica knows of the cluster.
 pub struct Observed<'a> {
-    pub offer: &'a Offer,
-    /// The configurations that exist; `None` until they have been read.
+    /// The webhook configurations that exist; `None` until they have been read.
     pub registrations: Option<&'a [Registration]>,
     /// One that should exist and does not.
     pub missing: Option<&'a str>,
-    /// What live replicas claim; `None` unless their Leases are known to be current.
-    pub peers: Option<&'a [Claim]>,
-    pub revoking: &'a Revoking,
+    /// Every replica, this one too; `None` unless their Leases are known to be current.
+    pub peers: Option<&'a [Peer]>,
+    /// The installation's revocation requests; `None` until they have been read.
+    pub requests: Option<&'a [RevocationStatus]>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Peer {
+    pub name: String,
+    pub claim: Claim,
+    /// It has renewed its Lease lately.
+    pub live: bool,
 }
 
 /// The CAs that a replica needs in the bundles.
@@ -47,36 +95,65 @@ pub struct Claim {
     pub wanted: BTreeSet<KeyId>,
 }
 
+/// What a replica is to do now.
 #[derive(Clone, Default, PartialEq)]
 pub struct Step {
     pub serving: Option<Identity>,
+    /// Of the chain that it has taken up.
+    pub lifetime: Option<Lifetime>,
     /// Why the replica must get no traffic.
     pub unready: Option<String>,
+    /// Why API servers refuse the chain that it has taken up, as far as it can see.
+    pub untrusted: Option<String>,
     /// Why it does not serve the best chain on offer.
     pub waiting: Option<String>,
-    /// The CAs of the best chain on offer, and whether they have stood for the settle time.
-    pub next: Option<(BTreeSet<KeyId>, bool)>,
+    /// The best chain on offer.
+    pub next: Option<Next>,
     pub claim: Claim,
+    pub revoking: Revoking,
     /// Each configuration that should change, as it should be.
     pub writes: Vec<Registration>,
 }
 
-/// A chain, and the known CAs that it verifies against.
-#[derive(Clone)]
-struct Chain {
-    identity: Identity,
-    anchors: Vec<Cert>,
+impl Step {
+    /// What [`Self::waiting`] puts into words.
+    pub fn obstacle(&self) -> Option<&Obstacle> {
+        self.next.as_ref()?.obstacle.as_ref()
+    }
 }
 
+#[derive(Clone, PartialEq)]
+pub struct Next {
+    /// The CAs that it verifies against.
+    pub cas: BTreeSet<KeyId>,
+    pub is_settled: bool,
+    pub lifetime: Lifetime,
+    pub obstacle: Option<Obstacle>,
+}
+
+/// One replica's decisions, and what it must remember between them.
 pub struct Rotation {
     mode: Mode,
     settle: Duration,
     serving: Option<Chain>,
     publish_times: PublishTimes,
-    /// When each CA in the bundles was last needed by someone.
-    needed_at: BTreeMap<KeyId, Timestamp>,
+    retention: Retention,
     /// Only grows, so that a configuration restored from a backup does not bring a CA back.
     revoked: BTreeSet<KeyId>,
+}
+
+/// All that one decision rests on.
+struct Inputs<'a> {
+    offer: &'a Offer,
+    /// Empty until `is_informed`.
+    registrations: &'a [Registration],
+    /// Both the configurations and the revocation requests have been read.
+    is_informed: bool,
+    missing: Option<&'a str>,
+    /// Those of the live replicas, if known.
+    claims: Option<Vec<&'a Claim>>,
+    revoking: &'a Revoking,
+    now: Timestamp,
 }
 
 impl Rotation {
@@ -86,324 +163,227 @@ impl Rotation {
             settle,
             serving: None,
             publish_times: PublishTimes::default(),
-            needed_at: BTreeMap::new(),
+            retention: Retention::new(settle),
             revoked: BTreeSet::new(),
         }
     }
 
-    pub fn serving(&self) -> Option<&Identity> {
-        self.serving.as_ref().map(|chain| &chain.identity)
-    }
-
-    pub fn revoked(&self) -> &BTreeSet<KeyId> {
-        &self.revoked
-    }
-
-    pub fn plan(&mut self, observed: &Observed, now: Timestamp) -> Step {
-        let registrations = observed.registrations.unwrap_or_default();
-        self.revoked.extend(
-            registrations
-                .iter()
-                .flat_map(|r| &r.revoked)
-                .chain(&observed.revoking.revoked)
-                .cloned(),
-        );
-        if observed.registrations.is_some() {
+    /// `source` gives the offer. The managed CA's depends on what is being revoked and served.
+    pub fn plan(
+        &mut self,
+        observed: &Observed,
+        source: impl FnOnce(&Revoking, Option<&Identity>) -> Offer,
+        now: Timestamp,
+    ) -> Step {
+        // No chain is taken up, and no CA published, before it is known what is being revoked.
+        let registrations = observed.requests.and(observed.registrations);
+        let revoking = self.revoking(observed);
+        let offer = source(&revoking, self.serving.as_ref().map(Chain::identity));
+        let inputs = Inputs {
+            offer: &offer,
+            registrations: registrations.unwrap_or_default(),
+            is_informed: registrations.is_some(),
+            missing: observed.missing,
+            claims: observed.peers.map(live_claims),
+            revoking: &revoking,
+            now,
+        };
+        if inputs.is_informed {
+            let is_first_install = self.is_first_install(&inputs);
             self.publish_times
-                .observe(registrations, self.is_blank(observed), now);
+                .observe(inputs.registrations, is_first_install, now);
         }
 
-        let remembered = self.serving.iter().flat_map(|chain| &chain.anchors);
-        let known: Vec<Cert> = bundle::certs(registrations)
-            .chain(&observed.offer.cas)
-            .chain(remembered)
-            .cloned()
-            .collect();
-        let anchored = |identity: &Identity| Chain {
-            anchors: anchors(&identity.chain(), &known, now),
-            identity: identity.clone(),
-        };
-        let offered: Vec<_> = observed.offer.chains.iter().map(anchored).collect();
-        self.serving = self.serving().map(|identity| {
-            offered
-                .iter()
-                .find(|chain| chain.identity == *identity)
-                .cloned()
-                .unwrap_or_else(|| anchored(identity))
+        let offered = self.verify(&inputs);
+        let best = offered.first();
+        let next = best.map(|chain| Next {
+            cas: key_ids(&chain.anchors),
+            is_settled: self.is_settled(chain, now),
+            lifetime: chain.lifetime.clone(),
+            obstacle: self.obstacle(chain, &inputs),
         });
-
-        let obstacles: Vec<_> = offered
-            .iter()
-            .map(|chain| self.obstacle(chain, observed, now))
-            .collect();
-        let waiting = obstacles.first().cloned().flatten();
-        let chosen = offered
-            .iter()
-            .zip(&obstacles)
-            .find(|(_, obstacle)| obstacle.is_none())
-            .map(|(chain, _)| chain);
-        if let Some(chain) = chosen.or_else(|| {
-            offered
-                .iter()
-                .find(|chain| self.is_worth_switching_early(chain, observed, now))
-        }) {
+        if let Some(chain) = self.choose(&offered, &inputs) {
             self.serving = Some(chain.clone());
         }
 
-        let unready = match &self.serving {
-            None => Some(
-                waiting
-                    .clone()
-                    .unwrap_or("there is no certificate yet".into()),
-            ),
-            Some(chain) if chain.rests_on(&self.revoked) => {
-                Some("the CA of the certificate is revoked".into())
-            }
-            Some(Chain {
-                identity: Identity { leaf, .. },
-                ..
-            }) => (now > leaf.not_after)
-                .then(|| format!("the certificate expired at {}", leaf.not_after)),
-        };
-        let in_use = self.serving.iter().flat_map(|chain| &chain.anchors);
-        let upcoming = offered.first().into_iter().flat_map(|chain| &chain.anchors);
-        let usable = |cert: &&Cert| now <= cert.not_after && !self.revoked.contains(&cert.key_id);
-        let wanted: Vec<Cert> = observed
-            .offer
-            .cas
-            .iter()
-            .chain(in_use.clone())
-            .chain(upcoming)
-            .filter(usable)
-            .cloned()
-            .collect();
-        let claim = Claim {
-            serving: key_ids(in_use),
-            wanted: key_ids(&wanted),
-        };
+        let obstacle = next.as_ref().and_then(|next| next.obstacle.as_ref());
+        let unready = self.unready(obstacle, &inputs);
+        let wanted = self.wanted(best, &inputs);
+        let writes = self.writes(&wanted, unready.is_none(), &inputs);
+        let serving = self.serving.as_ref();
         Step {
-            next: offered
-                .first()
-                .map(|chain| (key_ids(&chain.anchors), self.is_settled(chain, now))),
-            writes: self.writes(observed, &wanted, unready.is_none(), now),
             // An unready replica gets no traffic, and presenting a chain lets /readyz say why.
-            serving: self.serving().or(observed.offer.chains.first()).cloned(),
+            serving: serving.or(best).map(Chain::identity).cloned(),
+            lifetime: serving.map(|chain| chain.lifetime.clone()),
             unready,
-            waiting,
-            claim,
+            untrusted: serving.and_then(|chain| untrusted(chain, &inputs)),
+            waiting: obstacle.map(Obstacle::to_string),
+            next,
+            claim: Claim {
+                serving: key_ids(serving.iter().flat_map(|chain| &chain.anchors)),
+                wanted: key_ids(&wanted),
+            },
+            writes,
+            revoking,
         }
     }
 
-    /// Why `chain` may not be served yet.
-    fn obstacle(&self, chain: &Chain, observed: &Observed, now: Timestamp) -> Option<String> {
-        let leaf = &chain.identity.leaf;
-        if !leaf.is_in_date(now) {
-            return Some(format!(
-                "the certificate is valid only from {} to {}",
-                leaf.not_before, leaf.not_after
-            ));
+    /// A revoked key is remembered in three places, any of which may be lost: the request, the
+    /// configurations' annotations, and this replica's memory.
+    fn revoking(&mut self, observed: &Observed) -> Revoking {
+        let mut revoking = Revoking::of(observed.requests.unwrap_or_default());
+        for registration in observed.registrations.unwrap_or_default() {
+            revoking.revoke(&registration.revoked);
         }
-        if chain.rests_on(&self.revoked) {
-            return Some("the certificate comes from a revoked CA; issue one from another".into());
+        revoking.revoke(&self.revoked);
+        self.revoked.clone_from(&revoking.revoked);
+        revoking
+    }
+
+    /// Nothing is trusted yet, and nobody serves a chain from another CA than those on offer.
+    fn is_first_install(&self, inputs: &Inputs) -> bool {
+        if inputs.has_bundles() {
+            return false;
         }
-        let Some(current) = self
-            .serving
-            .as_ref()
-            .filter(|current| current.identity != chain.identity)
-        else {
-            return if self.serving.is_some() || self.mode == Mode::Follow {
-                None
-            } else {
-                self.distrust(chain, observed, now)
+        let offered = key_ids(&inputs.offer.cas);
+        let own = self.serving.as_ref().map(|chain| key_ids(&chain.anchors));
+        let mut claims = inputs.claims.iter().flatten();
+        own.is_none_or(|own| own == offered)
+            && claims.all(|claim| claim.serving.is_empty() || claim.serving == offered)
+    }
+
+    /// Verifies the chains on offer, and the served one again, against every CA that is known.
+    fn verify(&mut self, inputs: &Inputs) -> Vec<Chain> {
+        let mut known: Vec<Cert> = bundle::certs(inputs.registrations).cloned().collect();
+        known.extend_from_slice(&inputs.offer.cas);
+        // The served chain's CA may be gone from both. It is still needed, or still explains why
+        // the chain has ended.
+        known.extend(self.serving.iter().flat_map(Chain::cas).cloned());
+
+        let verify = |identity: &Identity| Chain::verify(identity, &known, inputs.now);
+        let offered: Vec<Chain> = inputs.offer.chains.iter().map(verify).collect();
+        if let Some(serving) = &mut self.serving {
+            *serving = match offered.iter().find(|chain| chain.is(serving)) {
+                Some(same) => same.clone(),
+                None => verify(serving.identity()),
             };
-        };
-        if self.mode == Mode::Follow {
-            let held = observed
-                .registrations
-                .is_none_or(|all| is_trusted(current, all) && !is_trusted(chain, all));
-            return held
-                .then(|| "the webhook configurations trust only the previous certificate".into());
         }
-        let is_renewal = !chain.anchors.is_empty()
-            && current
-                .anchors
-                .iter()
-                .all(|anchor| chain.anchors.contains(anchor));
-        if is_renewal && !current.anchors.is_empty() {
-            return missing_name(chain, observed.registrations.unwrap_or_default());
-        }
-        match observed.missing {
-            // It may come back as it was, without the new CA.
-            Some(title) if observed.registrations.is_some_and(|all| !all.is_empty()) => {
-                Some(format!("{title} does not exist"))
-            }
-            _ => self.distrust(chain, observed, now),
-        }
+        offered
     }
 
-    /// The rule itself.
-    fn distrust(&self, chain: &Chain, observed: &Observed, now: Timestamp) -> Option<String> {
-        let Some(registrations) = observed.registrations else {
-            return Some("the webhook configurations have not been read yet".into());
-        };
-        if chain.rests_on(&observed.revoking.retired) {
-            return Some(
-                "the certificate comes from a CA that is being revoked; issue one from another"
-                    .into(),
-            );
-        }
-        let no_ca = observed.offer.cas.is_empty();
-        if bundle::entries(registrations).next().is_none()
-            || no_ca && bundle::certs(registrations).next().is_none()
-        {
-            return None;
-        }
-        missing_name(chain, registrations).or_else(|| {
-            Some(match chain.anchors.iter().find_map(|anchor| Some((anchor, self.publish_times.age(anchor, now)?))) {
-                _ if self.is_settled(chain, now) => return None,
-                Some((anchor, _)) => {
-                    format!("{} must stand in every caBundle for {:?} before it is used", anchor.subject, self.settle)
-                }
-                None if no_ca => {
-                    "no CA in the caBundles signed the certificate, and it has no ca.crt to publish".into()
-                }
-                None if chain.anchors.is_empty() => "the certificate does not verify against its ca.crt".into(),
-                None if self.mode == Mode::Prune => "cainjector has not put the CA into every caBundle yet".into(),
-                None => "the CA is not in every caBundle yet".into(),
-            })
-        })
+    /// The best chain that may be served, or failing that, one that beats the present one.
+    fn choose<'a>(&self, offered: &'a [Chain], inputs: &Inputs) -> Option<&'a Chain> {
+        let is_clear = |chain: &&Chain| self.obstacle(chain, inputs).is_none();
+        let is_better = |chain: &&Chain| self.is_worth_switching_early(chain, inputs);
+        let clear = offered.iter().find(is_clear);
+        clear.or_else(|| offered.iter().find(is_better))
     }
 
-    /// When the present chain is about to fail or already does, one that has not settled is the better bet.
-    fn is_worth_switching_early(&self, chain: &Chain, observed: &Observed, now: Timestamp) -> bool {
+    /// When the present chain is about to fail, or already does, an unsettled one is the better bet.
+    fn is_worth_switching_early(&self, chain: &Chain, inputs: &Inputs) -> bool {
         let Some(current) = &self.serving else {
             return false;
         };
-        let registrations = observed.registrations.unwrap_or_default();
+        if self.defect(chain, inputs).is_some() {
+            return false;
+        }
         let margin = self.settle / 4;
-        let is_ending = |chain: &Chain| {
-            let ca_end = chain
-                .anchors
-                .iter()
-                .map(|anchor| anchor.not_after)
-                .max()
-                .unwrap_or(Timestamp::MAX);
-            elapsed(now, chain.identity.leaf.not_after.min(ca_end)) <= margin
-        };
-        let is_failing = !is_trusted(current, registrations) || current.rests_on(&self.revoked);
-        chain.identity.leaf.is_in_date(now)
-            && !chain.rests_on(&self.revoked)
-            && (is_ending(current) && !is_ending(chain)
-                || is_failing && is_trusted(chain, registrations))
+        let is_ending = |chain: &Chain| chain.lifetime.left(inputs.now) <= margin;
+        if is_ending(current) && !is_ending(chain) {
+            return true;
+        }
+        let is_failing =
+            !current.is_trusted_by(inputs.registrations) || current.rests_on(&self.revoked);
+        is_failing && chain.is_trusted_by(inputs.registrations)
     }
 
     fn is_settled(&self, chain: &Chain, now: Timestamp) -> bool {
-        chain.anchors.iter().any(|anchor| {
-            self.publish_times
-                .age(anchor, now)
-                .is_some_and(|age| age >= self.settle)
-        })
+        let mut ages = chain
+            .anchors
+            .iter()
+            .filter_map(|anchor| self.publish_times.age(anchor, now));
+        ages.any(|age| age >= self.settle)
     }
 
-    fn is_blank(&self, observed: &Observed) -> bool {
-        let registrations = observed.registrations.unwrap_or_default();
-        let offered = key_ids(&observed.offer.cas);
-        let serves_another = |peer: &Claim| !peer.serving.is_empty() && peer.serving != offered;
-        self.serving
-            .as_ref()
-            .is_none_or(|chain| key_ids(&chain.anchors) == offered)
-            && !observed
-                .peers
-                .unwrap_or_default()
-                .iter()
-                .any(serves_another)
-            && bundle::certs(registrations).next().is_none()
+    fn unready(&self, obstacle: Option<&Obstacle>, inputs: &Inputs) -> Option<String> {
+        let Some(chain) = &self.serving else {
+            return Some(
+                obstacle.map_or("there is no certificate yet".into(), Obstacle::to_string),
+            );
+        };
+        if chain.rests_on(&self.revoked) {
+            return Some("the CA of the certificate is revoked".into());
+        }
+        let Lifetime { leaf, ends_with } = &chain.lifetime;
+        if inputs.now > leaf.not_after {
+            return Some(format!("the certificate expired at {}", leaf.not_after));
+        }
+        if inputs.now > ends_with.not_after && self.knows_the_roots(inputs) {
+            return Some(format!(
+                "the certificate's CA {} expired at {}",
+                ends_with.subject, ends_with.not_after
+            ));
+        }
+        None
     }
 
-    fn writes(
-        &mut self,
-        observed: &Observed,
-        wanted: &[Cert],
-        ready: bool,
-        now: Timestamp,
-    ) -> Vec<Registration> {
-        let registrations = observed
-            .registrations
-            .filter(|_| self.mode != Mode::Follow)
-            .unwrap_or_default();
-        // Without a ca.crt the bundles are someone else's, who may be publishing the next CA.
-        let has_ca = !observed.offer.cas.is_empty();
-        let peers = observed.peers.filter(|_| ready && has_ca);
-        let is_needed = |key: &KeyId| {
-            wanted.iter().any(|cert| cert.key_id == *key)
-                || peers.is_none_or(|peers| peers.iter().any(|peer| peer.wanted.contains(key)))
-        };
-        let last_needed = |key: &KeyId| {
-            self.needed_at
-                .get(key)
-                .copied()
-                .filter(|_| !is_needed(key))
-                .unwrap_or(now)
-        };
-        self.needed_at = bundle::certs(registrations)
-            .map(|cert| (cert.key_id.clone(), last_needed(&cert.key_id)))
-            .collect();
+    /// False if someone else keeps bundles that we cannot see. They may differ from `ca.crt`.
+    fn knows_the_roots(&self, inputs: &Inputs) -> bool {
+        self.mode != Mode::Follow || inputs.has_bundles()
+    }
 
-        let fate = |cert: &Cert| {
-            let expired = if has_ca { cert.not_after } else { now };
-            match elapsed(
-                self.needed_at
-                    .get(&cert.key_id)
-                    .copied()
-                    .unwrap_or(now)
-                    .min(expired),
-                now,
-            ) {
-                _ if wanted.contains(cert) => Fate::Wanted,
-                idle if idle > self.settle => Fate::Leaves,
-                idle if idle > self.settle / 2 => Fate::Leaving,
-                _ => Fate::Stays,
+    /// The CAs that this replica needs: its source's, and those of the served and the next chain.
+    fn wanted(&self, best: Option<&Chain>, inputs: &Inputs) -> Vec<Cert> {
+        let mut wanted = inputs.offer.cas.clone();
+        for chain in self.serving.iter().chain(best) {
+            wanted.extend_from_slice(&chain.anchors);
+        }
+        wanted.retain(|ca| inputs.now <= ca.not_after && !self.revoked.contains(&ca.key_id));
+        wanted
+    }
+
+    fn writes(&mut self, wanted: &[Cert], is_ready: bool, inputs: &Inputs) -> Vec<Registration> {
+        let add = match self.mode {
+            Mode::Follow => return Vec::new(),
+            Mode::Publish if inputs.has_ca() => wanted,
+            Mode::Publish | Mode::Prune => &[],
+        };
+        self.retention.observe(wanted, is_ready, inputs);
+        let fate = |ca: &Cert| self.retention.fate(ca, wanted, inputs);
+        let stamp = |ca: &Cert| self.publish_times.stamp(ca, inputs.now);
+        let mut writes = Vec::new();
+        for stored in inputs.registrations {
+            let revised = stored.revised(add, &self.revoked, fate, stamp);
+            if revised != *stored {
+                writes.push(revised);
             }
-        };
-        let add = if self.mode == Mode::Publish && has_ca {
-            wanted
-        } else {
-            &[]
-        };
-        let revise = |old: &Registration| {
-            Some(old.revised(add, &self.revoked, fate, |cert| {
-                self.publish_times.stamp(cert, now)
-            }))
-            .filter(|new| new != old)
-        };
-        registrations.iter().filter_map(revise).collect()
+        }
+        writes
     }
 }
 
-impl Chain {
-    /// Whether it has no way to a CA but through one of `keys`.
-    fn rests_on(&self, keys: &BTreeSet<KeyId>) -> bool {
-        let is_listed = |cert: &Cert| keys.contains(&cert.key_id);
-        self.identity.chain().iter().any(is_listed)
-            || !self.anchors.is_empty() && self.anchors.iter().all(is_listed)
+impl Inputs<'_> {
+    /// Whether the source has a `ca.crt`.
+    fn has_ca(&self) -> bool {
+        !self.offer.cas.is_empty()
+    }
+
+    /// Whether any bundle holds a certificate.
+    fn has_bundles(&self) -> bool {
+        bundle::certs(self.registrations).next().is_some()
     }
 }
 
-fn is_trusted(chain: &Chain, registrations: &[Registration]) -> bool {
-    let trusts = |entry: &Entry| entry.bundle.iter().any(|cert| chain.anchors.contains(cert));
-    bundle::entries(registrations).all(trusts) && missing_name(chain, registrations).is_none()
+fn live_claims(peers: &[Peer]) -> Vec<&Claim> {
+    let live = peers.iter().filter(|peer| peer.live);
+    live.map(|peer| &peer.claim).collect()
 }
 
-fn missing_name(chain: &Chain, registrations: &[Registration]) -> Option<String> {
-    let hosts: BTreeSet<_> = bundle::entries(registrations)
-        .map(|entry| &entry.host)
-        .collect();
-    let lacking = hosts
-        .into_iter()
-        .find(|host| !is_valid_for(&chain.identity.leaf, host));
-    lacking.map(|host| format!("the certificate lacks the name {host}"))
-}
-
-fn key_ids<'a>(certs: impl IntoIterator<Item = &'a Cert>) -> BTreeSet<KeyId> {
-    certs.into_iter().map(|cert| cert.key_id.clone()).collect()
+fn untrusted(chain: &Chain, inputs: &Inputs) -> Option<String> {
+    if chain.is_trusted_by(inputs.registrations) {
+        return None;
+    }
+    let presented = chain.identity().chain();
+    let mut registrations = inputs.registrations.iter();
+    registrations.find_map(|registration| distrust(&presented, registration, inputs.now))
 }

@@ -1,4 +1,6 @@
-//! The Secret that holds the managed CA. Any replica may change it, by compare-and-swap.
+//! `tls.source: managed`: the Secret that holds the server's own CAs.
+//!
+//! Any replica may change it, by compare-and-swap. [`crate::pki::managed`] decides how.
 
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
@@ -8,23 +10,25 @@ use kube::core::PartialObjectMeta;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::SourceState;
-use crate::config::Lifetimes;
+use super::{CertificateSource, SourceState};
+use crate::config::{Lifetimes, Source};
 use crate::controllers::certs::CertificateState;
 use crate::k8s::{
-    Cache, ReconcileHandle, Reconciler, Watch, create, delete, is_ours, owned_by, replace,
+    Cache, ReconcileHandle, Reconciler, View, Watch, create, delete, is_ours, owned_by, replace,
     spawn_reconciler,
 };
 use crate::pki::Identity;
-use crate::pki::managed::{self, Leaves, Revoking, Stored};
-use crate::replicas::Member;
+use crate::pki::issue::Authority;
+use crate::pki::managed::{self, Leaves, Stored};
+use crate::pki::revocation::Revoking;
+use crate::replicas::{Member, Replica};
 
 const SUFFIX: &str = "ca";
 
 pub struct CaSecret {
     name: String,
     cache: Cache<(ObjectMeta, Stored)>,
-    writer: ReconcileHandle,
+    reconciler: ReconcileHandle,
     leaves: Leaves,
 }
 
@@ -32,69 +36,68 @@ impl CaSecret {
     pub fn start(
         member: &Member,
         lifetimes: Lifetimes,
-        certificate_state: watch::Receiver<CertificateState>,
+        state: watch::Receiver<CertificateState>,
     ) -> Self {
         let name = member.object_name(SUFFIX);
-        let watch = Watch::new("ca-secret", member.cluster.own::<Secret>())
+        let cache = Watch::new("ca-secret", member.cluster.own::<Secret>())
             .named(&name)
             .raising(&member.signal)
-            .polled();
-        let cache = watch.spawn(|Secret { metadata, data, .. }| {
-            (
-                metadata,
-                Stored::decode(|key| Some(&data.as_ref()?.get(key)?.0)),
-            )
-        });
-        let writer = spawn_reconciler(
-            &member.signal,
-            CaSecretReconciler {
-                member: member.clone(),
-                cache: cache.clone(),
-                lifetimes,
-                certificate_state,
-            },
-        );
+            .polled()
+            .spawn(|Secret { metadata, data, .. }| {
+                let stored = Stored::decode(|key| Some(&data.as_ref()?.get(key)?.0));
+                (metadata, stored)
+            });
+        let reconciler = CaSecretReconciler {
+            member: member.clone(),
+            cache: cache.clone(),
+            lifetimes,
+            state,
+        };
         Self {
             name,
             cache,
-            writer,
+            reconciler: spawn_reconciler(&member.signal, reconciler),
             leaves: Leaves::new(member.service_names(), lifetimes.leaf),
         }
     }
 
-    pub fn look(
+    fn failure(&self, view: &View<(ObjectMeta, Stored)>) -> Option<String> {
+        let name = &self.name;
+        if let Some((_, Stored::TooNew(format))) = view.one() {
+            return Some(format!(
+                "the Secret {name} has format {format}, from a later release; \
+                 upgrade again, or delete it to get a new CA"
+            ));
+        }
+        if !view.synced {
+            let (cause, _) = view.failure.as_ref()?;
+            return Some(format!("cannot read the Secret {name}: {cause}"));
+        }
+        let cause = self.reconciler.get()?;
+        Some(format!("cannot write the Secret {name}: {cause}"))
+    }
+}
+
+impl CertificateSource for CaSecret {
+    fn look(
         &mut self,
         revoking: &Revoking,
         serving: Option<&Identity>,
         now: Timestamp,
     ) -> SourceState {
-        let (view, name) = (self.cache.view(), &self.name);
-        let stored = view.one().map(|(_, stored)| stored);
-        let failure = match stored {
-            Some(Stored::TooNew(format)) => Some(format!(
-                "the Secret {name} has format {format}, from a later release; upgrade again, or delete it to get a new CA"
-            )),
-            _ if !view.synced => view
-                .failure
-                .as_ref()
-                .map(|(cause, _)| format!("cannot read the Secret {name}: {cause}")),
-            _ => self
-                .writer
-                .get()
-                .map(|cause| format!("cannot write the Secret {name}: {cause}")),
+        let view = self.cache.view();
+        let authorities = view.one().map_or(&[][..], |(_, one)| one.authorities());
+        let keys = authorities.iter().map(|ca| ca.cert.key_id.clone());
+        let mut state = SourceState {
+            failure: self.failure(&view),
+            stored: keys.collect(),
+            ..SourceState::default()
         };
-        match self.leaves.offer(
-            stored.map_or(&[], Stored::authorities),
-            revoking,
-            serving,
-            now,
-        ) {
-            Ok(offer) => SourceState { offer, failure },
-            Err(error) => SourceState {
-                failure: Some(error.to_string()),
-                ..Default::default()
-            },
+        match self.leaves.offer(authorities, revoking, serving, now) {
+            Ok(offer) => state.offer = offer,
+            Err(error) => state.failure = Some(error.to_string()),
         }
+        state
     }
 }
 
@@ -102,7 +105,7 @@ struct CaSecretReconciler {
     member: Member,
     cache: Cache<(ObjectMeta, Stored)>,
     lifetimes: Lifetimes,
-    certificate_state: watch::Receiver<CertificateState>,
+    state: watch::Receiver<CertificateState>,
 }
 
 impl Reconciler for CaSecretReconciler {
@@ -116,117 +119,93 @@ impl Reconciler for CaSecretReconciler {
         if matches!(stored, Some(Stored::TooNew(_))) {
             return Ok(());
         }
-        let (member, before) = (
-            &self.member,
-            stored.as_ref().map_or(&[][..], Stored::authorities),
-        );
-        let revoking = self.certificate_state.borrow().revoking.clone();
-        let Some(after) = managed::plan(before, &revoking, self.lifetimes.ca, Timestamp::now())?
-        else {
+        let before = stored.as_ref().map_or(&[][..], Stored::authorities);
+        let revoking = self.state.borrow().step.revoking.clone();
+        let planned = managed::plan(before, &revoking, self.lifetimes.ca, Timestamp::now())?;
+        let Some(after) = planned else {
             return Ok(());
         };
-        let data = Some(
-            managed::encode(&after)
-                .into_iter()
-                .map(|(key, value)| (key, ByteString(value)))
-                .collect(),
-        );
-        if let Some(metadata) = metadata {
-            replace(
-                &member.cluster.own(),
-                &Secret {
-                    metadata,
-                    data,
-                    ..Default::default()
-                },
-            )
-            .await?;
-        } else {
-            let metadata = owned_by(member.owner().await?, &member.object_name(SUFFIX));
-            create(
-                &member.cluster.own(),
-                Secret {
-                    metadata,
-                    data,
-                    ..Default::default()
-                },
-            )
-            .await?;
-        }
+        self.write(metadata, &after).await?;
+
+        let events = &self.member.events;
         if stored == Some(Stored::Damaged) {
-            warn!("the CA Secret was damaged and has been replaced");
-            member.events.warning(
-                "CASecretReplaced",
-                "the CA Secret was damaged and has been replaced",
-            );
+            const NOTE: &str = "the CA Secret was damaged and has been replaced";
+            warn!("{NOTE}");
+            events.warning("CASecretReplaced", NOTE);
         }
-        for made in after.iter().filter(|authority| !before.contains(authority)) {
-            info!(ca = made.cert.subject, not_after = %made.cert.not_after, "made a CA");
-            member.events.normal(
-                "CACreated",
-                &format!(
-                    "made {}, valid until {}",
-                    made.cert.subject, made.cert.not_after
-                ),
-            );
+        for Authority { cert, .. } in after.iter().filter(|ca| !before.contains(ca)) {
+            info!(ca = cert.subject, not_after = %cert.not_after, "made a CA");
+            let note = format!("made {}, valid until {}", cert.subject, cert.not_after);
+            events.normal("CACreated", &note);
+        }
+        Ok(())
+    }
+}
+
+impl CaSecretReconciler {
+    /// `stored` is the metadata of the Secret that the plan was made from, if there was one.
+    async fn write(&self, stored: Option<ObjectMeta>, cas: &[Authority]) -> anyhow::Result<()> {
+        let fields = managed::encode(cas).into_iter();
+        let data = fields.map(|(key, value)| (key, ByteString(value)));
+        let mut secret = Secret {
+            data: Some(data.collect()),
+            ..Default::default()
+        };
+        let member = &self.member;
+        if let Some(metadata) = stored {
+            secret.metadata = metadata;
+            replace(&member.cluster.own(), &secret).await?;
+        } else {
+            secret.metadata = owned_by(member.owner().await?, &member.object_name(SUFFIX));
+            create(&member.cluster.own(), secret).await?;
         }
         Ok(())
     }
 }
 
 /// Under any other source, the leader deletes the Secret once no replica uses it.
-pub fn clear_away(member: &Member, certificate_state: watch::Receiver<CertificateState>) {
-    let watch = Watch::new(
-        "ca-secret",
-        member.cluster.own::<PartialObjectMeta<Secret>>(),
-    )
-    .named(&member.object_name(SUFFIX));
-    let cache = watch
+pub fn delete_when_unused(member: &Member, state: watch::Receiver<CertificateState>) {
+    let secrets = member.cluster.own::<PartialObjectMeta<Secret>>();
+    let cache = Watch::new("ca-secret", secrets)
+        .named(&member.object_name(SUFFIX))
         .raising(&member.signal)
         .spawn(|secret| secret.metadata);
-    spawn_reconciler(
-        &member.signal,
-        Leftover {
-            member: member.clone(),
-            cache,
-            certificate_state,
-        },
-    );
+    let reconciler = UnusedSecretReconciler {
+        member: member.clone(),
+        cache,
+        state,
+    };
+    spawn_reconciler(&member.signal, reconciler);
 }
 
-struct Leftover {
+struct UnusedSecretReconciler {
     member: Member,
     cache: Cache<ObjectMeta>,
-    certificate_state: watch::Receiver<CertificateState>,
+    state: watch::Receiver<CertificateState>,
 }
 
-impl Reconciler for Leftover {
+impl Reconciler for UnusedSecretReconciler {
     const NAME: &'static str = "ca-secret";
 
     async fn step(&mut self) -> anyhow::Result<()> {
-        let uses_it =
-            |replica: &crate::replicas::Replica| replica.live && replica.report.source == "managed";
-        let unused = self
-            .certificate_state
-            .borrow()
-            .replicas
-            .as_ref()
-            .is_some_and(|replicas| !replicas.iter().any(uses_it));
-        let version = self
-            .cache
-            .view()
-            .one()
-            .filter(|meta| is_ours(meta))
-            .and_then(|meta| meta.resource_version.clone());
-        if unused && version.is_some() && self.member.leadership.is_held() {
-            delete(
-                &self.member.cluster.own::<Secret>(),
-                &self.member.object_name(SUFFIX),
-                version,
-            )
-            .await?;
+        let Some(metadata) = self.cache.current().flatten() else {
+            return Ok(());
+        };
+        if is_ours(&metadata) && self.is_unused() && self.member.leadership.is_held() {
+            let secrets = self.member.cluster.own::<Secret>();
+            let name = self.member.object_name(SUFFIX);
+            delete(&secrets, &name, metadata.resource_version).await?;
             info!("deleted the managed CA, which no replica uses any more");
         }
         Ok(())
+    }
+}
+
+impl UnusedSecretReconciler {
+    fn is_unused(&self) -> bool {
+        let uses_it = |replica: &Replica| replica.live && replica.report.source == Source::MANAGED;
+        let state = self.state.borrow();
+        let replicas = state.replicas.as_ref();
+        replicas.is_some_and(|replicas| !replicas.iter().any(uses_it))
     }
 }
