@@ -17,8 +17,8 @@ use crate::k8s::{
     Cache, Lean, Reconciler, Watch, create, failing_watches, owned_by, replace_status,
     spawn_reconciler,
 };
-use crate::pki::bundle;
-use crate::pki::{Cert, distrust};
+use crate::pki::bundle::{self, Registration};
+use crate::pki::{Cert, chain_end, distrust};
 use crate::policy::settings::Nvca;
 use crate::replicas::{Member, Replica};
 use crate::telemetry::METRICS;
@@ -187,7 +187,10 @@ impl StatusReconciler {
         now: Timestamp,
     ) -> ServerStatus {
         let registrations = certificates.registrations.as_deref().unwrap_or_default();
-        let replicas: Vec<_> = live.iter().map(|one| replica_status(one)).collect();
+        let replicas: Vec<_> = live
+            .iter()
+            .map(|one| replica_status(one, registrations))
+            .collect();
         let is_served = |ca: &&Cert| {
             live.iter()
                 .any(|replica| replica.report.claim.serving.contains(&ca.key_id))
@@ -272,7 +275,10 @@ impl StatusReconciler {
     }
 }
 
-fn replica_status(Replica { name, report, .. }: &Replica) -> ReplicaStatus {
+fn replica_status(
+    Replica { name, report, .. }: &Replica,
+    registrations: &[Registration],
+) -> ReplicaStatus {
     let chain = Cert::parse_bundle(report.chain.as_bytes());
     ReplicaStatus {
         name: name.clone(),
@@ -281,7 +287,8 @@ fn replica_status(Replica { name, report, .. }: &Replica) -> ReplicaStatus {
         message: report.unready.clone().or(report.waiting.clone()),
         issuer: chain.first().map(|leaf| leaf.issuer.clone()),
         ca_keys: report.claim.serving.iter().cloned().collect(),
-        not_after: chain.first().map(|leaf| whole_seconds(leaf.not_after)),
+        not_after: chain_end(&chain, bundle::certs(registrations))
+            .map(|last| whole_seconds(last.not_after)),
     }
 }
 

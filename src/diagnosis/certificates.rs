@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::{Diagnosis, Installation, readable};
 use crate::k8s::Cluster;
-use crate::pki::{Cert, distrust, elapsed};
+use crate::pki::{Cert, bundle, chain_end, distrust, elapsed};
 
 const OPERATOR_SECRET: &str = "nvca-webhook-tls-server-certs";
 const OPERATOR_CURE: &str = "have the operator roll the agent out, which makes a new CA and \
@@ -64,13 +64,19 @@ pub fn examine(
         }
         return diagnosis.problem(format!("{server}: {fault}"));
     }
-    let Some(leaf) = chain.first() else {
+    let ends_with = chain_end(chain, bundle::certs(registrations));
+    let (Some(leaf), Some(ends_with)) = (chain.first(), ends_with) else {
         return;
     };
-    if elapsed(now, leaf.not_after) < warning_time(leaf) {
+    if elapsed(now, ends_with.not_after) < warning_time(leaf) {
+        let what = if ends_with == *leaf {
+            "the certificate".to_owned()
+        } else {
+            format!("the certificate's CA {}", ends_with.subject)
+        };
         diagnosis.warning(format!(
-            "{server}: the certificate ends at {} and has not been renewed",
-            leaf.not_after
+            "{server}: {what} ends at {} and has not been renewed",
+            ends_with.not_after
         ));
     } else if !registrations.is_empty() {
         diagnosis.ok(format!("{server}: every caBundle trusts the certificate"));

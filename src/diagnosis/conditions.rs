@@ -71,6 +71,12 @@ async fn examine_revocations(
         Err(cause) => return diagnosis.warning(format!("cannot read the revocations: {cause}")),
     };
     for request in requests {
+        if request
+            .installation()
+            .is_some_and(|name| name != installation.name)
+        {
+            continue;
+        }
         let mut conditions = request.status.iter().flat_map(|status| &status.conditions);
         if let Some(open) = conditions.find(|condition| condition.status != "True") {
             let name = request.name_any();

@@ -255,6 +255,17 @@ fn a_ca_that_ends_before_its_leaf_shows_in_the_metric_and_gets_the_leaf_renewed(
         ((end - jiff::Timestamp::now().as_second() as f64) / 86400.0).round()
     };
     assert_eq!(days_left(&release), 10.0);
+    let status = release.cluster.run(&["nvca-webhook", "status"], "");
+    assert_has(status.out, &["the certificate's CA CN=ca ends at"]);
+    let stored = until("the status", || {
+        let status = release.status()["status"].take();
+        if status["caNotAfter"].is_string() {
+            Ok(status)
+        } else {
+            Err(status)
+        }
+    });
+    assert_eq!(stored["certificateNotAfter"], stored["caNotAfter"]);
 
     let renewed = ca.renewed("ca", time::Duration::days(900));
     let renewed_pem = renewed.pem();
