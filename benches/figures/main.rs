@@ -9,7 +9,9 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod burst;
 mod compare;
+mod contender;
 mod measure;
 mod routes;
 mod scale;
@@ -24,7 +26,7 @@ use clap::{Parser, ValueEnum};
 struct Args {
     /// What to measure [default: everything]
     parts: Vec<Part>,
-    /// Another server's binary, which `compare` runs beside ours; may be repeated
+    /// Another server's binary, which `compare` and `burst` run beside ours; may be repeated
     #[arg(long, value_name = "BINARY")]
     against: Vec<PathBuf>,
     /// `cargo bench` passes this.
@@ -36,6 +38,8 @@ struct Args {
 enum Part {
     /// CPU an admission, tail latency and peak memory, as under the NVCA operator
     Compare,
+    /// 200 pods at once after a quiet time, at the operator's CPU limit; needs root
+    Burst,
     /// Each route beside TLS and HTTP alone, growth with a pod's size, and `check`
     Routes,
     /// All five of the parts below
@@ -56,6 +60,7 @@ fn measure(part: Part, others: &[PathBuf]) {
     println!("\n# {part:?}\n");
     match part {
         Part::Compare => compare::run(others),
+        Part::Burst => burst::run(others),
         Part::Routes => routes::run(),
         Part::Scale => {
             use Part::{Flood, Nodes, Proxy, Revoke, Soak};
@@ -74,7 +79,7 @@ fn measure(part: Part, others: &[PathBuf]) {
 fn main() {
     let mut args = Args::parse();
     if args.parts.is_empty() {
-        args.parts = vec![Part::Compare, Part::Routes, Part::Scale];
+        args.parts = vec![Part::Compare, Part::Burst, Part::Routes, Part::Scale];
     }
     for part in args.parts {
         measure(part, &args.against);

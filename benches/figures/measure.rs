@@ -1,5 +1,7 @@
 //! Clocks and gauges for the benchmarks.
 
+use std::ops::Range;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use reqwest::blocking::Client;
@@ -50,4 +52,15 @@ pub fn insecure() -> Client {
 pub fn percentile(mut samples: Vec<f64>, percent: usize) -> f64 {
     samples.sort_by(f64::total_cmp);
     samples[samples.len() * percent / 100]
+}
+
+/// Calls `work` once for each number in `range`, from so many threads.
+pub fn in_parallel(threads: usize, range: Range<usize>, work: impl Fn(usize) + Sync) {
+    let remaining = Mutex::new(range);
+    let next = || remaining.lock().unwrap().next();
+    std::thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(|| std::iter::from_fn(next).for_each(&work));
+        }
+    });
 }

@@ -1,29 +1,19 @@
 //! Large clusters, floods and a long run with faults.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use reqwest::blocking::Body;
 use serde_json::json;
 
-use crate::measure::{insecure, millis, percentile, timed};
+use crate::measure::{in_parallel, insecure, millis, percentile, timed};
 use crate::support::cluster::{Cluster, scratch};
 use crate::support::objects::*;
 use crate::support::pki::Ca;
 use crate::support::release::Release;
 use crate::support::server::{Server, probe};
 use crate::support::{Background, eventually};
-
-fn in_parallel(threads: usize, range: Range<usize>, work: impl Fn(usize) + Sync) {
-    let next = Mutex::new(range);
-    std::thread::scope(|scope| {
-        (0..threads).for_each(|_| {
-            _ = scope.spawn(|| std::iter::from_fn(|| next.lock().unwrap().next()).for_each(&work))
-        })
-    });
-}
 
 pub fn nodes() {
     let cluster = Cluster::start();
