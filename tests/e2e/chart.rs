@@ -1,5 +1,7 @@
 //! What the charts render. No cluster is needed.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use crate::support::chart::{Chart, HELMS};
@@ -88,43 +90,57 @@ fn a_feature_that_is_off_keeps_its_entry_but_has_no_rule_and_no_permission() {
     assert!(on.iter().all(|entry| entry["failurePolicy"] == "Ignore"
         || list(&entry["namespaceSelector"]["matchExpressions"]).contains(&spared)));
 
-    let rules = |values: &Value| {
-        ["Role", "ClusterRole"]
-            .iter()
-            .flat_map(|kind| objects(values, kind))
-            .flat_map(|role| list(&role["rules"]).to_vec())
-            .collect::<Vec<_>>()
-    };
-    let by_default = json!(rules(&json!({}))).to_string();
-    [
+    let by_default = json!(rules(&json!({}), &["Role", "ClusterRole"])).to_string();
+    for word in [
         "cert-manager",
         "openshift",
         "nodes",
         "configmaps",
         "namespaces",
-        "pods",
-    ]
-    .iter()
-    .for_each(|word| assert!(!by_default.contains(word), "{word}"));
-    let unnamed: Vec<_> = rules(&everything())
-        .iter()
-        .filter(|rule| rule["resourceNames"].is_null())
-        .map(|rule| rule["resources"][0].clone())
-        .collect();
-    let expected = [
-        "leases",
-        "events",
-        "certificaterevocationrequests",
-        "certificaterevocationrequests/status",
-        "nodes",
-        "namespaces",
-        "pods",
-    ];
-    assert!(
-        unnamed
-            .iter()
-            .all(|resource| expected.iter().any(|known| resource == known)),
-        "{unnamed:?}"
+    ] {
+        assert!(!by_default.contains(word), "{word}");
+    }
+    let cluster_wide = json!(rules(&json!({}), &["ClusterRole"])).to_string();
+    assert!(!cluster_wide.contains("pods"));
+}
+
+fn rules(values: &Value, kinds: &[&str]) -> Vec<Value> {
+    let roles = kinds.iter().flat_map(|kind| objects(values, kind));
+    roles
+        .flat_map(|role| list(&role["rules"]).to_vec())
+        .collect()
+}
+
+#[test]
+fn only_these_permissions_are_not_limited_to_named_objects() {
+    let unnamed = |kind| {
+        let mut found = BTreeSet::new();
+        for rule in rules(&everything(), &[kind]) {
+            if rule["resourceNames"].is_null() {
+                found.insert(format!("{} {}", rule["resources"], rule["verbs"]).replace('"', ""));
+            }
+        }
+        Vec::from_iter(found)
+    };
+    assert_eq!(
+        unnamed("Role"),
+        [
+            "[certificaterevocationrequests/status] [update]",
+            "[certificaterevocationrequests] [list,watch]",
+            "[events] [create]",
+            "[leases] [list,watch,create,patch,update,delete]",
+            // To take a replica that is cut off from the API server out of the Service.
+            "[pods/eviction] [create]",
+            "[pods] [get]",
+        ]
+    );
+    assert_eq!(
+        unnamed("ClusterRole"),
+        [
+            "[namespaces] [get,list,watch]",
+            "[nodes] [list,watch]",
+            "[pods] [list,watch]",
+        ]
     );
 }
 
@@ -303,9 +319,8 @@ fn the_values_reference_matches_the_comments_in_values_yaml() {
     if std::env::var_os("UPDATE_GENERATED").is_some() {
         std::fs::write(project("docs/chart-values.md"), &page).unwrap();
     }
-    assert_eq!(
-        std::fs::read_to_string(project("docs/chart-values.md")).unwrap(),
-        page,
-        "run with UPDATE_GENERATED=1"
+    assert!(
+        std::fs::read_to_string(project("docs/chart-values.md")).unwrap() == page,
+        "docs/chart-values.md is out of date; run with UPDATE_GENERATED=1"
     );
 }

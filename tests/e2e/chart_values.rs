@@ -30,6 +30,16 @@ fn pod_specs(values: &Value) -> Vec<Value> {
 }
 
 #[test]
+fn the_standbys_copy_of_the_common_helpers_is_the_same() {
+    let helpers = |chart: Chart| {
+        let text = chart.read("templates/_common.tpl");
+        text.replace(&format!("\"{}.", chart.name()), "\"chart.")
+    };
+    let standby = Chart::at(project("charts/nvca-standby"));
+    assert_eq!(helpers(standby), helpers(Chart::main()));
+}
+
+#[test]
 fn common_labels_and_annotations_reach_every_object_and_leave_the_selectors_alone() {
     let common = json!({
         "global": {"commonLabels": {"team": "gpu", "tier": "low"}, "commonAnnotations": {"on-call": true}},
