@@ -7,6 +7,7 @@ pub mod load;
 pub mod node;
 pub mod objects;
 pub mod pki;
+pub mod previous;
 pub mod process;
 pub mod relay;
 pub mod release;

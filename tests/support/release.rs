@@ -34,6 +34,8 @@ pub struct Release {
     pub replicas: Vec<Replica>,
     pub service: Arc<Relay>,
     pub chart: String,
+    /// What new replicas run, in place of the image.
+    pub binary: String,
     /// The program that installs it.
     pub helm: &'static str,
     /// The logs of replicas that have stopped.
@@ -78,6 +80,7 @@ impl Release {
             replicas: Vec::new(),
             service,
             chart,
+            binary: binary(),
             helm: "helm",
             old_logs: String::new(),
             kills: Arc::default(),
@@ -276,7 +279,7 @@ impl Release {
             .collect();
         assert_eq!(args[0], "/usr/bin/nvca-webhook");
         let network = Relay::to(&[self.cluster.port]);
-        let mut command = Command::new(binary());
+        let mut command = Command::new(&self.binary);
         command
             .args(&args[1..])
             .env_clear()
