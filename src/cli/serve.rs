@@ -197,17 +197,25 @@ async fn start(
         let server = listener.serve(routers, acceptor, config.server, phase.subscribe());
         return Ok((tokio::spawn(server), None));
     }
-    let guard = match (&state, &cluster) {
-        _ if !config.policy.guard.is_on() => GuardSource::default(),
-        (None, Some(cluster)) => GuardSource::watch(cluster, &config.policy, readiness),
-        (Some(state), _) => GuardSource::fixed(state, &config.policy),
-        (None, None) => GuardSource::default(),
-    };
+    let guard_is_on = config.policy.guard.is_on();
+    let fixed_guard = state
+        .as_ref()
+        .map(|state| GuardSource::fixed(state, &config.policy));
     let nvca = match (state, &cluster) {
         (None, Some(cluster)) if config.policy.nvca.enabled => {
             NvcaSource::watch(cluster, &config.policy.nvca, readiness)
         }
         (state, _) => NvcaSource::Fixed(state.unwrap_or_default()),
+    };
+    let guard = match (fixed_guard, &cluster) {
+        (None, Some(cluster)) if guard_is_on => GuardSource::watch(
+            cluster,
+            member.as_ref(),
+            nvca.metadata(),
+            &config.policy,
+            readiness,
+        ),
+        (fixed, _) => fixed.unwrap_or_default(),
     };
     let configurations = certificates
         .as_ref()
@@ -222,7 +230,8 @@ async fn start(
     if let (Some(member), Some(certificates), Some(source)) =
         (&member, &certificates, &config.tls.source)
     {
-        let checks = Vec::from_iter(check_runtime_class(member, &config.policy.nvca));
+        let mut checks = Vec::from_iter(check_runtime_class(member, &config.policy.nvca));
+        checks.extend(guard.check());
         keep_status(
             member,
             source.name(),
@@ -266,6 +275,7 @@ fn join(cluster: &Cluster, config: &Config) -> Option<Member> {
         cluster: cluster.clone(),
         installation,
         name,
+        guard_digest: config.policy.guard.digest(),
         signal: Signal::default(),
         leadership: Leadership::default(),
         events,

@@ -10,7 +10,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube::ResourceExt;
 use kube::api::{ListParams, ObjectMeta};
 
-use super::{Diagnosis, Read, readable, settings};
+use super::{Diagnosis, Read, readable};
 use crate::controllers::certs::{OPERATOR_CONFIGURATION, read_registration};
 use crate::k8s::Cluster;
 use crate::pki::bundle::{Kind, Registration};
@@ -161,7 +161,8 @@ fn is_installation(deployment: &Deployment) -> bool {
         let manager = deployment.labels().get("app.kubernetes.io/managed-by");
         return manager.is_some_and(|manager| manager == "nvca-operator");
     }
-    let file = settings::chart_file(deployment).and_then(|text| crate::config::parse(text).ok());
+    let file =
+        crate::facts::chart_file(deployment).and_then(|text| crate::config::parse(text).ok());
     file.is_some_and(|file| file["installation"]["name"] == name)
 }
 

@@ -6,12 +6,10 @@ use serde::Serialize;
 
 use super::{Diagnosis, Installation, Read, readable};
 use crate::config::{self, Config, Env};
-use crate::facts::ClusterState;
 use crate::facts::agent_config::AGENT_CONFIG;
+use crate::facts::{CHART_ANNOTATION, ClusterState, chart_file};
 use crate::k8s::{Cluster, describe};
 use crate::policy::settings::{Attributes, Flags};
-
-const CHART_ANNOTATION: &str = "nvca-webhook.io/config";
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -42,12 +40,6 @@ pub async fn read(
     let mut env = environment(deployment);
     env.insert("POD_NAMESPACE".into(), installation.namespace.clone());
     Config::new(&file, &env).map_err(|error| error.to_string())
-}
-
-/// The config file of the chart's pods.
-pub fn chart_file(deployment: &Deployment) -> Option<&str> {
-    let meta = deployment.spec.as_ref()?.template.metadata.as_ref()?;
-    Some(meta.annotations.as_ref()?.get(CHART_ANNOTATION)?)
 }
 
 pub fn pod_spec(deployment: &Deployment) -> Option<&PodSpec> {

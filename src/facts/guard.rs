@@ -4,17 +4,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
+use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
-use kube::core::PartialObjectMeta;
 use tokio::sync::watch;
 
 use super::ClusterState;
 use super::agent_config::{AgentConfig, AgentSettings};
-use crate::k8s::{Cache, Cluster, Coalescer, Watch};
+use super::metadata::{MetadataCache, Parsed};
+use super::rollout::Rollout;
+use crate::controllers::status::{Check, Fault};
+use crate::k8s::{Cache, Cluster, Coalescer, Lean, Watch};
+use crate::policy::WORKLOAD_TYPE;
 use crate::policy::guard::{Facts, Identity, Limits, Tolerations};
 use crate::policy::settings::Policy;
-use crate::policy::{METADATA_CONFIG_MAP, Metadata, WORKLOAD_TYPE};
+use crate::replicas::Member;
 use crate::telemetry::Readiness;
 use crate::text::is_dns_label;
 
@@ -30,30 +33,17 @@ pub enum GuardSource {
 pub struct Watches {
     cluster: Cluster,
     identities: Cache<Arc<Identity>>,
-    /// `None` where the ConfigMap is broken.
-    tolerations: Cache<Option<Arc<Tolerations>>>,
-    misses: Coalescer<Facts>,
+    misses: Coalescer<Option<Arc<Identity>>>,
+    metadata: Arc<MetadataCache>,
     limits: LimitsSource,
+    /// `None` for a server that the chart did not install.
+    rollout: Option<Rollout>,
 }
 
 enum LimitsSource {
     /// This server answers NVCA's routes, so its own settings are the agent's.
     Own(Limits),
     Followed(watch::Receiver<AgentSettings>),
-}
-
-/// Why the guard does less than its settings say.
-#[derive(Debug, thiserror::Error)]
-pub enum GuardFault {
-    #[error(
-        "the agent runs with -HelmRBACEnforcement, so it applies charts as itself and their bare \
-        Pods, Services and RoleBindings pass the guard; remove that flag"
-    )]
-    AgentAppliesCharts,
-    #[error("{0}; the rule limits goes by the last good settings")]
-    SettingsStale(String),
-    #[error("{0}; the rule limits is skipped. Is guard.agentNamespace right?")]
-    SettingsUnknown(String),
 }
 
 impl Default for GuardSource {
@@ -72,16 +62,18 @@ impl GuardSource {
         Self::Fixed(facts.collect())
     }
 
-    pub fn watch(cluster: &Cluster, settings: &Policy, readiness: &Readiness) -> Self {
+    /// `metadata` is the cache of NVCA's routes, if they are on.
+    pub fn watch(
+        cluster: &Cluster,
+        member: Option<&Member>,
+        metadata: Option<Arc<MetadataCache>>,
+        settings: &Policy,
+        readiness: &Readiness,
+    ) -> Self {
         let identities = Watch::new("guard-namespaces", cluster.all())
             .labels(&format!("{WORKLOAD_TYPE}=miniservice"))
             .required(readiness)
             .spawn(identity);
-        let tolerations = Watch::new("guard-metadata", cluster.all())
-            .named(METADATA_CONFIG_MAP)
-            .by_namespace()
-            .required(readiness)
-            .spawn(tolerations);
         let limits = if settings.nvca.enabled {
             LimitsSource::Own(Limits::new(&settings.nvca))
         } else {
@@ -91,9 +83,10 @@ impl GuardSource {
         Self::Watched(Box::new(Watches {
             cluster: cluster.clone(),
             identities,
-            tolerations,
             misses: Coalescer::new(),
+            metadata: metadata.unwrap_or_else(|| MetadataCache::watch(cluster, readiness).into()),
             limits,
+            rollout: member.map(Rollout::watch),
         }))
     }
 
@@ -102,8 +95,9 @@ impl GuardSource {
         match self {
             Self::Fixed(facts) => Some(facts.get(namespace).cloned().unwrap_or_default()),
             Self::Watched(watches) => {
-                let (facts, is_complete) = watches.cached(namespace);
-                is_complete.then_some(facts)
+                let identity = watches.known_identity(namespace)?;
+                let metadata = watches.metadata.known(namespace)?;
+                Some(watches.facts(Some(identity), Some(metadata)))
             }
         }
     }
@@ -116,38 +110,55 @@ impl GuardSource {
         };
         let synced = async {
             watches.identities.until(|view| view.synced).await;
-            watches.tolerations.until(|view| view.synced).await;
+            watches.metadata.until_synced().await;
         };
         _ = tokio::time::timeout(PATIENCE, synced).await;
-        let (cached, is_complete) = watches.cached(namespace);
-        // The name comes from the request and goes into a URL.
-        if is_complete || !is_dns_label(namespace) {
-            return cached;
-        }
-        let read = watches.read_missing(namespace, cached.clone());
-        let read = watches.misses.run(namespace, read).await;
-        read.unwrap_or(cached)
+        let metadata = async {
+            match watches.metadata.known(namespace) {
+                None => watches.metadata.read(namespace).await,
+                known => known,
+            }
+        };
+        let (identity, metadata) = tokio::join!(watches.identity(namespace), metadata);
+        watches.facts(identity, metadata)
     }
 
-    /// What is wrong with the settings that the guard follows, asked anew at each call.
-    pub fn faults(&self) -> impl Fn() -> Option<GuardFault> + Send + Sync + use<> {
-        let followed = match self {
-            Self::Watched(watches) => match &watches.limits {
-                LimitsSource::Followed(settings) => Some(settings.clone()),
-                LimitsSource::Own(_) => None,
-            },
-            Self::Fixed(_) => None,
+    /// The condition of a guard that follows an operator's settings.
+    pub fn check(&self) -> Option<Check> {
+        let Self::Watched(watches) = self else {
+            return None;
         };
-        move || GuardFault::of(&followed.as_ref()?.borrow())
+        let LimitsSource::Followed(settings) = &watches.limits else {
+            return None;
+        };
+        let settings = settings.clone();
+        Some(Check {
+            condition: "GuardEffective",
+            reason: "FollowingAgent",
+            message: "the guard follows the agent's settings",
+            fault: Box::new(move || fault(&settings.borrow())),
+        })
     }
 }
 
 impl Watches {
-    /// What the watches have, and whether they have seen both objects.
-    fn cached(&self, namespace: &str) -> (Facts, bool) {
-        let identity = self.identities.view().items.get(namespace).cloned();
-        let tolerations = self.tolerations.view().items.get(namespace).cloned();
-        let is_complete = identity.is_some() && tolerations.is_some();
+    fn known_identity(&self, namespace: &str) -> Option<Arc<Identity>> {
+        self.identities.view().items.get(namespace).cloned()
+    }
+
+    /// The Namespace may have been made a moment ago.
+    async fn identity(&self, namespace: &str) -> Option<Arc<Identity>> {
+        let known = self.known_identity(namespace);
+        // The name comes from the request and goes into a URL.
+        if known.is_some() || !is_dns_label(namespace) {
+            return known;
+        }
+        let read = async { self.cluster.all().get(namespace).await.ok().map(identity) };
+        self.misses.run(namespace, read).await.flatten()
+    }
+
+    fn facts(&self, identity: Option<Arc<Identity>>, metadata: Option<Parsed>) -> Facts {
+        let metadata = metadata.as_deref().and_then(|parsed| parsed.as_ref().ok());
         let limits = match &self.limits {
             LimitsSource::Own(limits) => Some(*limits),
             LimitsSource::Followed(settings) => {
@@ -157,57 +168,37 @@ impl Watches {
                     .map(|usable| Limits::new(&usable.policy.nvca))
             }
         };
-        let facts = Facts {
+        Facts {
             identity,
-            tolerations: tolerations.flatten(),
+            tolerations: metadata.map(Tolerations::new),
             limits,
-        };
-        (facts, is_complete)
-    }
-
-    /// Either may have been made a moment ago.
-    async fn read_missing(&self, namespace: &str, mut facts: Facts) -> Facts {
-        if facts.identity.is_none() {
-            let read = self.cluster.all().get_metadata(namespace).await;
-            facts.identity = read.ok().map(identity);
-        }
-        if facts.tolerations.is_none() {
-            let read = self
-                .cluster
-                .within(namespace)
-                .get(METADATA_CONFIG_MAP)
-                .await;
-            facts.tolerations = read.ok().and_then(tolerations);
-        }
-        facts
-    }
-}
-
-impl GuardFault {
-    fn of(settings: &AgentSettings) -> Option<Self> {
-        let problem = settings.problem.clone();
-        match &settings.usable {
-            Some(usable) if !usable.policy.nvca.flags.helm_rbac => Some(Self::AgentAppliesCharts),
-            Some(_) => problem.map(Self::SettingsStale),
-            None => problem.map(Self::SettingsUnknown),
-        }
-    }
-
-    /// For the condition.
-    pub fn reason(&self) -> &'static str {
-        match self {
-            Self::AgentAppliesCharts => "AgentAppliesCharts",
-            Self::SettingsStale(_) => "AgentConfigStale",
-            Self::SettingsUnknown(_) => "AgentConfigUnknown",
+            settings_are_changing: self.rollout.as_ref().is_some_and(Rollout::is_under_way),
         }
     }
 }
 
-fn identity(namespace: PartialObjectMeta<Namespace>) -> Arc<Identity> {
+/// Why the guard does less than its settings say.
+fn fault(settings: &AgentSettings) -> Option<Fault> {
+    let (reason, message) = match (&settings.usable, &settings.problem) {
+        (Some(usable), _) if !usable.policy.nvca.flags.helm_rbac => (
+            "AgentAppliesCharts",
+            "the agent runs with -HelmRBACEnforcement, so it applies charts as itself and their bare \
+            Pods, Services and RoleBindings pass the guard; remove that flag"
+                .into(),
+        ),
+        (_, None) => return None,
+        (Some(_), Some(problem)) => (
+            "AgentConfigStale",
+            format!("{problem}; the rule limits goes by the last good settings"),
+        ),
+        (None, Some(problem)) => (
+            "AgentConfigUnknown",
+            format!("{problem}; the rule limits is skipped. Is guard.agentNamespace right?"),
+        ),
+    };
+    Some(Fault::new(reason, message))
+}
+
+fn identity(namespace: Lean<Namespace>) -> Arc<Identity> {
     Arc::new(Identity::new(namespace.labels()))
-}
-
-fn tolerations(config_map: ConfigMap) -> Option<Arc<Tolerations>> {
-    let metadata = Metadata::parse(config_map.data.as_ref()).ok()?;
-    Some(Arc::new(Tolerations::new(&metadata)))
 }

@@ -3,9 +3,11 @@
 pub mod agent_config;
 mod guard;
 mod metadata;
+mod rollout;
 mod source;
 mod state;
 
 pub use guard::GuardSource;
+pub use rollout::{CHART_ANNOTATION, chart_file};
 pub use source::{FactSource, NvcaSource};
 pub use state::ClusterState;

@@ -100,6 +100,13 @@ impl FactSource {
 }
 
 impl NvcaSource {
+    pub fn metadata(&self) -> Option<Arc<MetadataCache>> {
+        match self {
+            Self::Fixed(_) => None,
+            Self::Watched(watches) => Some(watches.metadata.clone()),
+        }
+    }
+
     pub fn watch(cluster: &Cluster, nvca: &Nvca, readiness: &Readiness) -> Self {
         let metadata = Arc::new(MetadataCache::watch(cluster, readiness));
         Self::watch_beside(metadata, cluster, nvca, readiness)

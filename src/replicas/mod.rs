@@ -24,6 +24,8 @@ pub struct Member {
     pub installation: Installation,
     /// The pod's name.
     pub name: String,
+    /// Stands for the guard's settings.
+    pub guard_digest: String,
     /// Raised when anything that the replicas act on changes.
     pub signal: Signal,
     pub leadership: Leadership,

@@ -30,6 +30,8 @@ pub struct Report {
     pub waiting: Option<String>,
     /// The served chain, as PEM.
     pub chain: String,
+    /// A digest of the guard's settings; empty while it is off.
+    pub guard: String,
     #[serde(flatten)]
     pub claim: Claim,
 }
@@ -209,6 +211,7 @@ impl Reconciler for LeaseReconciler {
     async fn step(&mut self) -> anyhow::Result<()> {
         let report = Report {
             unready: self.readiness.missing(),
+            guard: self.member.guard_digest.clone(),
             ..self.report.borrow().clone()
         };
         let renew_every = (self.timeout / 6).min(Duration::from_secs(10));

@@ -19,4 +19,16 @@ rules:
   {{- end }}
 ---
 {{ include "nvca-webhook.binding" (list . "-guard" "ClusterRole") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "nvca-webhook.metadata" (list . "-guard" true) }}
+rules:
+  {{- /* To know when its settings are about to be replaced. */}}
+  - apiGroups: [apps]
+    resources: [deployments]
+    resourceNames: [{{ include "nvca-webhook.name" . | quote }}]
+    verbs: [list, watch]
+---
+{{ include "nvca-webhook.binding" (list . "-guard" "Role") }}
 {{- end }}

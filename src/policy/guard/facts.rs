@@ -1,9 +1,7 @@
-//! What the guard knows of a namespace. One of each is kept for every namespace, so each is small.
+//! What the guard knows of a namespace.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-
-use aws_lc_rs::digest::{SHA256, digest};
 
 use super::placement;
 use crate::json::Value;
@@ -29,12 +27,14 @@ pub struct Facts {
     /// `None` if the Namespace could not be read.
     pub identity: Option<Arc<Identity>>,
     /// `None` if the metadata ConfigMap is absent or broken.
-    pub tolerations: Option<Arc<Tolerations>>,
+    pub tolerations: Option<Tolerations>,
     /// `None` while the agent's settings are not known, which skips the rule `limits`.
     pub limits: Option<Limits>,
+    /// `/mutate-guard` may have seen this pod under other settings, or not at all.
+    pub settings_are_changing: bool,
 }
 
-/// A Namespace, reduced to its identity labels.
+/// A Namespace, reduced to its identity labels. One is kept for each, so it is small.
 #[derive(Debug, PartialEq)]
 pub struct Identity {
     is_helm: bool,
@@ -43,10 +43,8 @@ pub struct Identity {
 }
 
 /// Those of the metadata's tolerations that `placement` would refuse if a tenant had written them.
-///
-/// They are kept as digests, because a tenant may be able to write the ConfigMap.
-#[derive(Debug, PartialEq)]
-pub struct Tolerations(BTreeSet<[u8; 32]>);
+#[derive(Clone)]
+pub struct Tolerations(BTreeSet<String>);
 
 /// Whose resource limits the agent enforces.
 #[derive(Clone, Copy)]
@@ -69,8 +67,9 @@ impl Facts {
     pub fn new(namespace: &Labels, metadata: Option<&Metadata>, nvca: &Nvca) -> Self {
         Self {
             identity: Some(Arc::new(Identity::new(namespace))),
-            tolerations: metadata.map(Tolerations::new).map(Arc::new),
+            tolerations: metadata.map(Tolerations::new),
             limits: Some(Limits::new(nvca)),
+            settings_are_changing: false,
         }
     }
 
@@ -102,14 +101,14 @@ impl Identity {
 
 impl Tolerations {
     pub fn new(metadata: &Metadata) -> Self {
-        let mut digests = BTreeSet::new();
+        let mut watched = BTreeSet::new();
         for toleration in metadata.tolerations() {
             let key = toleration.text("key");
             if key.is_ok_and(|key| placement::is_watched_key(&key)) {
-                digests.extend(fingerprint(&toleration));
+                watched.extend(fingerprint(&toleration));
             }
         }
-        Self(digests)
+        Self(watched)
     }
 
     pub(super) fn contains(&self, toleration: &Value) -> Result<bool> {
@@ -118,7 +117,7 @@ impl Tolerations {
 }
 
 /// Equal for two tolerations that Kubernetes reads as the same.
-fn fingerprint(toleration: &Value) -> Result<[u8; 32]> {
+fn fingerprint(toleration: &Value) -> Result<String> {
     let fields = (
         toleration.text("key")?,
         toleration.text("operator")?,
@@ -126,9 +125,7 @@ fn fingerprint(toleration: &Value) -> Result<[u8; 32]> {
         toleration.text("effect")?,
         toleration.get("tolerationSeconds")?.integer()?,
     );
-    let mut bytes = [0; 32];
-    bytes.copy_from_slice(digest(&SHA256, format!("{fields:?}").as_bytes()).as_ref());
-    Ok(bytes)
+    Ok(format!("{fields:?}"))
 }
 
 impl Limits {

@@ -152,6 +152,11 @@ impl<'a> Inspection<'a> {
         result
     }
 
+    /// Whether what `rule` removes from a pod may be left through no fault of the pod's.
+    pub fn may_be_unmutated(&self, rule: Rule) -> bool {
+        self.facts.settings_are_changing && self.settings.enforces(rule)
+    }
+
     pub fn found(&mut self, item: &Item, place: Place) {
         self.found_about(item, "", place);
     }

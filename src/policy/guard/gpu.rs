@@ -100,6 +100,7 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
             inspection.found(&CDI, at!("{root}metadata.annotations[{key}]"));
         }
     }
+    let forgives_all = !workload.is_pod || inspection.may_be_unmutated(Rule::Gpu);
     workload.each_container(|member| {
         let container = &member.container.0;
         for (position, entry) in container.get("env")?.items()?.enumerate() {
@@ -108,8 +109,8 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
                 continue;
             }
             let names_no_device = matches!(literal(&entry)?.as_deref(), Some("void" | "none" | ""));
-            let will_be_removed = !workload.is_pod && sets_visible_devices(&entry, "all")?;
-            if !names_no_device && !will_be_removed {
+            let is_left_to_mutation = forgives_all && sets_visible_devices(&entry, "all")?;
+            if !names_no_device && !is_left_to_mutation {
                 let place = at!("{member}.env[{position}]");
                 inspection.found_about(&ENV, &name, member.holds(place));
             }

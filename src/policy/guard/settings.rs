@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Identity;
+use crate::text::sha256;
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Rule {
@@ -92,6 +93,14 @@ impl Settings {
 
     pub fn is_on(&self) -> bool {
         self.mode != Mode::Off
+    }
+
+    /// The same for replicas with the same settings. Empty while the guard is off.
+    pub fn digest(&self) -> String {
+        if !self.is_on() {
+            return String::new();
+        }
+        sha256(format!("{self:?}").as_bytes())
     }
 
     pub fn mode_of(&self, rule: Rule) -> Mode {

@@ -76,7 +76,7 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
     }
     for (position, volume) in workload.spec.get("volumes")?.items()?.enumerate() {
         let is_automounted = is_automounted(&volume)?;
-        if is_automounted {
+        if is_automounted && !inspection.may_be_unmutated(Rule::Token) {
             inspection.found(&AUTOMOUNT, at!("spec.volumes[{position}]"));
         }
         for (index, source) in volume.at(&["projected", "sources"])?.items()?.enumerate() {

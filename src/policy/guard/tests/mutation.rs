@@ -108,3 +108,12 @@ fn a_pod_from_before_the_guard_is_not_changed_by_an_update() {
         guarded().updating(&old).accepts(VALIDATE, &old);
     }
 }
+
+#[test]
+fn while_the_settings_change_only_what_mutation_would_have_removed_is_forgiven() {
+    let changing = guarded().facts(|known| known.guard.settings_are_changing = true);
+    changing.accepts(VALIDATE, &with_token());
+    changing.accepts(VALIDATE, &with_env(json!([variable(DEVICES, "all")])));
+    let picked = with_env(json!([variable(DEVICES, "0")]));
+    changing.rejects(VALIDATE, &picked, 403, &["gpu/env"]);
+}
