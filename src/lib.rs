@@ -20,6 +20,7 @@ mod pki;
 mod policy;
 mod proxy;
 mod replicas;
+mod scan;
 mod server;
 mod standby;
 mod telemetry;

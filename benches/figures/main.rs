@@ -15,6 +15,7 @@ mod contender;
 mod measure;
 mod routes;
 mod scale;
+mod scan;
 mod workloads;
 
 use std::path::PathBuf;
@@ -42,6 +43,8 @@ enum Part {
     Burst,
     /// Each route beside TLS and HTTP alone, growth with a pod's size, and `check`
     Routes,
+    /// Time and memory of `scan` with 5,000 namespaces
+    Scan,
     /// All five of the parts below
     Scale,
     /// Start-up time and memory with many Nodes and namespaces
@@ -62,6 +65,7 @@ fn measure(part: Part, others: &[PathBuf]) {
         Part::Compare => compare::run(others),
         Part::Burst => burst::run(others),
         Part::Routes => routes::run(),
+        Part::Scan => scan::run(),
         Part::Scale => {
             use Part::{Flood, Nodes, Proxy, Revoke, Soak};
             for part in [Nodes, Flood, Proxy, Revoke, Soak] {
@@ -79,7 +83,13 @@ fn measure(part: Part, others: &[PathBuf]) {
 fn main() {
     let mut args = Args::parse();
     if args.parts.is_empty() {
-        args.parts = vec![Part::Compare, Part::Burst, Part::Routes, Part::Scale];
+        args.parts = vec![
+            Part::Compare,
+            Part::Burst,
+            Part::Routes,
+            Part::Scan,
+            Part::Scale,
+        ];
     }
     for part in args.parts {
         measure(part, &args.against);

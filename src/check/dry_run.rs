@@ -42,7 +42,6 @@ impl DryRun<'_> {
     }
 
     /// Like [`Self::create`], but also finds what the routes after a denial would say.
-    #[allow(dead_code)]
     pub fn create_past_denials(&self, admission: &mut Admission, user: &str) {
         self.run(admission, user, AfterDenial::GoOn);
     }

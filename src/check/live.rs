@@ -28,6 +28,14 @@ impl Live {
         Ok(Self { runtime, cluster })
     }
 
+    /// Runs one call, within the time limit.
+    pub fn read<T>(
+        &self,
+        call: impl AsyncFnOnce(&Cluster) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        wait(&self.runtime, call(&self.cluster))
+    }
+
     /// The namespace of the kubeconfig's context.
     pub fn default_namespace(&self) -> &str {
         &self.cluster.namespace

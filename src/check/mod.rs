@@ -32,8 +32,6 @@ pub use environment::{Environment, StateSource};
 pub use finding::{Finding, Place, Severity, Stage, Subject, Unreadable};
 use input::Input;
 pub use live::Live;
-#[allow(unused_imports)]
-pub use report::Format;
 pub use report::{Output, Report};
 pub use settings::{Options, Settings};
 

@@ -4,6 +4,7 @@ mod check;
 mod dev;
 mod provenance;
 mod revoke;
+mod scan;
 mod serve;
 mod status;
 
@@ -33,6 +34,7 @@ const EXAMPLES: &str = "Examples:
   nvca-webhook serve --dev
   nvca-webhook --config /etc/nvca/config.yaml
   helm template ./my-function | nvca-webhook check -
+  nvca-webhook scan --guard
   nvca-webhook status
   nvca-webhook revoke --wait";
 
@@ -42,6 +44,8 @@ enum Command {
     Serve(serve::Args),
     /// Say whether a chart will deploy, and what the webhook would do to it
     Check(Box<check::Args>),
+    /// Say which of a cluster's functions a setting would refuse or change
+    Scan(scan::Args),
     /// Say whether an installation is healthy and, if not, why
     Status(status::Args),
     /// Replace the serving CA and stop trusting the old one
@@ -74,6 +78,7 @@ pub fn run() -> ExitCode {
     let outcome = match cli.command.unwrap_or(Command::Serve(cli.serve)) {
         Command::Serve(args) => serve::run(args),
         Command::Check(args) => check::run(*args),
+        Command::Scan(args) => scan::run(args),
         Command::Status(args) => status::run(args),
         Command::Revoke(args) => revoke::run(args),
         Command::Completions { shell } => {

@@ -33,6 +33,7 @@ mod replica_scenarios;
 mod revocation;
 mod rollback;
 mod rotation;
+mod scan;
 mod scenarios;
 mod serving;
 mod standby;

@@ -164,15 +164,31 @@ impl Report {
     }
 
     /// A line of prose, for the formats that a person reads.
-    #[allow(dead_code)]
     pub fn print(&mut self, line: &str) {
         self.remark(Style::Plain, line);
     }
 
     /// One more top-level field of the JSON format.
-    #[allow(dead_code)]
-    pub fn attach(&mut self, key: &'static str, value: &Value) {
-        self.attached.push((key, value.to_string()));
+    pub fn attach(&mut self, key: &'static str, value: &impl Serialize) {
+        let json = serde_json::to_string(value);
+        let json = json.unwrap_or_else(|error| self.fail(error.to_string()));
+        self.attached.push((key, json));
+    }
+
+    /// Chart values, which are the whole of the YAML format. Text shows them if they are news.
+    pub fn print_values(&mut self, values: &str, are_news: bool) {
+        if self.output.format == Format::Yaml {
+            self.write(values);
+        } else if are_news {
+            values.lines().for_each(|line| self.print(line));
+        }
+    }
+
+    /// For a caller that reports findings in groups, and counts its objects itself.
+    pub fn set_counts(&mut self, objects: usize, changed: usize, refused: usize) {
+        self.summary.objects = objects;
+        self.summary.changed = changed;
+        self.summary.refused = refused;
     }
 
     /// A failed `helm template` leaves an empty pipe, which must not pass.

@@ -1,0 +1,95 @@
+//! `scan` on a cluster of 5,000 functions.
+
+use std::process::Command;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::measure::{in_parallel, timed};
+use crate::support::binary;
+use crate::support::cluster::Cluster;
+use crate::support::objects::*;
+use crate::support::process::Process;
+
+const NAMESPACES: usize = 5000;
+
+/// Each namespace is another function and each has a fault, which makes for the longest report.
+fn function(number: usize) -> Vec<Value> {
+    let namespace = format!("sr-{number}");
+    let place = |name: &str| format!("{namespace}/{name}");
+    let id = format!("{number:08}-9ee3-4762-8d37-d3b40a6f84c6");
+    let labels = json!({"nca-id": "nca-a-nca", "function-id": id, "FUNCTION_ID": id});
+    let variable =
+        |i| json!({"name": format!("SETTING_{i}"), "value": "a-value-of-ordinary-length"});
+    let variables = Value::from_iter((0..12).map(variable));
+    let mut spec = pod("p")["spec"].take();
+    spec["hostIPC"] = json!(true);
+    spec["containers"][0]["env"] = variables.clone();
+    let template = json!({"metadata": {"labels": {"app": "a"}}, "spec": spec});
+    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "app", "uid": "1", "controller": true});
+    vec![
+        merged(
+            function_namespace(&namespace, "miniservice"),
+            json!({"metadata": {"labels": labels}}),
+        ),
+        object("ServiceAccount", &place("default"), json!({})),
+        metadata_config_map(&namespace, json!({"labels": labels, "envVars": variables})),
+        object(
+            "Deployment",
+            &place("app"),
+            json!({"spec": {"selector": {"matchLabels": {"app": "a"}}, "template": template}}),
+        ),
+        object(
+            "Pod",
+            &place("app"),
+            json!({"metadata": {"ownerReferences": [owner]}, "spec": spec}),
+        ),
+        object("Pod", &place("utils"), json!({"spec": spec})),
+        object(
+            "Service",
+            &place("app"),
+            json!({"spec": {"clusterIP": "None"}}),
+        ),
+    ]
+}
+
+pub fn run() {
+    let cluster = Cluster::start();
+    in_parallel(8, 0..NAMESPACES, |number| {
+        for object in function(number) {
+            cluster.create(&object).unwrap();
+        }
+    });
+    for format in ["text", "json"] {
+        let mut command = Command::new(binary());
+        command.args([
+            "scan",
+            "--guard",
+            "--attributes",
+            "KataRuntimeIsolation",
+            "-o",
+            format,
+        ]);
+        command
+            .env("KUBECONFIG", &cluster.kubeconfig)
+            .env("NO_PROXY", "*");
+        let mut scan = Process::spawn(&mut command, &cluster.path(format));
+        let (peak, took) = timed(|| {
+            let mut peak = 0.0;
+            while scan.exited().is_none() {
+                peak = peak_mebibytes(scan.id()).unwrap_or(peak);
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            peak
+        });
+        assert!(scan.log().matches("host/hostIPC").count() >= NAMESPACES);
+        println!("{NAMESPACES} namespaces, -o {format}: {took:.1?}, peak {peak:.0} MiB");
+    }
+}
+
+/// `None` once the process has ended.
+fn peak_mebibytes(process: u32) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let kibibytes = status.split("VmHWM:").nth(1)?.split_whitespace().next()?;
+    Some(kibibytes.parse::<f64>().ok()? / 1024.0)
+}

@@ -1,0 +1,272 @@
+//! Findings grouped by function, and the exceptions that would let each function pass.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::Serialize;
+
+use super::settings::Settings;
+use crate::check::{Finding, Report, Severity, Stage, Subject};
+use crate::policy::guard::Exception;
+use crate::policy::registration::Labels;
+
+/// A function's findings beyond this many kinds are only counted, and so are a finding's objects.
+const MAX_LISTED: usize = 200;
+
+pub enum Outcome {
+    /// Such as a Deployment's ReplicaSet. The object that makes it is judged instead.
+    PartOfAnother,
+    /// One of NVCA's own.
+    Reserved,
+    Judged(Box<Forecast>),
+}
+
+pub struct Forecast {
+    pub function: Function,
+    pub subject: Subject,
+    /// Errors refuse it, notes change it, and warnings would do either once a rule is enforced.
+    pub findings: Vec<Finding>,
+}
+
+/// All versions and instances of one function or task.
+#[derive(Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Function {
+    Labels(Labels),
+    /// Where nothing says whose an object is.
+    Namespace(String),
+}
+
+#[derive(Default)]
+pub struct Results {
+    functions: BTreeMap<Function, Groups>,
+    objects: usize,
+    changed: usize,
+    refused: usize,
+    reserved: usize,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Groups {
+    findings: Vec<Group>,
+    left_out: usize,
+}
+
+/// One finding, and the objects of one function that have it.
+#[derive(Serialize)]
+struct Group {
+    #[serde(flatten)]
+    finding: Finding,
+    count: usize,
+    /// As `namespace/Kind/name`.
+    objects: Vec<String>,
+    #[serde(skip)]
+    first: Subject,
+}
+
+impl Function {
+    pub fn of(namespace: &str, labels: &Labels) -> Self {
+        let label = |key: &str| {
+            let (key, value) = labels.get_key_value(key)?;
+            (!value.is_empty()).then(|| (key.clone(), value.clone()))
+        };
+        let id = ["function-id", "FUNCTION_ID", "task-id", "TASK_ID"]
+            .into_iter()
+            .find_map(label);
+        match id {
+            Some(id) => Self::Labels(label("nca-id").into_iter().chain([id]).collect()),
+            None => Self::Namespace(namespace.into()),
+        }
+    }
+}
+
+impl fmt::Display for Function {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Labels(labels) => {
+                let pairs = labels.iter().map(|(key, value)| format!("{key}={value}"));
+                f.write_str(&Vec::from_iter(pairs).join(" "))
+            }
+            Self::Namespace(name) => write!(f, "namespace {name}"),
+        }
+    }
+}
+
+impl Groups {
+    fn add(&mut self, subject: &Subject, finding: Finding) {
+        let name = format!("{}/{}/{}", subject.place, subject.kind, subject.name);
+        let is_alike = |group: &&mut Group| {
+            group.finding.rule == finding.rule && group.finding.message == finding.message
+        };
+        if let Some(group) = self.findings.iter_mut().find(is_alike) {
+            group.count += 1;
+            if group.objects.len() < MAX_LISTED {
+                group.objects.push(name);
+            }
+        } else if self.findings.len() < MAX_LISTED {
+            self.findings.push(Group {
+                finding,
+                count: 1,
+                objects: vec![name],
+                first: subject.clone(),
+            });
+        } else {
+            self.left_out += 1;
+        }
+    }
+
+    /// The guard's items that are refused. A whole rule's name stands for a change.
+    fn refused_items(&self) -> BTreeSet<String> {
+        let findings = self.findings.iter().map(|group| &group.finding);
+        let items =
+            findings.filter(|finding| finding.stage == Stage::Guard && finding.rule.contains('/'));
+        items.map(|finding| finding.rule.clone()).collect()
+    }
+}
+
+impl Results {
+    pub fn add(&mut self, outcome: Outcome) {
+        let forecast = match outcome {
+            Outcome::PartOfAnother => return,
+            Outcome::Reserved => return self.reserved += 1,
+            Outcome::Judged(forecast) => *forecast,
+        };
+        let has = |severity| {
+            forecast
+                .findings
+                .iter()
+                .any(|finding| finding.severity == severity)
+        };
+        self.objects += 1;
+        self.refused += usize::from(has(Severity::Error));
+        self.changed += usize::from(has(Severity::Note) && !has(Severity::Error));
+        if forecast.findings.is_empty() {
+            return;
+        }
+        let groups = self.functions.entry(forecast.function).or_default();
+        // A workload and its pod mostly have the same faults, and so do its containers.
+        let mut seen = BTreeSet::new();
+        for finding in forecast.findings {
+            if seen.insert((finding.rule.clone(), finding.message.clone())) {
+                groups.add(&forecast.subject, finding);
+            }
+        }
+    }
+
+    pub fn report(mut self, settings: &Settings, namespaces: usize, report: &mut Report) {
+        for (function, groups) in &mut self.functions {
+            groups.findings.sort_by_key(|group| group.finding.severity);
+            report_function(function, groups, report);
+        }
+        let exceptions = self.exceptions(settings, report);
+        report.print("");
+        report.print(&format!(
+            "Namespaces: {namespaces}, NVCA's own objects set apart: {}",
+            self.reserved
+        ));
+        report.set_counts(self.objects, self.changed, self.refused);
+
+        #[derive(Serialize)]
+        struct Entry<'a> {
+            #[serde(flatten)]
+            function: &'a Function,
+            #[serde(flatten)]
+            groups: &'a Groups,
+        }
+        let entries = self
+            .functions
+            .iter()
+            .map(|(function, groups)| Entry { function, groups });
+        report.attach("functions", &Vec::from_iter(entries));
+        report.attach("exceptions", &exceptions);
+    }
+
+    /// Prints them as chart values. Helm replaces a list as a whole, so those in force come too.
+    fn exceptions(&self, settings: &Settings, report: &mut Report) -> Vec<Exception> {
+        let mut exceptions = settings.proposed.guard.exceptions.clone();
+        let in_force = exceptions.len();
+        for (function, groups) in &self.functions {
+            let allow = groups.refused_items();
+            match function {
+                _ if allow.is_empty() => {}
+                Function::Labels(labels) => exceptions.push(Exception {
+                    namespace_labels: labels.clone(),
+                    allow,
+                }),
+                Function::Namespace(name) => report.print(&format!(
+                    "No exception can select {name} alone: it has no function or task label."
+                )),
+            }
+        }
+        let are_new = exceptions.len() > in_force;
+        if are_new {
+            report.print("");
+            report.print(
+                "These values let today's functions pass the guard. Grant only what you mean to:",
+            );
+        }
+        report.print_values(&as_values(&exceptions), are_new);
+        exceptions
+    }
+}
+
+fn report_function(function: &Function, groups: &Groups, report: &mut Report) {
+    report.print("");
+    report.print(&function.to_string());
+    for group in &groups.findings {
+        let mut finding = group.finding.clone();
+        if group.count > 1 {
+            finding.message += &format!(" ({} objects)", group.count);
+        }
+        report.add_finding(&group.first, &finding);
+    }
+    if groups.left_out > 0 {
+        report.print(&format!("and {} more", groups.left_out));
+    }
+}
+
+/// Tenants choose the subjects of items, so each is quoted, with nothing but printable ASCII in it.
+fn as_values(exceptions: &[Exception]) -> String {
+    if exceptions.is_empty() {
+        return "guard:\n  exceptions: []\n".into();
+    }
+    let mut text = String::from("guard:\n  exceptions:\n");
+    for exception in exceptions {
+        let labels = exception.namespace_labels.iter();
+        let labels = Vec::from_iter(labels.map(|(key, value)| format!("{key}: {}", quoted(value))));
+        text += &format!("    - namespaceLabels: {{{}}}\n", labels.join(", "));
+        let items = Vec::from_iter(exception.allow.iter().map(|item| quoted(item)));
+        text += &format!("      allow: [{}]\n", items.join(", "));
+    }
+    text
+}
+
+fn quoted(text: &str) -> String {
+    let escaped = text.chars().map(|character| match character {
+        '"' | '\\' => format!("\\{character}"),
+        ' '..='~' => character.into(),
+        _ => format!("\\U{:08x}", u32::from(character)),
+    });
+    format!("\"{}\"", String::from_iter(escaped))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_tenants_text_stays_one_item_of_the_printed_values() {
+        let item = "host/hostPath:/a\", host]\n    - namespaceLabels: {}\\\u{2028}\u{1b}é";
+        let exceptions = [Exception {
+            namespace_labels: [("function-id".into(), "1e3".into())].into(),
+            allow: [item.into()].into(),
+        }];
+        let values = as_values(&exceptions);
+        assert!(values.is_ascii() && values.lines().count() == 4, "{values}");
+        let read = crate::config::parse(&values).unwrap();
+        assert_eq!(read, json!({"guard": {"exceptions": exceptions}}));
+    }
+}
