@@ -2,8 +2,8 @@
 //!
 //! A request's status is the only state. The leader moves it through the four [`Stage`]s with
 //! [`advance`], one at a time. Every replica reads it as [`Revoking`] and does the work as part of
-//! its ordinary rotation. So any of them may crash at any point, and no admission fails: the old CAs
-//! leave only after every live replica has said that it serves a new one.
+//! its ordinary rotation. So any of them may crash at any point, and no admission fails: the old
+//! CAs leave only after every live replica has said that it serves a new one.
 
 use std::collections::BTreeSet;
 use std::time::Duration;

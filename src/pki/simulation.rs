@@ -1,4 +1,4 @@
-//! Replicas, a store and API servers in simulated time, running the real plans on real certificates.
+//! Replicas, a store and API servers in simulated time, with the real plans and certificates.
 //!
 //! After each tick it checks the invariant of [`super::rotation`], and what a finished revocation
 //! promises.

@@ -1,4 +1,4 @@
-//! `tls.source: cert-manager`. A stand-in plays cert-manager's controller; `tests/kind` has the real one.
+//! `tls.source: cert-manager`. A stand-in plays cert-manager; `tests/kind` has the real one.
 
 use serde_json::json;
 

@@ -114,6 +114,7 @@ const ON_A_CA: &[Oddity] = &[
     Key("-algorithm EC -pkeyopt ec_paramgen_curve:brainpoolP256r1"),
     Key("-algorithm EC -pkeyopt ec_paramgen_curve:P-256 -pkeyopt ec_param_enc:explicit"),
     Key("-algorithm ED448"),
+    Key("-algorithm RSA -pkeyopt rsa_keygen_bits:8704 -pkeyopt rsa_keygen_primes:5"),
 ];
 
 const ON_THE_LEAF: &[Oddity] = &[
@@ -369,7 +370,7 @@ fn present(pair: &Pair) -> (u16, Background) {
     (port, server)
 }
 
-/// Registers a webhook called `name` for the ConfigMap of that name, and has the API server call it.
+/// Registers a webhook called `name` for the ConfigMap of that name, and has it called.
 fn api_servers_verdict(
     cluster: &Cluster,
     name: &str,

@@ -36,7 +36,8 @@ fn swap(folder: &Path, generation: usize, pair: &Pair) {
 
 #[test]
 fn link_swaps_load_every_kind_of_key_and_open_connections_carry_on() {
-    let (folder, ca) = (scratch(), Ca::new("ca"));
+    let folder = scratch();
+    let ca = Ca::new("ca");
     let server = Server::with_files(json!({}), folder.path());
     server.wait_until_unready("cannot read");
     swap(&folder.path().join("certs"), 1, &ca.issue(&["localhost"]));
@@ -83,8 +84,10 @@ fn link_swaps_load_every_kind_of_key_and_open_connections_carry_on() {
 
 #[test]
 fn a_bad_pair_leaves_the_last_good_one_serving() {
-    let (folder, ca) = (scratch(), Ca::new("ca"));
-    let (certs, mut good) = (folder.path().join("certs"), ca.issue(&["localhost"]));
+    let folder = scratch();
+    let ca = Ca::new("ca");
+    let certs = folder.path().join("certs");
+    let mut good = ca.issue(&["localhost"]);
     good.write(&certs);
     let server = Server::with_files(json!({}), folder.path()).ready();
     let refuses = |name: &str, content: &str, cause: &str, good: &Pair| {
@@ -154,7 +157,9 @@ fn a_bad_pair_leaves_the_last_good_one_serving() {
 
 #[test]
 fn admissions_can_need_a_client_certificate_whose_ca_reloads() {
-    let (folder, ca, clients) = (scratch(), Ca::new("ca"), Ca::new("clients"));
+    let folder = scratch();
+    let ca = Ca::new("ca");
+    let clients = Ca::new("clients");
     ca.issue(&["localhost"]).write(&folder.path().join("certs"));
     let tls = json!({"clientCaFile": write(folder.path(), "clients/ca.crt", clients.pem()), "clientNames": ["kube-apiserver"]});
     let server = Server::with_files(json!({"tls": tls}), folder.path()).ready();
@@ -210,7 +215,8 @@ fn admissions_can_need_a_client_certificate_whose_ca_reloads() {
 
 #[test]
 fn tls_12_can_be_turned_off_and_key_exchange_is_post_quantum() {
-    let (folder, ca) = (scratch(), Ca::new("ca"));
+    let folder = scratch();
+    let ca = Ca::new("ca");
     ca.issue(&["localhost"]).write(&folder.path().join("certs"));
     for (least, speaks_12) in [(1.2, true), (1.3, false)] {
         let server =

@@ -84,12 +84,14 @@ fn survives(release: &mut Release, steps: &[usize], mut fault: impl FnMut(&mut R
 #[test]
 fn each_step_says_what_it_waits_for_and_the_old_ca_is_refused_afterwards() {
     let mut release = Release::install(Cluster::start(), json!({}));
-    let (load, (old_ca, old_key)) = (release.load(), release.authorities().remove(0));
+    let load = release.load();
+    let (old_ca, old_key) = release.authorities().remove(0);
     let first = release.cluster.get("Lease", OWN).unwrap()["metadata"]["resourceVersion"]
         .as_str()
         .unwrap()
         .to_owned();
-    let (began, place) = (Instant::now(), request(&release, "leak"));
+    let began = Instant::now();
+    let place = request(&release, "leak");
     let done = wait_for(&release, &place, 4);
     println!("the revocation took {:?}", began.elapsed());
     assert!(
@@ -152,7 +154,8 @@ fn each_step_says_what_it_waits_for_and_the_old_ca_is_refused_afterwards() {
     load.assert_no_failure();
 
     // Whoever holds the leaked key now answers in the Service's place.
-    let (key, folder) = (KeyPair::generate().unwrap(), release.cluster.path("thief"));
+    let key = KeyPair::generate().unwrap();
+    let folder = release.cluster.path("thief");
     let issuer = Issuer::from_ca_cert_pem(&old_ca, KeyPair::from_pem(&old_key).unwrap()).unwrap();
     Pair {
         cert: leaf_params(&[HOST]).signed_by(&key, &issuer).unwrap().pem(),
@@ -184,7 +187,8 @@ fn it_ends_when_the_secret_goes_missing_or_writes_conflict_and_two_at_once_both_
         _ = release.cluster.delete("Secret", CA_SECRET)
     });
 
-    let (api, mut round) = (release.cluster.api.clone(), 0);
+    let api = release.cluster.api.clone();
+    let mut round = 0;
     let _rival = Background::every(Duration::from_millis(150), move || {
         round += 1;
         let touch = json!({"metadata": {"annotations": {"rival": round.to_string()}}});
@@ -199,7 +203,8 @@ fn it_ends_when_the_secret_goes_missing_or_writes_conflict_and_two_at_once_both_
             .iter()
             .for_each(|(kind, place)| _ = api.patch(kind, place, touch.clone()));
     });
-    let (first, second) = (request(&release, "a"), request(&release, "b"));
+    let first = request(&release, "a");
+    let second = request(&release, "b");
     wait_for(&release, &first, 1);
     let third = request(&release, "c");
     [first, second, third]
@@ -276,7 +281,8 @@ fn it_ends_when_watch_events_are_lost() {
 #[test]
 fn a_frozen_replica_is_named_and_does_not_bring_the_old_ca_back() {
     let mut release = Release::install(Cluster::start(), json!({}));
-    let (load, leader) = (release.load(), release.leader());
+    let load = release.load();
+    let leader = release.leader();
     release.freeze(leader);
     let done = wait_for(&release, &request(&release, "leak"), 4);
     assert_has(
@@ -286,10 +292,8 @@ fn a_frozen_replica_is_named_and_does_not_bring_the_old_ca_back() {
     // Only the annotation on the configurations remembers it now.
     release.cluster.delete(KIND, "nvca-webhook/leak").unwrap();
 
-    let (new, bundles) = (
-        release.authorities(),
-        release.cluster.get(CONFIGURATIONS[0], NAME).unwrap(),
-    );
+    let new = release.authorities();
+    let bundles = release.cluster.get(CONFIGURATIONS[0], NAME).unwrap();
     release.thaw(leader);
     eventually("the replica to catch up", || {
         release.replicas[leader]
@@ -309,7 +313,8 @@ fn a_frozen_replica_is_named_and_does_not_bring_the_old_ca_back() {
 #[test]
 fn with_an_outside_source_it_waits_for_another_ca_and_never_takes_the_old_one_again() {
     let mut release = Release::prepare(Cluster::start());
-    let (old, new) = (Ca::new("old"), Ca::new("new"));
+    let old = Ca::new("old");
+    let new = Ca::new("new");
     let store = |release: &Release, ca: &Ca| {
         release.cluster.put(&tls_secret(
             "nvca-webhook/mine",
@@ -319,7 +324,8 @@ fn with_an_outside_source_it_waits_for_another_ca_and_never_takes_the_old_one_ag
     };
     store(&release, &old);
     release.upgrade(json!({"tls": {"source": "secret"}, "webhook": {"tlsSecretName": "mine"}}));
-    let (load, place) = (release.load(), request(&release, "leak"));
+    let load = release.load();
+    let place = request(&release, "leak");
     assert_has(
         condition(&wait_for(&release, &place, 0), STEPS[0])["message"].to_string(),
         &["deliver a chain from another CA"],

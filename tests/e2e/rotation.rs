@@ -32,7 +32,9 @@ fn leaves_and_cas_rotate_while_replicas_are_killed() {
     let lifetimes = json!({"tls": {"managed": {"leafLifetime": "7s", "caLifetime": "18s"}}});
     let mut release = Release::install(Cluster::start(), lifetimes);
     let load = release.load();
-    let (mut renewals, mut issuers, mut dice) = (0.0, BTreeSet::new(), 7_u32);
+    let mut renewals = 0.0;
+    let mut issuers = BTreeSet::new();
+    let mut dice = 7_u32;
     let renewed = |release: &Release, index: usize| {
         release.replicas[index]
             .server
@@ -180,7 +182,8 @@ fn files_with_a_ca_are_published_too() {
     };
     store(&Ca::new("first"));
     release.upgrade(json!({"tls": {"source": "files"}, "webhook": {"tlsCertFile": folder.join("tls.crt"), "tlsKeyFile": folder.join("tls.key")}}));
-    let (load, second) = (release.load(), Ca::new("second"));
+    let load = release.load();
+    let second = Ca::new("second");
     store(&second);
     release.wait_for_only(&second.pem());
     wait_for_issuer(&release, "second");
@@ -190,7 +193,8 @@ fn files_with_a_ca_are_published_too() {
 #[test]
 fn bundles_are_repaired_others_edits_stay_and_at_rest_only_leases_are_written() {
     let mut release = Release::install(Cluster::start(), json!({}));
-    let (cluster, ca) = (&release.cluster, release.authorities().remove(0).0);
+    let cluster = &release.cluster;
+    let ca = release.authorities().remove(0).0;
     let selector = json!({"key": "control-plane", "operator": "DoesNotExist"});
     cluster.edit(CONFIGURATIONS[0], NAME, |configuration| {
         for entry in configuration["webhooks"].as_array_mut().unwrap() {
@@ -219,7 +223,8 @@ fn bundles_are_repaired_others_edits_stay_and_at_rest_only_leases_are_written() 
         "ValidatingWebhookConfiguration nvca-webhook to exist",
     );
     cluster.wait_for_lists("leases", 2);
-    let (from, status) = (cluster.audit().len(), release.status());
+    let from = cluster.audit().len();
+    let status = release.status();
     cluster.wait_for_lists("leases", 4);
     let writes = cluster.writes_since(from);
     assert!(
@@ -262,7 +267,8 @@ fn bundles_are_repaired_others_edits_stay_and_at_rest_only_leases_are_written() 
 fn rollouts_under_kept_alive_load_keep_the_ca_and_lose_nothing() {
     let values = |round: usize| json!({"server": {"maxConnectionAge": "1h"}, "podLabels": {"round": round.to_string()}});
     let mut release = Release::install(Cluster::start(), values(0));
-    let (loads, before) = ([release.load(), release.load()], release.authorities());
+    let loads = [release.load(), release.load()];
+    let before = release.authorities();
     (1..=2).for_each(|round| release.upgrade(values(round)));
     assert!(release.authorities() == before);
     let admitted: usize = loads.map(|load| load.assert_no_failure()).iter().sum();

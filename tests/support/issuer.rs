@@ -1,4 +1,4 @@
-//! A stand-in for cert-manager's controller and its cainjector, doing what their documentation describes.
+//! A stand-in for cert-manager's controller and its cainjector, as their manual describes them.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;

@@ -199,7 +199,7 @@ struct Membership {
     requests: Requests,
     report: watch::Sender<Report>,
     writes: watch::Sender<Vec<Registration>>,
-    /// Not the main signal: a write's stamp changes with each tick, and would wake the loop for ever.
+    /// Not the main signal: a write's stamp changes each tick, and would wake the loop for ever.
     writes_changed: Signal,
     publisher: ReconcileHandle,
 }

@@ -279,7 +279,7 @@ impl Rotation {
         clear.or_else(|| offered.iter().find(is_better))
     }
 
-    /// When the present chain is about to fail, or already does, an unsettled one is the better bet.
+    /// When the present chain fails, or is about to, an unsettled one is the better bet.
     fn is_worth_switching_early(&self, chain: &Chain, inputs: &Inputs) -> bool {
         let Some(current) = &self.serving else {
             return false;

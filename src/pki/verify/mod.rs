@@ -52,6 +52,8 @@ pub(super) enum Fault {
     PathTooLong(u32),
     #[error("is signed with {0}, which Go refuses")]
     WeakSignature(&'static str),
+    #[error("has an RSA key over 8192 bits, which Go refuses in a handshake")]
+    KeyTooLarge,
     #[error("has name constraints that rule out {0}")]
     NameRuledOut(String),
     #[error("has no certificate policy that its CAs allow, and they require one")]
@@ -155,6 +157,7 @@ pub fn check_presented(chain: &[Cert]) -> Result<(), Rejection> {
     // Its TLS client reads every certificate that it is sent, needed or not.
     for cert in chain {
         cert.form.check_readable().map_err(|fault| fault.of(cert))?;
+        signature::check_key_size(cert).map_err(|fault| fault.of(cert))?;
     }
     match chain.first() {
         Some(leaf) => leaf.form.check_usable().map_err(|fault| fault.of(leaf)),

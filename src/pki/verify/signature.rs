@@ -66,6 +66,14 @@ pub fn check_strength(child: &Cert, parent: &Cert) -> Result<(), Fault> {
     }
 }
 
+/// For a certificate that the server presents. A root that is only in the bundle has no limit.
+pub fn check_key_size(cert: &Cert) -> Result<(), Fault> {
+    match cert.x509().map(|x509| key(x509.public_key())) {
+        Some(Key::Rsa { bits: 8193.. }) => Err(Fault::KeyTooLarge),
+        _ => Ok(()),
+    }
+}
+
 /// False if `parent`'s key did not sign `child`. True if it did, or if we have no way to check.
 pub fn may_be_signed_by(child: &Cert, parent: &Cert) -> bool {
     let (Some(child), Some(parent)) = (child.x509(), parent.x509()) else {

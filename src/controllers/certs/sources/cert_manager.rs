@@ -1,4 +1,4 @@
-//! `tls.source: cert-manager`: a Certificate that the server keeps, and the Secret that comes of it.
+//! `tls.source: cert-manager`: a Certificate that the server keeps, and its Secret.
 //!
 //! Only this file touches cert-manager's API.
 
@@ -279,7 +279,7 @@ impl CertificateReconciler {
         Ok(())
     }
 
-    /// Sets the condition `Issuing`, as `cmctl renew` does. The Secret stays until the new one comes.
+    /// Sets the condition `Issuing`, as `cmctl renew` does. The Secret stays meanwhile.
     async fn reissue_if_the_ca_ends(&mut self, stored: &DynamicObject) -> anyhow::Result<()> {
         let now = Timestamp::now();
         let Some(next) = self.state.borrow().step.next.clone() else {
