@@ -109,7 +109,8 @@ fn openshifts_status_reaches_every_namespace_and_each_removal_is_exact() {
         cluster,
         json!({"proxy": {"source": "openshift"}, "agent": {"logLevel": "trace"}}),
     );
-    let (cluster, ca) = (&release.cluster, Ca::new("corporate"));
+    let cluster = &release.cluster;
+    let ca = Ca::new("corporate");
     assert!(
         !is_injected(&cluster.dry_run(&pod("functions/p")).unwrap()),
         "no Proxy object means no proxy"
@@ -156,10 +157,8 @@ fn openshifts_status_reaches_every_namespace_and_each_removal_is_exact() {
             began.elapsed()
         );
     };
-    let (http, https) = (
-        "http://proxy.example:3128",
-        "http://me:hunter2@proxy.example:3129",
-    );
+    let http = "http://proxy.example:3128";
+    let https = "http://me:hunter2@proxy.example:3129";
     let mut wanted = json!({"HTTP_PROXY": http, "HTTPS_PROXY": https, "NO_PROXY": AUTOMATIC.replace(".svc", ".corp.example,.svc")});
     expect(
         json!({"httpProxy": http, "httpsProxy": https, "noProxy": "*.Corp.example, localhost,"}),
@@ -311,6 +310,9 @@ fn an_unreadable_source_stops_start_up_and_later_trouble_keeps_the_last_good_set
     eventually("a new name for the settings", || fingerprint() != before);
 
     let held = (url(), bundle(cluster, "functions"));
+    let cut_short = format!("{}{:.100}", ca.pem(), ca.pem());
+    trusted_ca(cluster, "corporate", &cut_short);
+    release.wait_for_condition("ProxyApplied", "False", "certificate 2 is damaged");
     trusted_ca(cluster, "corporate", "not PEM");
     release.wait_for_condition("ProxyApplied", "False", "damaged or not PEM");
     cluster.delete("Secret", "nvca-webhook/login").unwrap();
@@ -353,7 +355,8 @@ fn an_admission_sets_its_namespace_up_unless_it_is_a_dry_run_or_the_namespace_is
             .all(|replica| replica.server.metric("leader") == 0.0)
     });
     release.stop(1);
-    let (cluster, server) = (&release.cluster, &release.replicas[0].server);
+    let cluster = &release.cluster;
+    let server = &release.replicas[0].server;
 
     cluster.put(&function_namespace("dry", "pod_spec"));
     cluster.namespace("plain");
@@ -658,8 +661,8 @@ fn pods_keep_the_proxy_when_applied_again_and_those_without_it_are_listed() {
     });
 }
 
-/// Someone else's webhook on the Secrets of some namespaces, at a loopback port where nothing answers.
-fn guard(port: u16, namespace_labels: Value) -> Value {
+/// Someone else's webhook on some namespaces' Secrets, at a loopback port where nothing answers.
+fn dead_webhook(port: u16, namespace_labels: Value) -> Value {
     let entry = json!({
         "name": "dead.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 30,
         "clientConfig": {"url": format!("https://127.0.0.1:{port}")}, "namespaceSelector": {"matchLabels": namespace_labels},
@@ -682,7 +685,7 @@ fn a_full_quota_or_a_dead_webhook_holds_up_only_its_own_namespace() {
     eventually("the quota", || {
         cluster.get("ResourceQuota", "full/quota").unwrap()["status"]["used"].is_object()
     });
-    cluster.put(&guard(
+    cluster.put(&dead_webhook(
         crate::support::process::free_port(),
         json!({"kubernetes.io/metadata.name": "guarded"}),
     ));
@@ -707,15 +710,13 @@ fn a_full_quota_or_a_dead_webhook_holds_up_only_its_own_namespace() {
 
 #[test]
 fn namespaces_whose_writes_hang_hold_up_no_other() {
-    let (cluster, silent) = (
-        Cluster::start(),
-        std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
-    );
+    let cluster = Cluster::start();
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     // More of them than the rollout has slots, and ahead of `functions` in its order.
     (0..10).for_each(|index| {
         _ = cluster.put(&function_namespace(&format!("a-{index}"), "miniservice"))
     });
-    cluster.put(&guard(
+    cluster.put(&dead_webhook(
         silent.local_addr().unwrap().port(),
         json!({WORKLOAD_TYPE: "miniservice"}),
     ));

@@ -1,4 +1,4 @@
-//! Real curl and Python, given an admitted pod's environment, against a real proxy. All of it is on loopback.
+//! Real curl and Python, given an admitted pod's environment, against a real proxy on loopback.
 
 use std::collections::BTreeMap;
 use std::net::TcpStream;
@@ -15,9 +15,11 @@ use crate::support::release::Release;
 use crate::support::server::Server;
 use crate::support::until;
 
-/// What the kubelet would give the first container: `envFrom` in order, then `env`, with the mount moved to `root`.
+/// What the kubelet would give the first container: `envFrom` in order, then `env`, with the
+/// mount moved to `root`.
 fn environment(cluster: &Cluster, pod: &Value) -> BTreeMap<String, String> {
-    let (container, root) = (&pod["spec"]["containers"][0], cluster.path("pod"));
+    let container = &pod["spec"]["containers"][0];
+    let root = cluster.path("pod");
     let read = |kind, reference: &Value| {
         reference["name"]
             .as_str()
@@ -38,13 +40,9 @@ fn environment(cluster: &Cluster, pod: &Value) -> BTreeMap<String, String> {
         )
     }));
     for mount in list(&container["volumeMounts"]) {
-        let (volume, path) = (
-            list(&pod["spec"]["volumes"])
-                .iter()
-                .find(|volume| volume["name"] == mount["name"])
-                .unwrap(),
-            mount["mountPath"].as_str().unwrap(),
-        );
+        let mut volumes = list(&pod["spec"]["volumes"]).iter();
+        let volume = volumes.find(|one| one["name"] == mount["name"]).unwrap();
+        let path = mount["mountPath"].as_str().unwrap();
         read("ConfigMap", &volume["configMap"])
             .iter()
             .for_each(|(name, content)| _ = write(&root, name, content));
@@ -57,12 +55,10 @@ fn environment(cluster: &Cluster, pod: &Value) -> BTreeMap<String, String> {
 #[test]
 fn curl_and_python_use_the_proxy_skip_it_and_trust_the_private_ca() {
     let mut release = Release::prepare(Cluster::start());
-    let (ca, folder, port) = (
-        Ca::new("corporate"),
-        release.cluster.path("clients"),
-        free_port(),
-    );
-    // One HTTPS server under two loopback addresses: one to be proxied, one that the pod lists as direct.
+    let ca = Ca::new("corporate");
+    let folder = release.cluster.path("clients");
+    let port = free_port();
+    // Two HTTPS servers: one to be proxied, and one that the pod lists as direct.
     ca.issue_with(
         &["127.0.0.2", "127.0.0.3"],
         &rcgen::KeyPair::generate().unwrap(),

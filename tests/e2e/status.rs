@@ -203,7 +203,7 @@ fn it_agrees_with_the_conditions_and_with_what_happens_to_pods() {
         "WatchesHealthy: the watch mutating-configuration",
     );
 
-    // The other bindings are deleted. Open watches outlive them, but `status` does not wait for that.
+    // The other bindings are deleted. Open watches outlive them, but `status` sees it at once.
     cluster.delete("RoleBinding", OWN).unwrap();
     cluster
         .delete("ClusterRoleBinding", "nvca-webhook-nvca-routes")

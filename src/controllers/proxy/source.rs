@@ -237,9 +237,13 @@ impl Source {
         match data.get(CA_KEY).filter(|pem| !pem.trim_ascii().is_empty()) {
             None if input.may_be_absent => Ok(Vec::new()),
             None => Err(format!("{title} has nothing under the key {CA_KEY}")),
-            Some(pem) => Cert::parse_all(pem)
-                .filter(|certs| !certs.is_empty())
-                .ok_or_else(|| format!("{CA_KEY} in {title} is damaged or not PEM")),
+            Some(pem) => match Cert::parse_pem(pem) {
+                Ok(certs) if certs.is_empty() => {
+                    Err(format!("{CA_KEY} in {title} is damaged or not PEM"))
+                }
+                Ok(certs) => Ok(certs),
+                Err(error) => Err(format!("in {CA_KEY} of {title}, {error}")),
+            },
         }
     }
 }

@@ -61,10 +61,8 @@ fn a_containers_own_variables_get_their_other_case_and_the_clusters_no_proxy() {
             ["env"]
             .take()
     };
-    let (var, source) = (
-        |name: &str, value: &str| json!({"name": name, "value": value}),
-        json!({"secretKeyRef": {"name": "s", "key": "k"}}),
-    );
+    let var = |name: &str, value: &str| json!({"name": name, "value": value});
+    let source = json!({"secretKeyRef": {"name": "s", "key": "k"}});
     let union = "$(POD_IP),.svc,localhost,nginx";
     assert_eq!(
         env(
