@@ -153,14 +153,14 @@ impl Share {
     }
 
     /// Keeps the answer's part of the share for as long as the answer waits for its client.
-    pub fn holding(mut self, answer: String) -> bytes::Bytes {
+    pub fn holding(mut self, answer: Vec<u8>) -> bytes::Bytes {
         struct Held(
-            String,
+            Vec<u8>,
             #[expect(dead_code, reason = "kept for its drop")] Share,
         );
         impl AsRef<[u8]> for Held {
             fn as_ref(&self) -> &[u8] {
-                self.0.as_bytes()
+                &self.0
             }
         }
         self.shrink_to(answer.len());

@@ -8,7 +8,7 @@ mod routes;
 mod tls;
 mod turns;
 
-pub use body::{Budget, Share};
+pub use body::Budget;
 pub use listener::{Listener, Phase};
 pub use routes::{App, Refusal, Routers};
 pub use tls::Acceptor;

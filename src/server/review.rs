@@ -164,7 +164,7 @@ impl Reviewer {
         findings::record(&request, &verdict.notes);
         log(route, &request, &verdict);
         Ok(Attempt::Done(Answer {
-            json: review.share.holding(json),
+            json: review.share.holding(json.into()),
             outcome: Outcome::of(&verdict),
         }))
     }

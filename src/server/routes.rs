@@ -83,6 +83,11 @@ impl App {
         }
     }
 
+    /// Counts bodies and answers in `budget`, in place of a budget of its own.
+    pub fn sharing(self, budget: Arc<Budget>) -> Self {
+        Self { budget, ..self }
+    }
+
     /// `with_floor` adds `/floor`, which reads a body and does nothing: what the benchmark compares routes with.
     pub fn routers(self, readiness: &Readiness, with_floor: bool) -> Routers {
         let app = Arc::new(self);

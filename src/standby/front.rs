@@ -28,7 +28,7 @@ use super::ledger::{Fallback, Ledger};
 use super::report::REPORT_PATH;
 use crate::config::{Answer, Standby, parse_duration};
 use crate::policy::{ROUTES, Route};
-use crate::server::{Budget, Refusal, Share};
+use crate::server::{Budget, Refusal};
 use crate::telemetry::logs::Throttle;
 use crate::telemetry::{METRICS, Readiness, RouteMetrics};
 use crate::text::clip;
@@ -48,7 +48,7 @@ pub struct Front {
     pub agent: Agent,
     pub client: Client,
     pub calls: Semaphore,
-    /// For the reviews that are being passed on, and their answers.
+    /// For all reviews and answers, those of our own server too.
     pub budget: Arc<Budget>,
     pub body_timeout: Duration,
     pub comparer: Comparer,
@@ -59,9 +59,7 @@ pub struct Front {
 struct Reply {
     status: StatusCode,
     content_type: Option<HeaderValue>,
-    body: Vec<u8>,
-    /// Held until the API server has taken the body.
-    _share: Share,
+    body: Bytes,
 }
 
 impl Front {
@@ -113,8 +111,7 @@ impl Front {
         let began = Instant::now();
         let in_flight = metrics.enter();
         let (head, body) = request.into_parts();
-        let (review, share) = self.budget.read(body, self.body_timeout).await?;
-        let review = Bytes::from(review);
+        let review = self.read(body, self.body_timeout).await?;
         let Some(own) = own else {
             return Ok(self.pass_on(&head.uri, review).await);
         };
@@ -130,9 +127,8 @@ impl Front {
                 Ok(reply.into_response())
             }
             Err(fallback) => {
-                // Our own server counts the request again, in its metrics and in its budget.
+                // Our own server counts the request again.
                 drop(in_flight);
-                drop(share);
                 let request = Request::from_parts(head, review.into());
                 Ok(self.answer_ourselves(&own, fallback, request).await)
             }
@@ -208,8 +204,8 @@ impl Front {
                 "passing an unknown route on to the agent's server"
             );
         }
-        let (review, _share) = self.budget.read(body, self.body_timeout).await?;
-        let response = self.pass_on(&head.uri, review.into()).await;
+        let review = self.read(body, self.body_timeout).await?;
+        let response = self.pass_on(&head.uri, review).await;
         if response.status() == StatusCode::OK {
             self.ledger.note_unknown_route(path);
         }
@@ -237,13 +233,17 @@ impl Front {
         let target = uri.path_and_query().map_or("/", |target| target.as_str());
         let response = self.client.post(server.address, target, review).await?;
         let (mut head, body) = response.into_parts();
-        let (body, share) = self.budget.read(Body::new(body), LONGEST_TIMEOUT).await?;
         Ok(Reply {
             status: head.status,
             content_type: head.headers.remove(header::CONTENT_TYPE),
-            body,
-            _share: share,
+            body: self.read(Body::new(body), LONGEST_TIMEOUT).await?,
         })
+    }
+
+    /// The bytes count in the budget until their last copy is dropped.
+    async fn read(&self, body: Body, longest: Duration) -> Result<Bytes, Refusal> {
+        let (bytes, share) = self.budget.read(body, longest).await?;
+        Ok(share.holding(bytes))
     }
 
     fn report(&self) -> impl IntoResponse + use<> {
@@ -263,19 +263,11 @@ impl Front {
     }
 }
 
-impl AsRef<[u8]> for Reply {
-    fn as_ref(&self) -> &[u8] {
-        &self.body
-    }
-}
-
 impl IntoResponse for Reply {
     fn into_response(self) -> Response {
-        let status = self.status;
-        let content_type = self.content_type.clone();
-        let mut response = Response::new(Bytes::from_owner(self).into());
-        *response.status_mut() = status;
-        if let Some(content_type) = content_type {
+        let mut response = Response::new(self.body.into());
+        *response.status_mut() = self.status;
+        if let Some(content_type) = self.content_type {
             response
                 .headers_mut()
                 .insert(header::CONTENT_TYPE, content_type);

@@ -84,11 +84,6 @@ pub fn start(
     traces: Option<Traces>,
     readiness: &Readiness,
 ) -> anyhow::Result<Routers> {
-    // Reviews that are passed on and those that we answer each get half of the budget.
-    let limits = Server {
-        max_buffered_bytes: limits.max_buffered_bytes / 2,
-        ..limits.clone()
-    };
     let signal = Signal::default();
     let mut changes = signal.listen();
     let ledger = Arc::new(Ledger::default());
@@ -115,7 +110,7 @@ pub fn start(
     let mut supervisor = Supervisor {
         front: front.clone(),
         cluster: cluster.clone(),
-        limits,
+        limits: limits.clone(),
         traces,
         certificates,
         agent_config: AgentConfig::watch(cluster, &cluster.namespace, &signal),
@@ -203,6 +198,7 @@ impl Supervisor {
             &self.limits,
             self.traces.clone(),
         );
+        let app = app.sharing(self.front.budget.clone());
         let provenance = self
             .launch
             .checks_provenance

@@ -87,6 +87,40 @@ impl Isolation {
 mod tests {
     use super::AgentState::{Answers, ShowsUnknownCertificate, Silent};
     use super::*;
+    use crate::pki::bundle::Entry;
+    use crate::pki::issue::Authority;
+
+    #[test]
+    fn one_configuration_may_distrust_the_certificate_for_a_while_but_not_both() {
+        let start = Timestamp::now();
+        let after = |seconds| start + Duration::from_secs(seconds);
+        let day = Duration::from_hours(24);
+        let [old, new] = [(); 2].map(|()| Authority::new(start, day).unwrap());
+        let chain = new.issue(&["nvca".into()], start, day).unwrap().chain();
+        let trusting = |authorities: [&Authority; 2]| {
+            authorities.map(|authority| Registration {
+                entries: vec![Entry {
+                    name: "entry".into(),
+                    host: "nvca".into(),
+                    bundle: vec![authority.cert.clone()],
+                }],
+                ..Registration::default()
+            })
+        };
+        let mut trust = Trust::default();
+        let mut is_ready = |authorities, seconds| {
+            let obstacle = trust.obstacle(&chain, &trusting(authorities), after(seconds));
+            obstacle.is_none()
+        };
+        assert!(
+            !is_ready([&new, &old], 0),
+            "a replica that has just started"
+        );
+        assert!(is_ready([&new, &new], 1));
+        assert!(!is_ready([&old, &old], 2));
+        assert!(is_ready([&new, &old], 30));
+        assert!(!is_ready([&new, &old], 31));
+    }
 
     fn failing(seconds: u64) -> Option<(&'static str, Duration)> {
         Some(("nodes", Duration::from_secs(seconds)))

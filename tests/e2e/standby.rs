@@ -47,8 +47,14 @@ pub fn agent_config(name: &str, attributes: &str) -> Value {
 
 /// Writes the operator's two configurations, one after the other.
 pub fn register(api: &Api, ca: &Ca, port: u16) {
+    for configuration in configurations(ca, port) {
+        api.put(&configuration);
+    }
+}
+
+pub fn configurations(ca: &Ca, port: u16) -> Vec<Value> {
     let routes = [&["/mutate-pod-enforcement", DEFAULTS][..], &["/validate"]];
-    for (kind, routes) in CONFIGURATIONS.into_iter().zip(routes) {
+    let configuration = |(kind, routes): (&str, &[&str])| {
         let entry = |path: &&str| {
             let service =
                 json!({"name": "nvca", "namespace": NAMESPACE, "port": port, "path": path});
@@ -65,8 +71,13 @@ pub fn register(api: &Api, ca: &Ca, port: u16) {
             })
         };
         let webhooks: Vec<_> = routes.iter().map(entry).collect();
-        api.put(&object(kind, "nvca", json!({"webhooks": webhooks})));
-    }
+        object(kind, "nvca", json!({"webhooks": webhooks}))
+    };
+    CONFIGURATIONS
+        .into_iter()
+        .zip(routes)
+        .map(configuration)
+        .collect()
 }
 
 #[derive(Clone)]
@@ -239,23 +250,21 @@ fn answerer(standby: &Server, route: &str) -> String {
     patch[0]["value"]["by"].as_str().unwrap_or("standby").into()
 }
 
-fn post(standby: &Server, route: &str) -> reqwest::blocking::Response {
-    let client = reqwest::blocking::Client::builder().no_proxy();
-    let client = client
+fn client() -> reqwest::blocking::Client {
+    let builder = reqwest::blocking::Client::builder().no_proxy();
+    builder
         .tls_danger_accept_invalid_certs(true)
         .build()
-        .unwrap();
+        .unwrap()
+}
+
+fn post(standby: &Server, route: &str) -> reqwest::blocking::Response {
     let body = review(&pod("functions/p")).to_string();
-    client.post(standby.url(route)).body(body).send().unwrap()
+    client().post(standby.url(route)).body(body).send().unwrap()
 }
 
 fn report(standby: &Server) -> String {
-    let client = reqwest::blocking::Client::builder().no_proxy();
-    let client = client
-        .tls_danger_accept_invalid_certs(true)
-        .build()
-        .unwrap();
-    let response = client.get(standby.url("/nvca-standby/report")).send();
+    let response = client().get(standby.url("/nvca-standby/report")).send();
     response.unwrap().text().unwrap()
 }
 
@@ -314,6 +323,38 @@ fn the_agents_server_answers_when_it_can_and_the_standby_when_it_cannot() {
     (0..5).for_each(|_| assert_eq!(answerer(&standby, DEFAULTS), "standby"));
     assert_eq!(fallbacks(&standby, "timeout"), waited + 1.0);
     assert_eq!(post(&standby, "/only-theirs?timeout=1s").status(), 503);
+    new.set(marks("new"));
+    answered_by("new");
+
+    // Reviews pile up while the agent's server hangs, and must not take the memory with them.
+    new.set(Behaviour::Hangs);
+    let large = object(
+        "ConfigMap",
+        "functions/c",
+        json!({"data": {"k": "x".repeat(6 << 20)}}),
+    );
+    let large = review(&large).to_string();
+    let send = || {
+        client()
+            .post(standby.url(DEFAULTS))
+            .body(large.clone())
+            .send()
+    };
+    let statuses = std::thread::scope(|scope| {
+        let calls: Vec<_> = (0..30).map(|_| scope.spawn(send)).collect();
+        let answers = calls
+            .into_iter()
+            .filter_map(|call| call.join().unwrap().ok());
+        Vec::from_iter(answers.map(|answer| answer.status().as_u16()))
+    });
+    assert!(statuses.contains(&429), "{statuses:?}");
+    assert_eq!(send().unwrap().status(), 200);
+    assert!(
+        standby.memory("VmHWM") < 150.0,
+        "{} MiB",
+        standby.memory("VmHWM")
+    );
+    settles("the budget", 0.0, || standby.metric("buffered_bytes"));
     new.set(marks("new"));
     answered_by("new");
     setup.remove_agent_pod("new");

@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::standby::{AGENT_LABELS, HOST, NAMESPACE, agent_config, register, store};
+use crate::standby::{
+    AGENT_LABELS, HOST, NAMESPACE, agent_config, configurations, register, store,
+};
 use crate::support::cluster::Cluster;
 use crate::support::load::Load;
 use crate::support::node::{IDLE, IMAGE, SHELL_IMAGE, place_of};
@@ -15,6 +17,8 @@ use crate::support::{assert_has, eventually, settles, until};
 const STANDBY_LABEL: &str = "nvca-webhook.io/standby";
 /// Connections end soon, so that the load goes to every pod behind the Service in turn.
 const CONNECTION_AGE: (&str, &str) = ("NVCA_SERVER_MAX_CONNECTION_AGE", "300ms");
+/// How long the stand-in for the operator takes from one bundle to the other.
+const BETWEEN_WRITES: Duration = Duration::from_secs(1);
 
 /// The cluster, with the objects that the operator would make.
 struct Operator {
@@ -107,8 +111,8 @@ impl Operator {
     }
 
     /// Writes a new CA's Secret and then its bundles, and returns how long admissions failed.
-    fn replace_ca(&self) -> Duration {
-        let ca = Ca::new(&format!("after rollout {}", self.rollouts));
+    fn replace_ca(&self, name: &str) -> Duration {
+        let ca = Ca::new(name);
         let load = self.load();
         store(&self.cluster, &leaf(&ca));
         spread(&load);
@@ -117,7 +121,12 @@ impl Operator {
         let began = Instant::now();
         let mut gap = Duration::ZERO;
         std::thread::scope(|scope| {
-            let writes = scope.spawn(|| register(&self.cluster, &ca, 8443));
+            let writes = scope.spawn(|| {
+                let configurations = configurations(&ca, 8443);
+                self.cluster.put(&configurations[0]);
+                std::thread::sleep(BETWEEN_WRITES);
+                self.cluster.put(&configurations[1]);
+            });
             let mut in_a_row = 0;
             eventually("admissions to work again", || {
                 if self.cluster.dry_run(&pod("functions/p")).is_err() {
@@ -230,7 +239,7 @@ fn spread(load: &Load) {
 #[ignore = "needs a kubelet"]
 fn the_standby_ends_the_outage_and_fails_no_admission_of_its_own() {
     let mut operator = Operator::install();
-    let gap_without = operator.replace_ca();
+    let gap_without = operator.replace_ca("second");
 
     println!("installing");
     let load = operator.load();
@@ -245,8 +254,7 @@ fn the_standby_ends_the_outage_and_fails_no_admission_of_its_own() {
     operator
         .cluster
         .put(&agent_config("agent-config", "TimeSlicingGPUEnabled"));
-    operator.rollouts += 1;
-    let gap_with = operator.replace_ca();
+    let gap_with = operator.replace_ca("third");
     println!("the operator's gap: {gap_without:?} without the standby, {gap_with:?} with it");
     let load = operator.load();
     operator.roll_agent("agent-config");
