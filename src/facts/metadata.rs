@@ -21,7 +21,7 @@ use crate::text::{clip, is_dns_label};
 /// The agent writes a few kilobytes.
 const ORDINARY: usize = 16 << 10;
 /// Ordinary texts have a budget of their own, so that large ones cannot crowd them out.
-static ORDINARY_TEXTS: Budget = Budget::new(20 << 20);
+static ORDINARY_TEXTS: Budget = Budget::new(16 << 20);
 static LARGE_TEXTS: Budget = Budget::new(4 << 20);
 /// For [`Metadata::weight`] over all that is kept parsed.
 const PARSED_BUDGET: usize = 8 << 20;

@@ -286,10 +286,11 @@ impl<'a> Value<'a> {
     /// The items of this list, to change at will. An absent list becomes an empty one.
     pub fn list(&mut self) -> Result<&mut Vec<Self>> {
         if !matches!(self.0, Node::Array(_)) {
-            self.0 = Node::Array(Rc::new(Array {
-                base: self.origin(),
-                items: self.items()?.collect(),
-            }));
+            // With room for a few more, the usual appends do not double a long list.
+            let mut items = Vec::with_capacity(self.items()?.count() + 4);
+            items.extend(self.items()?);
+            let base = self.origin();
+            self.0 = Node::Array(Rc::new(Array { base, items }));
         }
         match self {
             Self(Node::Array(array)) => Ok(&mut Rc::make_mut(array).items),

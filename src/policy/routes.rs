@@ -14,6 +14,9 @@ use crate::json;
 use crate::object::{Object, pod_spec_path};
 use crate::policy::settings::Policy;
 
+/// Editing takes memory for each value that it touches.
+const MAX_EDITED_VALUES: usize = 1 << 19;
+
 pub struct Route {
     pub path: &'static str,
     /// What the audit log calls the rule, unless the route names its several rules itself.
@@ -266,6 +269,12 @@ impl Route {
         }
         match self.rule {
             Rule::Validate(validate) => validate(context, &request.object).map(|()| None),
+            Rule::Mutate(_) if request.object.0.count_values() > MAX_EDITED_VALUES => {
+                let message = format!(
+                    "the object holds more than {MAX_EDITED_VALUES} keys and values; make it smaller"
+                );
+                Err(Denial::new(400, message))
+            }
             Rule::Mutate(mutate) => {
                 let mut object = request.object.clone();
                 mutate(context, &mut object)?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use http_body_util::BodyExt;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use super::routes::Refusal;
@@ -20,12 +20,19 @@ use crate::telemetry::METRICS;
 pub const LARGE: usize = 256 << 10;
 /// Bodies leave this much of the budget, so that one that has been read can be answered.
 const ANSWER_RESERVE: usize = 2 << 20;
+const USUAL_CONNECTIONS: usize = 256;
+const CONNECTION_BUFFERS: usize = 24 << 10;
 /// An API server sends a body in milliseconds. One that takes longer than this gives way when the
 /// budget runs out.
 const STALLED: Duration = Duration::from_secs(1);
 /// A small body waits for room this often, and this many times: long enough for others to stall.
 const ROOM_POLL: Duration = Duration::from_millis(50);
 const ROOM_POLLS: usize = 30;
+
+// A request that waits for room, or whose body is being discarded, keeps its connection's buffers
+// full without counting against the budget. So only this many do either at one time.
+static WAITING: Semaphore = Semaphore::const_new(128);
+static DISCARDING: Semaphore = Semaphore::const_new(128);
 
 pub struct Budget {
     held: AtomicUsize,
@@ -47,6 +54,13 @@ impl Budget {
             limit,
             exhausted: Notify::new(),
         })
+    }
+
+    /// Each connection has buffers of its own, so a flood of them leaves less for requests.
+    fn for_connections(&self) -> usize {
+        let open = usize::try_from(METRICS.connections.get()).unwrap_or_default();
+        let buffers = open.saturating_sub(USUAL_CONNECTIONS) * CONNECTION_BUFFERS;
+        buffers.min(self.limit / 4 * 3)
     }
 
     pub async fn read(
@@ -84,7 +98,7 @@ impl Budget {
             let frame = tokio::select! {
                 biased;
                 frame = body.frame() => frame,
-                () = &mut must_give_way => return Err(Refusal::Buffers),
+                () = &mut must_give_way => return Err(Refusal::Stalled),
             };
             let Some(frame) = frame else {
                 return Ok((bytes, share));
@@ -111,10 +125,12 @@ impl Share {
     }
 
     fn add_leaving(&mut self, reserve: usize, more: usize) -> Result<(), Refusal> {
+        let whole = self.budget.limit;
+        let for_connections = self.budget.for_connections();
         let limit = if self.size + more > LARGE {
-            self.budget.limit / 2
+            (whole / 2).saturating_sub(for_connections)
         } else {
-            self.budget.limit.saturating_sub(reserve)
+            whole.saturating_sub(for_connections + reserve)
         };
         let take = |held: usize| Some(held + more).filter(|held| *held <= limit);
         self.budget
@@ -134,13 +150,21 @@ impl Share {
         }
     }
 
+    /// Grows the share for a body. A small one makes stalled bodies give way, and waits for that.
     async fn wait_to_grow(&mut self, size: usize) -> Result<(), Refusal> {
+        let more = size - self.size;
+        let outcome = self.add_leaving(ANSWER_RESERVE, more);
+        if outcome.is_ok() || size > LARGE {
+            return outcome;
+        }
+        self.budget.exhausted.notify_waiters();
+        let _place = WAITING.try_acquire().map_err(|_| Refusal::Buffers)?;
         for _ in 0..ROOM_POLLS {
-            match self.add_leaving(ANSWER_RESERVE, size - self.size) {
-                Err(_) if size <= LARGE => self.budget.exhausted.notify_waiters(),
-                outcome => return outcome,
-            }
             sleep(ROOM_POLL).await;
+            if self.add_leaving(ANSWER_RESERVE, more).is_ok() {
+                return Ok(());
+            }
+            self.budget.exhausted.notify_waiters();
         }
         Err(Refusal::Buffers)
     }
@@ -176,6 +200,9 @@ impl Drop for Share {
 
 /// Closing on a client that is still sending resets the connection, and it would never see our answer.
 pub async fn discard(mut body: Body) {
+    let Ok(_place) = DISCARDING.try_acquire() else {
+        return;
+    };
     let read_all = async {
         let mut room = 2 * MAX_BODY;
         while let Ok(Some(Ok(frame))) = timeout(Duration::from_secs(1), body.frame()).await {

@@ -36,7 +36,7 @@ const IDLE: Duration = Duration::from_secs(120);
 /// Connections past the limit that are still told so, and on which probes still answer.
 const OVERFLOW: usize = 128;
 /// It bounds a request's head, and what a connection holds between requests.
-const READ_BUFFER: usize = 32 << 10;
+const READ_BUFFER: usize = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Phase {

@@ -33,6 +33,8 @@ pub enum Refusal {
     TooLarge,
     #[error("the body did not arrive within server.bodyTimeout")]
     SlowBody,
+    #[error("the body arrived too slowly, and its memory was needed for others")]
+    Stalled,
     #[error(
         "the server holds too many requests and answers (server.maxBufferedMebibytes); try again"
     )]
@@ -230,7 +232,7 @@ impl Refusal {
         match self {
             Self::BadReview(_) | Self::BrokenBody => (StatusCode::BAD_REQUEST, "malformed"),
             Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
-            Self::SlowBody => (StatusCode::REQUEST_TIMEOUT, "slow_body"),
+            Self::SlowBody | Self::Stalled => (StatusCode::REQUEST_TIMEOUT, "slow_body"),
             Self::Buffers => (StatusCode::TOO_MANY_REQUESTS, "buffers"),
             Self::Connections => (StatusCode::TOO_MANY_REQUESTS, "connections"),
             Self::UnknownClient => (StatusCode::FORBIDDEN, "client_certificate"),

@@ -111,7 +111,7 @@ proptest! {
         prop_assert!(used < 12 * MIB, "{used}");
     }
 
-    /// A review holds at most a million values, so this bounds the largest one too.
+    /// The values of an object that rules edit are limited, so this bounds the largest one too.
     #[test]
     fn a_pod_takes_a_few_bytes_for_each_of_its_values(
         item in tiny_items(),
@@ -147,4 +147,15 @@ fn a_backend_past_the_limit_gets_a_short_denial_and_the_operator_a_warning() {
         .decide("/validate-nvcfbackend", &backend);
     assert_eq!(decided.outcome, Ok(None));
     crate::testing::assert_has(&decided.warnings[0], &["8192"]);
+}
+
+#[test]
+fn a_pod_with_too_many_values_is_denied_before_it_is_edited() {
+    let crowded = pod_of(json!([{"args": vec![0; 1 << 19]}]));
+    case().rejects(
+        "/mutate-miniservice",
+        &crowded,
+        400,
+        &["more than 524288 keys and values"],
+    );
 }
