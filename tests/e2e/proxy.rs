@@ -1,15 +1,17 @@
 //! The proxy's objects in each namespace, and the pods that point at them.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::support::cluster::Cluster;
 use crate::support::objects::*;
 use crate::support::pki::{Ca, certificates};
+use crate::support::previous::Previous;
 use crate::support::release::Release;
 use crate::support::server::{Server, probe};
-use crate::support::{assert_has, eventually, settles, until};
+use crate::support::{Background, assert_has, binary, eventually, settles, until};
 
 const TENANT: &str = "system:serviceaccount:functions:tenant";
 const AUTOMATIC: &str =
@@ -338,16 +340,15 @@ fn an_admission_sets_its_namespace_up_unless_it_is_a_dry_run_or_the_namespace_is
     // With the leader's Lease held by nobody who runs, only admissions write.
     let api = release.cluster.api.clone();
     let mut round = 0;
-    let _usurper =
-        crate::support::Background::every(std::time::Duration::from_millis(500), move || {
-            round += 1;
-            api.patch(
-                "Lease",
-                crate::support::release::OWN,
-                json!({"spec": {"holderIdentity": "usurper", "leaseTransitions": round}}),
-            )
-            .unwrap();
-        });
+    let _usurper = Background::every(Duration::from_millis(500), move || {
+        round += 1;
+        api.patch(
+            "Lease",
+            crate::support::release::OWN,
+            json!({"spec": {"holderIdentity": "usurper", "leaseTransitions": round}}),
+        )
+        .unwrap();
+    });
     eventually("no leader", || {
         release
             .replicas
@@ -659,6 +660,53 @@ fn pods_keep_the_proxy_when_applied_again_and_those_without_it_are_listed() {
     until("an update", || {
         cluster.patch("Pod", "functions/bare", label.clone())
     });
+}
+
+#[test]
+fn the_last_releases_objects_are_taken_over_and_handed_back_with_no_pod_going_without() {
+    let previous = Previous::get();
+    let mut release = Release::prepare(Cluster::start());
+    let chart = std::mem::replace(&mut release.chart, previous.chart.clone());
+    release.binary.clone_from(&previous.binary);
+    credentials(&release.cluster, "login", "hunter2");
+    trusted_ca(&release.cluster, "corporate", &Ca::new("corporate").pem());
+    let inputs = json!({"proxy": {"credentialsSecret": "login", "trustedCA": "corporate"}});
+    let values = merged(static_proxy(), inputs);
+    release.upgrade(values.clone());
+    eventually("the proxy's route", || {
+        let answer = release.cluster.dry_run(&pod("functions/p"));
+        answer.is_ok_and(|pod| is_injected(&pod))
+    });
+    let metadata = |release: &Release| {
+        OBJECTS.map(|(kind, name)| {
+            let place = format!("functions/{name}");
+            until(&place, || release.cluster.get(kind, &place))["metadata"].take()
+        })
+    };
+    let before = metadata(&release);
+
+    let api = release.cluster.api.clone();
+    let mut count = 0;
+    let pods = Background::every(Duration::from_millis(100), move || {
+        count += 1;
+        let admitted = api.create(&pod(&format!("functions/p{count}"))).unwrap();
+        assert_eq!(list(&admitted["spec"]["containers"][0]["envFrom"]).len(), 2);
+    });
+    let no_proxy = |release: &Release| variables(&release.cluster, "functions")["NO_PROXY"].take();
+    release.chart = chart;
+    release.binary = binary();
+    release.upgrade(values);
+    settles("the new settings", AUTOMATIC, || no_proxy(&release));
+    for (old, new) in before.iter().zip(metadata(&release)) {
+        assert_eq!(old["uid"], new["uid"]);
+        assert!(new["annotations"]["nvca-webhook.io/proxy-seal"].is_string());
+    }
+
+    release.binary = previous.binary;
+    release.roll_back();
+    let old_list = AUTOMATIC.replace("byoo-otel-collector,", "");
+    settles("the old settings", old_list, || no_proxy(&release));
+    drop(pods);
 }
 
 /// Someone else's webhook on some namespaces' Secrets, at a loopback port where nothing answers.
