@@ -47,9 +47,9 @@ pub struct Change {
 impl Admission {
     pub fn new(place: Place, object: Value) -> Self {
         let metadata = &object["metadata"];
-        let name = match metadata["name"].as_str() {
-            Some(name) => clip(name, MAX_NAME),
-            None => clip(text(&metadata["generateName"]), MAX_NAME) + "*",
+        let name = match (metadata["name"].as_str(), metadata["generateName"].as_str()) {
+            (None, Some(start)) => clip(start, MAX_NAME) + "*",
+            (name, _) => clip(name.unwrap_or_default(), MAX_NAME),
         };
         Self {
             subject: Subject::named(place, clip(text(&object["kind"]), MAX_NAME), name),

@@ -201,6 +201,12 @@ impl Environment {
             let name = admission.subject.name.clone();
             namespace.tokenless_accounts.insert(name);
         }
+        if workloads::has_too_many_templates(object) {
+            let most = workloads::MAX_TEMPLATES;
+            let message =
+                format!("only its first {most} claim templates and worker groups are checked");
+            admission.add([Finding::warning(Stage::Input, "too-many", message).fix("split it")]);
+        }
         self.create(admission, namespace, &namespace.user);
     }
 
@@ -273,6 +279,7 @@ impl Environment {
                 "serviceAccountName": ACCOUNT,
                 "nodeAffinityKey": INSTANCE_TYPE,
                 "nodeAffinityValue": "example-instance-type",
+                "terminationGracePeriodSeconds": self.options.task.then_some(0),
             });
             let data = BTreeMap::from([("metadata".into(), metadata.to_string())]);
             Arc::new(Metadata::parse(Some(&data)))

@@ -1,5 +1,6 @@
 //! Checks objects that are not a chart: each by itself, against the webhook alone.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use serde_json::Value;
@@ -42,17 +43,18 @@ impl<'a> Checker<'a> {
             ..Place::file(file)
         };
         for chunk in yaml::chunks(text) {
+            let hint = LazyCell::new(|| template_hint(&chunk));
+            let unreadable = |line, message: String| Unreadable {
+                place: place(line),
+                message: message + *hint,
+            };
             for document in chunk.documents(Repeats::LastWins) {
                 match document {
                     Ok(document) => document.for_each_object(|line, object| match fault(&object) {
                         None => self.check(place(line), object, report),
-                        Some(fault) => {
-                            report.add_unreadable(unreadable(place(line), fault, &chunk))
-                        }
+                        Some(fault) => report.add_unreadable(unreadable(line, fault)),
                     }),
-                    Err(error) => {
-                        report.add_unreadable(unreadable(place(error.line), error.message, &chunk));
-                    }
+                    Err(error) => report.add_unreadable(unreadable(error.line, error.message)),
                 }
             }
         }
@@ -139,11 +141,12 @@ fn fault(object: &Value) -> Option<String> {
     }
 }
 
-pub fn unreadable(place: Place, mut message: String, chunk: &Chunk) -> Unreadable {
+/// What to add to the message about a chunk that gives no object.
+pub fn template_hint(chunk: &Chunk) -> &'static str {
     let is_template = |line: &str| line.contains("{{") && !line.trim_start().starts_with('#');
-    // A large chunk is a list, whose every item might end up here.
-    if chunk.text().len() < 1 << 20 && chunk.text().lines().any(is_template) {
-        message += "; this looks like a Helm template, so name its chart's folder instead";
+    if chunk.text().lines().any(is_template) {
+        "; this looks like a Helm template, so name its chart's folder instead"
+    } else {
+        ""
     }
-    Unreadable { place, message }
 }

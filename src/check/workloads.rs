@@ -5,9 +5,13 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::fields::{group_and_kind, items, text};
+use crate::text::clip;
 
 const LEADER_WORKER_SET: (&str, &str) = ("leaderworkerset.x-k8s.io", "LeaderWorkerSet");
 const RAY_CLUSTER: (&str, &str) = ("ray.io", "RayCluster");
+
+/// Most claim templates or worker groups that are followed, as each becomes an object in memory.
+pub const MAX_TEMPLATES: usize = 256;
 
 /// An object, and how many like it exist at once.
 type Made = (Value, u64);
@@ -26,6 +30,17 @@ pub fn template_pointer(object: &Value) -> Option<&'static str> {
 /// Whether this is a custom resource whose pod templates we know how to find.
 pub fn is_known_custom_workload(object: &Value) -> bool {
     matches!(group_and_kind(object), LEADER_WORKER_SET | RAY_CLUSTER)
+}
+
+pub fn has_too_many_templates(workload: &Value) -> bool {
+    let lists = ["volumeClaimTemplates", "workerGroupSpecs"];
+    lists
+        .iter()
+        .any(|list| items(&workload["spec"][list]).len() > MAX_TEMPLATES)
+}
+
+fn first_templates(list: &Value) -> impl Iterator<Item = &Value> {
+    items(list).iter().take(MAX_TEMPLATES)
 }
 
 /// Each distinct pod, and a StatefulSet's claims.
@@ -65,10 +80,11 @@ fn running_pods(job: &Value) -> u64 {
     count(&job["parallelism"]).min(job["completions"].as_u64().unwrap_or(u64::MAX))
 }
 
-fn name(workload: &Value) -> &str {
+/// No longer than a valid one, since every object that is made repeats it.
+fn name(workload: &Value) -> String {
     let metadata = &workload["metadata"];
     let name = metadata["name"].as_str();
-    name.unwrap_or(text(&metadata["generateName"]))
+    clip(name.unwrap_or(text(&metadata["generateName"])), 253)
 }
 
 /// An object without a name.
@@ -95,44 +111,61 @@ fn generated_pod(workload: &Value, template: &Value, role: &str) -> Value {
 fn claims_and_pod(set: &Value) -> Vec<Made> {
     let copies = count(&set["spec"]["replicas"]);
     let pod_name = format!("{}-0", name(set));
+    let mut pod = from_template(set, &set["spec"]["template"], "Pod");
     let mut made = Vec::new();
-    let mut volumes = Vec::new();
-    let mut claimed = BTreeSet::new();
-    for template in items(&set["spec"]["volumeClaimTemplates"]) {
-        let volume = text(&template["metadata"]["name"]);
-        let claim_name = format!("{volume}-{pod_name}");
-        volumes.push(json!({"name": volume, "persistentVolumeClaim": {"claimName": claim_name}}));
-        claimed.insert(volume);
+    let templates = &set["spec"]["volumeClaimTemplates"];
+    for template in first_templates(templates) {
         let mut claim = from_template(set, template, "PersistentVolumeClaim");
-        claim["metadata"]["name"] = claim_name.into();
+        claim["metadata"]["name"] = claim_name(template, &pod_name).into();
         made.push((claim, copies));
     }
-
-    let mut pod = from_template(set, &set["spec"]["template"], "Pod");
+    add_claim_volumes(&mut pod, &pod_name, templates);
     pod["metadata"]["name"] = pod_name.into();
+    made.push((pod, copies));
+    made
+}
+
+fn claim_name(template: &Value, pod_name: &str) -> String {
+    format!("{}-{pod_name}", text(&template["metadata"]["name"]))
+}
+
+/// A volume for each claim template, in place of any of the pod's own with that name.
+fn add_claim_volumes(pod: &mut Value, pod_name: &str, templates: &Value) {
+    let mut volumes = Vec::new();
+    let mut claimed = BTreeSet::new();
+    for template in first_templates(templates) {
+        let name = text(&template["metadata"]["name"]);
+        let claim = json!({"claimName": claim_name(template, pod_name)});
+        volumes.push(json!({"name": name, "persistentVolumeClaim": claim}));
+        claimed.insert(name);
+    }
     if !volumes.is_empty() && pod["spec"].is_object() {
         let own = items(&pod["spec"]["volumes"]).iter();
         let unclaimed = own.filter(|volume| !claimed.contains(text(&volume["name"])));
         volumes.extend(unclaimed.cloned());
         pod["spec"]["volumes"] = volumes.into();
     }
-    made.push((pod, copies));
-    made
 }
 
 /// Each replica is a group of `size` pods. Without a template of its own, its leader is a worker.
 fn leaders_and_workers(set: &Value) -> Vec<Made> {
     let groups = count(&set["spec"]["replicas"]);
     let group = &set["spec"]["leaderWorkerTemplate"];
+    let pod = |template: &str, role| {
+        let mut pod = generated_pod(set, &group[template], role);
+        add_claim_volumes(&mut pod, &name(set), &group["volumeClaimTemplates"]);
+        pod
+    };
     let mut workers = count(&group["size"]);
     let mut made = Vec::new();
     if !group["leaderTemplate"].is_null() {
-        let leader = generated_pod(set, &group["leaderTemplate"], "leader-");
-        made.push((leader, groups));
+        made.push((pod("leaderTemplate", "leader-"), groups));
         workers = workers.saturating_sub(1);
     }
-    let worker = generated_pod(set, &group["workerTemplate"], "worker-");
-    made.push((worker, groups.saturating_mul(workers)));
+    made.push((
+        pod("workerTemplate", "worker-"),
+        groups.saturating_mul(workers),
+    ));
     made
 }
 
@@ -140,7 +173,7 @@ fn ray_pods(cluster: &Value) -> Vec<Made> {
     let spec = &cluster["spec"];
     let head = generated_pod(cluster, &spec["headGroupSpec"]["template"], "head-");
     let mut made = vec![(head, 1)];
-    for group in items(&spec["workerGroupSpecs"]) {
+    for group in first_templates(&spec["workerGroupSpecs"]) {
         let least = group["minReplicas"].as_u64().unwrap_or(0);
         let most = group["maxReplicas"].as_u64().unwrap_or(u64::MAX);
         let replicas = group["replicas"].as_u64().unwrap_or(0).max(least).min(most);

@@ -83,9 +83,7 @@ pub(super) fn namespace(name: &str) -> Result<String, &'static str> {
 pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     if args.inputs.is_empty() {
         if std::io::stdin().is_terminal() {
-            bail!(
-                "name a chart, a file or a folder, or pipe manifests in: helm template CHART | nvca-webhook check -"
-            );
+            bail!("name a chart, a file or a folder, or pipe manifests in; --help has examples");
         }
         args.inputs.push("-".into());
     }

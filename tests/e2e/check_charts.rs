@@ -148,9 +148,26 @@ fn documents_are_limited_in_number_and_size() {
     assert_eq!(found_in("", &comments(301)), ["error decoding/count"]);
     let after_empty_ones = chart.clone() + &"---\n".repeat(400) + &chart;
     assert!(found_in("", &after_empty_ones).contains(&"error decoding/count".into()));
+    let in_a_row = found_in(
+        "--policy default",
+        &(service(json!({})).to_string() + &"{}".repeat(9_000)),
+    );
+    assert_eq!(in_a_row.len(), 300 + 1);
     let padded = |size| format!("{chart}---\n{}", "#".repeat(size));
     assert_eq!(found_in("", &padded(1_049_600)), NOTHING);
     assert_eq!(found_in("", &padded(1_049_601)), ["error decoding/size"]);
+}
+
+#[test]
+fn findings_are_limited_for_an_object_and_for_a_chart() {
+    let fields: Value = (0..500).map(|index| (format!("f{index}"), 0)).collect();
+    let chart: Vec<_> = (0..150)
+        .map(|index| object("ServiceAccount", &format!("a{index}"), fields.clone()))
+        .collect();
+    let found = found("", &chart);
+    assert_eq!(found[200], "warning decoding/too-many");
+    assert_eq!(found.last().unwrap(), "error input/too-many");
+    assert!(found.len() < 20_500);
 }
 
 #[test]

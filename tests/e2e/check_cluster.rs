@@ -405,10 +405,8 @@ fn add_function(cluster: &Cluster, namespace: &str) {
         cluster.put(&object(kind, &format!("{namespace}/{name}"), json!({})));
     }
     let limits = json!({"resources": {"limits": {"cpu": 4, "memory": "4Gi"}}});
-    cluster.put(&placed(
-        &workload("Pod", "utils", json!({"containers": [container(limits)]})),
-        namespace,
-    ));
+    let spec = json!({"spec": {"containers": [container(limits)]}});
+    cluster.put(&object("Pod", &format!("{namespace}/utils"), spec));
     let hard = json!({
         "requests.nvidia.com/gpu": 4,
         "requests.cpu": 12, "limits.cpu": 12, "requests.memory": "16Gi", "limits.memory": "16Gi",
@@ -423,8 +421,7 @@ fn add_function(cluster: &Cluster, namespace: &str) {
 
 #[test]
 fn quotas_agree_with_the_api_server_and_its_controllers() {
-    let flags =
-        json!({"agent": {"featureFlags": ["EnforceHelmFunctionResourceLimits"]}, "replicas": 1});
+    let flags = json!({"agent": {"featureFlags": ["EnforceHelmFunctionResourceLimits"]}});
     let release = Release::install(Cluster::start(), flags);
     release.wait_for_routes();
     let cluster = &release.cluster;

@@ -137,7 +137,7 @@ impl<'a> Agent<'a> {
         let is_extra = |extra: &ExtraKind| {
             let is_plural = match &extra.resource {
                 Some(plural) => plural == resource,
-                // Good enough for `ingresses` and `networkpolicies`, whose true plural is not given.
+                // A guess at the plural, as in `ingresses` and `networkpolicies`.
                 None => {
                     let kind = extra.kind.to_lowercase();
                     let ending = resource.strip_prefix(kind.trim_end_matches('y'));
@@ -158,9 +158,8 @@ impl<'a> Agent<'a> {
         for (subject, name) in self.wanted_accounts {
             let key = ["", "ServiceAccount", &name].map(String::from);
             if name != "default" && name != ACCOUNT && !self.created.contains(&key) {
-                let message = format!(
-                    "the chart has no ServiceAccount {name}, and the API server makes no pod without it"
-                );
+                let message =
+                    format!("the chart has no ServiceAccount {name}, without which no pod is made");
                 let warning = Finding::warning(Stage::ApiServer, "service-account", message);
                 found.push((subject, warning.fix("add it, or remove serviceAccountName")));
             }

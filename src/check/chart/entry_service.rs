@@ -1,5 +1,7 @@
 //! Whether the Service that a function is called on leads to a container's port.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::options::Entry;
@@ -37,7 +39,7 @@ struct Pod {
     is_stateful: bool,
     labels: Value,
     /// Each declared port's name and number.
-    ports: Vec<(String, i64)>,
+    ports: BTreeSet<(String, i64)>,
 }
 
 impl<'a> EntryService<'a> {

@@ -32,16 +32,15 @@ use serde_json::Value;
 use super::environment::Namespace;
 use super::report::Digest;
 use super::{
-    Admission, CONTROLLER, Environment, Finding, Place, Report, Severity, Stage, Subject, kinds,
-    objects, offspring, workloads,
+    Admission, CONTROLLER, Environment, Finding, Place, Report, Severity, Stage, Subject,
+    Unreadable, kinds, objects, offspring, workloads,
 };
-use crate::policy::registration::is_helm;
+use crate::policy::registration::is_function;
 use crate::yaml::{self, Repeats};
 use agent::Agent;
 use entry_service::EntryService;
 use options::ChartPolicy;
 pub use options::{ChartOptions, ValidationPolicy};
-use pieces::Piece;
 use quotas::Quotas;
 use workload_config::WorkloadConfig;
 
@@ -65,8 +64,8 @@ pub struct Chart<'a> {
 
     /// How many pieces count against NVIDIA's limit so far.
     pieces: usize,
-    /// Once there are, the rest is not read.
-    has_too_many: bool,
+    /// Whether a limit was passed, after which nothing more is read.
+    has_stopped: bool,
     hooks: usize,
     /// Whether some object did not get past decoding, so that the chart is not known in full.
     is_incomplete: bool,
@@ -91,8 +90,8 @@ impl<'a> Chart<'a> {
     ) -> anyhow::Result<Self> {
         let namespace = environment.namespace(&environment.default_namespace, report)?;
         anyhow::ensure!(
-            is_helm(&namespace.labels),
-            "is a chart, and {} is not a Helm function's namespace; pick one with --namespace",
+            is_function(&namespace.labels),
+            "is a chart, and {} is not a function's namespace; pick one with --namespace",
             namespace.name
         );
         if policy.policy.is_none() {
@@ -109,7 +108,7 @@ impl<'a> Chart<'a> {
             templates: BTreeSet::new(),
             digest: Digest::default(),
             pieces: 0,
-            has_too_many: false,
+            has_stopped: false,
             hooks: 0,
             is_incomplete: false,
             has_own_pull_secret: false,
@@ -149,53 +148,71 @@ impl<'a> Chart<'a> {
 
     fn read(&mut self, file: &str, text: &str, report: &mut Report) {
         for piece in pieces::split(text) {
-            if self.has_too_many {
+            if self.has_stopped {
                 return;
             }
             self.templates.extend(piece.source.map(String::from));
-            self.piece(file, &piece, report);
+            let place = Place {
+                file: file.into(),
+                line: Some(piece.first_line),
+                template: piece.source.map(|source| self.locate(source)),
+            };
+            self.piece(&place, piece.text, report);
         }
     }
 
-    fn piece(&mut self, file: &str, piece: &Piece, report: &mut Report) {
-        let template = piece.source.map(|source| self.locate(source));
-        let place = |line: usize| Place {
-            file: file.into(),
-            line: Some(piece.first_line + line - 1),
-            template: template.clone(),
-        };
-        let mut chunks = yaml::chunks(piece.text);
-        if !decoding::is_worth_reading(piece.text) {
+    /// A piece has one document, or none. If it is JSON objects in a row, each counts as a piece.
+    fn piece(&mut self, start: &Place, text: &str, report: &mut Report) {
+        let mut chunks = yaml::chunks(text);
+        if !decoding::is_worth_reading(text) {
             chunks.clear();
         }
-        let too_large = decoding::too_large(piece.text);
-        let mut is_hook = false;
+        if text.is_empty() {
+            self.pieces += 1;
+        } else if chunks.is_empty() {
+            self.count_piece(start, text, report);
+        }
+        let place = |line: usize| Place {
+            line: start.line.map(|first| first + line - 1),
+            ..start.clone()
+        };
         for chunk in &chunks {
             for document in chunk.documents(Repeats::LastWins) {
-                match document.map(yaml::Document::into_value) {
-                    Ok(document) if decoding::is_hook(&document) => is_hook = true,
-                    Ok(_) if too_large.is_some() => {}
+                let document = document.map(yaml::Document::into_value);
+                if document.as_ref().is_ok_and(decoding::is_hook) {
+                    self.hooks += 1;
+                    continue;
+                }
+                if !self.count_piece(start, text, report) {
+                    return;
+                }
+                match document {
                     Ok(document) => self.document(place(chunk.line()), document, report),
                     Err(error) => {
                         self.is_incomplete = true;
-                        let place = place(error.line);
-                        report.add_unreadable(objects::unreadable(place, error.message, chunk));
+                        report.add_unreadable(syntax_error(
+                            place(error.line),
+                            error.message,
+                            chunk,
+                        ));
                     }
                 }
             }
         }
-        if is_hook {
-            self.hooks += 1;
-            return;
-        }
+    }
+
+    /// Returns whether the piece is within every limit.
+    fn count_piece(&mut self, place: &Place, text: &str, report: &mut Report) -> bool {
         self.pieces += 1;
-        let too_many = decoding::too_many(self.pieces).filter(|_| !piece.text.is_empty());
-        self.has_too_many = too_many.is_some();
-        for finding in too_large.into_iter().chain(too_many) {
-            self.is_incomplete = true;
-            self.digest
-                .add_finding(Subject::whole(place(1)), finding, report);
-        }
+        let reason_to_stop = decoding::too_many(self.pieces).or(self.digest.overflow());
+        self.has_stopped = reason_to_stop.is_some();
+        let Some(finding) = reason_to_stop.or(decoding::too_large(text)) else {
+            return true;
+        };
+        self.is_incomplete = true;
+        self.digest
+            .add_finding(Subject::whole(place.clone()), finding, report);
+        false
     }
 
     /// Where a template is: in the chart's folder, if it was given as one.
@@ -391,6 +408,14 @@ impl<'a> Chart<'a> {
         }
         unchecked
     }
+}
+
+fn syntax_error(place: Place, message: String, chunk: &yaml::Chunk) -> Unreadable {
+    let message = match (&place.template, place.line) {
+        (Some(_), Some(line)) => format!("{message}, in line {line} of what Helm rendered"),
+        _ => message + objects::template_hint(chunk),
+    };
+    Unreadable { place, message }
 }
 
 /// Whether the API server would store the object, if NVIDIA's validator let it get that far.

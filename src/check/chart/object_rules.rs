@@ -66,8 +66,8 @@ impl Rules {
                     "the volume {:?} is of a type that is refused",
                     volume.text("name")?
                 );
-                let fix = "use configMap, secret, persistentVolumeClaim or emptyDir: {}, or project \
-                           ConfigMaps and Secrets alone";
+                let fix = "use configMap, secret, persistentVolumeClaim or emptyDir: {}, or \
+                           project ConfigMaps and Secrets alone";
                 self.refuse(path, "volumes", &message, fix);
             }
         }

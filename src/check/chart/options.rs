@@ -1,6 +1,7 @@
 //! What is known of a chart's deployment: the options about charts, and the agent's policy.
 
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use anyhow::bail;
 use serde_json::Value;
@@ -28,7 +29,7 @@ pub struct ChartOptions {
     #[arg(long, ignore_case = true)]
     pub policy: Option<ChartPolicy>,
     /// A kind that the cluster allows beside the standard ones; repeat it for more
-    #[arg(long, value_name = "GROUP/VERSION/KIND", value_delimiter = ',', value_parser = extra_kind)]
+    #[arg(long, value_name = "GROUP/VERSION/KIND", value_delimiter = ',')]
     pub allow_kind: Vec<ExtraKind>,
     /// The Service and port that the function is called on
     #[arg(long, value_name = "NAME:PORT", value_parser = entry, conflicts_with = "task")]
@@ -147,10 +148,14 @@ impl ExtraKind {
     }
 }
 
-fn extra_kind(text: &str) -> Result<ExtraKind, &'static str> {
-    let parts: Vec<_> = text.trim().split('/').collect();
-    let kind = parts.try_into().ok().and_then(ExtraKind::new);
-    kind.ok_or("write it like ray.io/v1/RayCluster; a kind without a group cannot be allowed")
+impl FromStr for ExtraKind {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts: Vec<_> = text.trim().split('/').collect();
+        let kind = parts.try_into().ok().and_then(ExtraKind::new);
+        kind.ok_or("write it like ray.io/v1/RayCluster; a kind without a group cannot be allowed")
+    }
 }
 
 fn entry(text: &str) -> Result<Entry, &'static str> {

@@ -43,7 +43,10 @@ pub fn sources(text: &str) -> impl Iterator<Item = &str> {
     let named = text.lines().filter_map(|line| line.strip_prefix(SOURCE));
     // People also write this word before the address that they copied a manifest from.
     let is_template = |path: &&str| {
-        !path.contains("://") && (path.contains("/templates/") || path.contains("/crds/"))
+        let is_file = [".yaml", ".yml", ".json"]
+            .iter()
+            .any(|end| path.ends_with(end));
+        !path.contains("://") && (is_file || path.contains("templates/"))
     };
     named.map(str::trim).filter(is_template)
 }

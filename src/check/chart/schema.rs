@@ -1,7 +1,7 @@
 //! Decodes a built-in kind as Go does, going by k8s-openapi's schemas.
 //!
 //! A field of the wrong type makes NVIDIA's validator call the whole kind unsupported. A field that
-//! it does not know is dropped. Messages give a field's path and never its value, which may be secret.
+//! it does not know is dropped. A message gives a field's path, never its value: it may be secret.
 
 use std::fmt::Write;
 use std::sync::LazyLock;

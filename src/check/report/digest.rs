@@ -9,6 +9,9 @@ use crate::check::{Admission, Finding, Severity, Stage, Subject, defaults};
 /// How many lines the findings get, unless all are asked for. Each group still shows its first.
 const SCREEN_LINES: usize = 24;
 
+/// Past this many findings a chart is read no further, which bounds the memory that they take.
+const MAX_FINDINGS: usize = 20_000;
+
 /// Findings that share all of this are mended in the same way.
 type Group = (Severity, Stage, Option<String>, Option<String>);
 
@@ -49,6 +52,15 @@ impl Digest {
     pub fn add_finding(&mut self, subject: Subject, finding: Finding, report: &mut Report) {
         report.summary.refused += usize::from(finding.is_error());
         self.hold(subject, finding, report);
+    }
+
+    /// The reason to stop, once there are more findings than anyone would read.
+    pub fn overflow(&self) -> Option<Finding> {
+        let held: usize = self.groups.values().map(Vec::len).sum();
+        (held > MAX_FINDINGS).then(|| {
+            let message = format!("the rest was not read, after more than {MAX_FINDINGS} findings");
+            Finding::error(Stage::Input, "too-many", message).fix("mend these, and check again")
+        })
     }
 
     fn take_findings(&mut self, admission: Admission, report: &mut Report) {

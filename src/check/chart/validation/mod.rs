@@ -76,6 +76,10 @@ fn labels(faults: &mut Faults, labels: &Field) {
     for (key, label) in labels.entries() {
         faults.key(&label, key, Name::Key);
         faults.name(&label, Name::LabelValue);
+        // Decoding has seen to this, except in a custom resource.
+        if !label.value.is_string() && label.is_set() {
+            faults.add("type", &label, "must be a string", "put it in quotes");
+        }
     }
 }
 
