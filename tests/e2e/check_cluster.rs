@@ -450,14 +450,7 @@ fn quotas_agree_with_the_api_server_and_its_controllers() {
 
     let mut verdicts = [0, 0];
     for (namespace, (chart, pods)) in namespaces.iter().zip(&charts) {
-        eventually("the quota to be counted", || {
-            let used = &cluster
-                .get("ResourceQuota", &format!("{namespace}/all"))
-                .unwrap()["status"]["used"];
-            used["pods"] == "1"
-                && used["configmaps"] == "3"
-                && used["count/deployments.apps"] == "0"
-        });
+        wait_for_count(cluster, namespace);
         let actual = deploy(cluster, namespace, chart, *pods);
         let instance = [
             "--instance-type",
@@ -480,6 +473,33 @@ fn quotas_agree_with_the_api_server_and_its_controllers() {
         verdicts.iter().all(|count| *count > 12),
         "over and within: {verdicts:?}"
     );
+}
+
+/// Waits until the quota counts NVCA's own objects. Its controller may have counted before it saw
+/// them all, and counts again when the quota changes.
+fn wait_for_count(cluster: &Cluster, namespace: &str) {
+    let place = format!("{namespace}/all");
+    let mut services = 20;
+    until("the quota to be counted", || {
+        let quota = cluster.get("ResourceQuota", &place).unwrap();
+        if quota["status"]["hard"] != quota["spec"]["hard"] {
+            return Err(quota);
+        }
+        let used = ["pods", "configmaps", "secrets", "count/deployments.apps"]
+            .map(|name| &quota["status"]["used"][name]);
+        if used == ["1", "3", "1", "0"] {
+            return Ok(());
+        }
+        services += 1;
+        cluster
+            .patch(
+                "ResourceQuota",
+                &place,
+                json!({"spec": {"hard": {"services": services}}}),
+            )
+            .unwrap();
+        Err(quota)
+    });
 }
 
 /// Creates a chart's objects, and waits until all its pods exist or a quota refuses something.
