@@ -222,8 +222,12 @@ impl Environment {
         let earlier = admission.findings.len();
         dry_run.create(admission, user);
 
-        let denied = admission.findings[earlier..].iter().any(Finding::is_error);
-        if denied && let Some(settings) = &self.settings.unassumed {
+        // An object that is too large or malformed is refused under any settings.
+        let breaks_rule = admission
+            .denial
+            .as_ref()
+            .is_some_and(|denial| denial.code == 403);
+        if breaks_rule && let Some(settings) = &self.settings.unassumed {
             let mut again = Admission::new(Place::default(), admission.object.clone());
             let mut facts = namespace.facts.clone();
             facts.guard.limits = Some(guard::Limits::new(&settings.nvca));

@@ -110,6 +110,9 @@ impl<'a> Loader<'a> {
         loop {
             match self.next()? {
                 Event::StreamEnd => break,
+                event if event.is_node() && self.values > 0 => {
+                    return Err(self.error("a second document must begin on a line of its own"));
+                }
                 event if event.is_node() => {
                     line = self.line;
                     root = self.node(event, 0)?;

@@ -89,3 +89,8 @@ fn aliases_cannot_make_a_document_large() {
     assert!(refusal(&text).contains("larger than 32 MiB"));
     assert!(refusal("a: &a [*a]").contains("its own anchor"));
 }
+
+#[test]
+fn a_second_document_in_one_chunk_is_not_passed_over() {
+    assert!(refusal("items: [1]\r---\r[2]").contains("a second document"));
+}

@@ -311,7 +311,7 @@ fn validation_agrees_with_the_api_server() {
 fn any_chart(random: &mut fastrand::Rng) -> (Vec<Value>, usize) {
     let mut chart = Vec::new();
     let mut pods = 0;
-    for index in 0..random.usize(1..3) {
+    for index in 0..random.usize(2..5) {
         let mut any_container = |name: &str, gpus| {
             let resources = json!({
                 "requests": {"cpu": "100m"},
@@ -440,7 +440,7 @@ fn quotas_agree_with_the_api_server_and_its_controllers() {
 
     let mut random = fastrand::Rng::with_seed(1);
     let mut charts = counted_charts();
-    charts.extend((0..40).map(|_| any_chart(&mut random)));
+    charts.extend((0..32).map(|_| any_chart(&mut random)));
     let namespaces: Vec<_> = (0..charts.len())
         .map(|index| format!("sr-{index}"))
         .collect();
