@@ -13,7 +13,7 @@
 //! No dial is refused, because the API server does not retry one.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
@@ -23,6 +23,8 @@ use tokio::time::{Instant, sleep};
 const REST: Duration = Duration::from_millis(100);
 /// A rest ends early when no connection has been reused for this long.
 const QUIET: Duration = Duration::from_millis(25);
+/// With fewer admissions than this in half a rest, the operator's limit has room for the next turn.
+const FEW: usize = 6;
 
 /// The right to sign, until it is dropped.
 pub type Turn = OwnedSemaphorePermit;
@@ -30,16 +32,17 @@ pub type Turn = OwnedSemaphorePermit;
 pub struct Turns {
     /// As long as the listener's limit on connections allows.
     queue: mpsc::UnboundedSender<oneshot::Sender<Turn>>,
-    reused: Arc<AtomicBool>,
+    /// Requests on reused connections since the last look.
+    reuses: Arc<AtomicUsize>,
 }
 
 impl Turns {
     /// With `cores` to spare, handshakes do not rest, and may use all but one.
     pub fn start(cores: usize) -> Self {
         let (queue, arrivals) = mpsc::unbounded_channel();
-        let reused = Arc::new(AtomicBool::new(false));
-        tokio::spawn(hand_out(arrivals, reused.clone(), cores));
-        Self { queue, reused }
+        let reuses = Arc::new(AtomicUsize::new(0));
+        tokio::spawn(hand_out(arrivals, reuses.clone(), cores));
+        Self { queue, reuses }
     }
 
     /// `None` only when the runtime is shutting down.
@@ -51,18 +54,18 @@ impl Turns {
 
     /// A request has come on a connection that had one before.
     pub fn note_reuse(&self) {
-        self.reused.store(true, Relaxed);
+        self.reuses.fetch_add(1, Relaxed);
     }
 }
 
 async fn hand_out(
     mut arrivals: mpsc::UnboundedReceiver<oneshot::Sender<Turn>>,
-    reused: Arc<AtomicBool>,
+    reuses: Arc<AtomicUsize>,
     cores: usize,
 ) {
     let turns = Arc::new(Semaphore::new(cores.saturating_sub(1).clamp(1, 3)));
     let mut waiting = Vec::new();
-    let mut rest_ends = Instant::now();
+    let mut last_turn = None;
     while let Ok(turn) = turns.clone().acquire_owned().await {
         if waiting.is_empty() {
             let Some(first) = arrivals.recv().await else {
@@ -70,16 +73,32 @@ async fn hand_out(
             };
             waiting.push(first);
         }
-        while cores == 1 && Instant::now() < rest_ends && reused.swap(false, Relaxed) {
-            sleep(QUIET).await;
+        if let Some(last_turn) = last_turn.filter(|_| cores == 1) {
+            rest(last_turn, &reuses).await;
         }
         waiting.extend(std::iter::from_fn(|| arrivals.try_recv().ok()));
         waiting.retain(|waiter| !waiter.is_closed());
         if let Some(newest) = waiting.pop() {
             _ = newest.send(turn);
-            rest_ends = Instant::now() + REST;
+            last_turn = Some(Instant::now());
         }
     }
+}
+
+async fn rest(last_turn: Instant, reuses: &AtomicUsize) {
+    let mut total = 0;
+    loop {
+        let recent = reuses.swap(0, Relaxed);
+        total += recent;
+        if recent == 0 || last_turn.elapsed() >= rest_length(total) {
+            return;
+        }
+        sleep(QUIET).await;
+    }
+}
+
+fn rest_length(admissions: usize) -> Duration {
+    if admissions < FEW { REST / 2 } else { REST }
 }
 
 #[cfg(test)]
@@ -111,7 +130,7 @@ mod tests {
         let noted = turns.clone();
         tokio::spawn(async move {
             loop {
-                noted.note_reuse();
+                (0..FEW).for_each(|_| noted.note_reuse());
                 tokio::task::yield_now().await;
             }
         });

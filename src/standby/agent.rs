@@ -1,4 +1,4 @@
-//! The servers in the agent's pods: where they are, which to call, and which have stopped answering.
+//! The servers in the agent's pods: where they are, which to call, and which do not answer.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;

@@ -1,4 +1,4 @@
-//! When a standby steps back, so that it never fails an admission that the agent's server would pass.
+//! When a standby steps back, so that it fails no admission that the agent's server would pass.
 //!
 //! Pure: time is an argument.
 

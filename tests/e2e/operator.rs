@@ -1,10 +1,10 @@
-//! The binary as the NVCA operator runs it: its arguments, its config, its Secret and its permissions.
+//! The binary as the NVCA operator runs it: its arguments, config, Secret and permissions.
 
 use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::support::cluster::{Cluster, write};
+use crate::support::cluster::{Cluster, scratch, write};
 use crate::support::load::Load;
 use crate::support::objects::*;
 use crate::support::pki::{Ca, certificates};
@@ -24,7 +24,9 @@ pub struct Operator {
 
 impl Operator {
     pub fn start(attributes: &str, may_read_runtime_classes: bool) -> Self {
-        let (cluster, ca, service) = (Cluster::start(), Ca::new("operator"), Relay::to(&[]));
+        let cluster = Cluster::start();
+        let ca = Ca::new("operator");
+        let service = Relay::to(&[]);
         cluster.namespace("nvca-system");
         cluster.put(&object(
             "RuntimeClass",
@@ -151,7 +153,8 @@ fn required_expressions(pod: &Value) -> &[Value] {
 #[test]
 fn a_gpu_pod_comes_out_right_a_bad_one_is_refused_and_a_finalizer_can_always_go() {
     let mut operator = Operator::start("KataRuntimeIsolation=true", true);
-    let (cluster, tenant) = (&operator.cluster, operator.cluster.as_user(TENANT));
+    let cluster = &operator.cluster;
+    let tenant = cluster.as_user(TENANT);
     assert_has(
         tenant.create(&pod("sr-1/early")).unwrap_err(),
         &["sr-1 has no ConfigMap nvcf-miniservice-metadata"],
@@ -173,7 +176,8 @@ fn a_gpu_pod_comes_out_right_a_bad_one_is_refused_and_a_finalizer_can_always_go(
         .expect("a ConfigMap made a moment ago counts");
 
     let stored = without_token(cluster.get("Pod", "sr-1/gpu").unwrap());
-    let (spec, app) = (&stored["spec"], &stored["spec"]["containers"][0]);
+    let spec = &stored["spec"];
+    let app = &spec["containers"][0];
     let resources = json!({"cpu": "1", "memory": "1Gi", "nvidia.com/pgpu": "1"});
     assert_eq!(
         app["resources"],
@@ -383,13 +387,15 @@ fn nothing_is_answered_from_a_watch_that_has_not_synced() {
 #[test]
 fn a_new_ca_is_served_only_once_the_bundles_have_it() {
     let operator = Operator::start("", true);
-    let (cluster, server) = (&operator.cluster, &operator.server);
+    let cluster = &operator.cluster;
+    let server = &operator.server;
     let renewed = store_certificate(cluster, &operator.ca);
     eventually("a renewal, at once", || {
         server.presented().unwrap() == renewed
     });
 
-    let (load, next) = (Load::start(cluster, Default::default()), Ca::new("next"));
+    let load = Load::start(cluster, Default::default());
+    let next = Ca::new("next");
     let leaf = store_certificate(cluster, &next);
     eventually("it to be held back", || {
         server.log().contains("trust only the previous certificate")
@@ -415,4 +421,22 @@ fn a_new_ca_is_served_only_once_the_bundles_have_it() {
         server.presented().unwrap() == unregistered
     });
     assert_eq!(cluster.writes_since(0), [""; 0]);
+}
+
+#[test]
+fn with_the_operators_key_every_dial_of_a_burst_gets_its_turn() {
+    let folder = scratch();
+    let ca = Ca::new("operator");
+    crate::standby::rsa_4096(&ca).write(&folder.path().join("certs"));
+    let server = Server::with_files(json!({}), folder.path()).ready();
+    let review = review(&pod("functions/p"));
+    std::thread::scope(|scope| {
+        for _ in 0..40 {
+            scope.spawn(|| {
+                let answer = server.ask("/nvca-mutating-webhook", &review);
+                assert_eq!(answer["allowed"], true);
+            });
+        }
+    });
+    assert_eq!(server.metric("refusals_total"), 0.0);
 }

@@ -18,7 +18,7 @@ use crate::support::server::Server;
 use crate::support::{assert_has, binary, eventually, settles, until};
 
 pub const NAMESPACE: &str = "nvca-system";
-pub const HOST: &str = "nvca.nvca-system.svc";
+const HOST: &str = "nvca.nvca-system.svc";
 pub static AGENT_LABELS: LazyLock<Value> = LazyLock::new(|| {
     json!({
         "app.kubernetes.io/name": "nvca",
@@ -27,6 +27,12 @@ pub static AGENT_LABELS: LazyLock<Value> = LazyLock::new(|| {
     })
 });
 const DEFAULTS: &str = "/nvca-mutating-webhook";
+
+/// With the operator's kind of key, whose handshakes take turns.
+pub fn rsa_4096(ca: &Ca) -> Pair {
+    let key = rcgen::KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, rcgen::RsaKeySize::_4096);
+    ca.issue_with(&[HOST], &key.unwrap(), |_| {})
+}
 
 pub fn store(api: &Api, pair: &Pair) {
     api.put(&tls_secret(

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use crate::standby::{
-    AGENT_LABELS, HOST, NAMESPACE, agent_config, configurations, register, store,
+    AGENT_LABELS, NAMESPACE, agent_config, configurations, register, rsa_4096, store,
 };
 use crate::support::cluster::Cluster;
 use crate::support::load::Load;
 use crate::support::node::{IDLE, IMAGE, SHELL_IMAGE, place_of};
 use crate::support::objects::*;
-use crate::support::pki::{Ca, Pair};
+use crate::support::pki::Ca;
 use crate::support::{assert_has, eventually, settles, until};
 
 const STANDBY_LABEL: &str = "nvca-webhook.io/standby";
@@ -56,7 +56,7 @@ impl Operator {
             json!({"spec": spec}),
         ));
         let ca = Ca::new("first");
-        store(&cluster, &leaf(&ca));
+        store(&cluster, &rsa_4096(&ca));
         register(&cluster, &ca, 8443);
         cluster.put(&agent_config("agent-config", ""));
         let mut operator = Self {
@@ -114,7 +114,7 @@ impl Operator {
     fn replace_ca(&self, name: &str) -> Duration {
         let ca = Ca::new(name);
         let load = self.load();
-        store(&self.cluster, &leaf(&ca));
+        store(&self.cluster, &rsa_4096(&ca));
         spread(&load);
         load.assert_no_failure();
 
@@ -222,12 +222,6 @@ impl Operator {
             text => Err(text),
         })
     }
-}
-
-/// With the operator's kind of key, whose handshakes take turns.
-fn leaf(ca: &Ca) -> Pair {
-    let key = rcgen::KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, rcgen::RsaKeySize::_4096);
-    ca.issue_with(&[HOST], &key.unwrap(), |_| {})
 }
 
 /// Waits for so many admissions that every connection has been replaced several times.

@@ -129,7 +129,7 @@ fn keep_pod_resources(object: &mut Value, original: &Value) {
     }
 }
 
-/// The pod with NVIDIA's NVLink step in place of ours: it knows no opt-out, and repeats what is there.
+/// The pod after NVIDIA's NVLink step, which knows no opt-out and repeats what is there.
 fn with_nvlink(
     rules: Rules,
     mut review: Value,
