@@ -1,6 +1,8 @@
 //! Clocks and gauges for the benchmarks.
 
+use std::collections::HashMap;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -9,18 +11,28 @@ use reqwest::blocking::Client;
 use crate::support::server::Server;
 
 impl Server {
-    /// The CPU time of the threads that it has now. The kernel counts this in nanoseconds, not ticks.
-    pub fn cpu(&self) -> Duration {
+    /// Runs `work`, and also returns the CPU time that the server spent meanwhile.
+    ///
+    /// The kernel counts nanoseconds only for each thread. One that ends meanwhile is left out,
+    /// but the runtime ends a thread only after ten idle seconds.
+    pub fn cpu_during<T>(&self, work: impl FnOnce() -> T) -> (T, Duration) {
+        let before = self.nanoseconds_by_thread();
+        let outcome = work();
+        let mut spent = 0;
+        for (thread, total) in self.nanoseconds_by_thread() {
+            spent += total - before.get(&thread).unwrap_or(&0);
+        }
+        (outcome, Duration::from_nanos(spent))
+    }
+
+    fn nanoseconds_by_thread(&self) -> HashMap<PathBuf, u64> {
         let threads = std::fs::read_dir(format!("/proc/{}/task", self.process.id())).unwrap();
-        let nanoseconds = |thread: std::fs::DirEntry| {
-            std::fs::read_to_string(thread.path().join("schedstat"))
-                .ok()?
-                .split(' ')
-                .next()?
-                .parse::<u64>()
-                .ok()
+        let read = |thread: std::fs::DirEntry| {
+            let statistics = std::fs::read_to_string(thread.path().join("schedstat")).ok()?;
+            let (on_cpu, _) = statistics.split_once(' ')?;
+            Some((thread.path(), on_cpu.parse().ok()?))
         };
-        Duration::from_nanos(threads.flatten().filter_map(nanoseconds).sum())
+        threads.flatten().filter_map(read).collect()
     }
 }
 

@@ -56,17 +56,15 @@ pub fn nodes() {
             server.memory("VmHWM")
         );
         if added.end == 5000 {
-            let before = server.cpu();
             let heartbeat = json!({"conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": "2030-01-01T00:00:00Z"}]});
-            in_parallel(4, 0..2000, |i| {
-                _ = cluster
-                    .patch_status("Node", &format!("gpu-{i}"), heartbeat.clone())
-                    .unwrap()
-            });
-            println!(
-                "a Node's status update: {:.0?} of CPU",
-                (server.cpu() - before) / 2000
-            );
+            let update = |i| {
+                let node = format!("gpu-{i}");
+                cluster
+                    .patch_status("Node", &node, heartbeat.clone())
+                    .unwrap();
+            };
+            let ((), cpu) = server.cpu_during(|| in_parallel(4, 0..2000, update));
+            println!("a Node's status update: {:.0?} of CPU", cpu / 2000);
         }
     }
 }
@@ -150,7 +148,7 @@ pub fn flood() {
         "slow bodies refused: {}",
         server.metric(r#"refusals_total{reason="slow_body"}"#)
     );
-    assert!(peak < 200.0);
+    assert!(peak < 150.0, "the server must stay under 150 MiB");
 }
 
 pub fn proxy() {

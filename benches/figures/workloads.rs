@@ -1,11 +1,10 @@
 //! The pods that the benchmarks send, and the load generator that sends them.
 
 use std::path::Path;
-use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::measure::percentile;
+use crate::measure::{percentile, timed};
 use crate::support::cluster::{Cluster, write};
 use crate::support::objects::{merged, object, pod, review};
 use crate::support::process::run;
@@ -116,11 +115,7 @@ pub fn load(server: &Server, route: &str, body: &str, shape: &[&str]) -> Run {
     line.extend(["-H", "Content-Type: application/json", &url]);
     line.extend(shape);
 
-    let cpu_before = server.cpu();
-    let began = Instant::now();
-    let report = run("taskset", line, "").ok();
-    let took = began.elapsed();
-    let cpu = server.cpu() - cpu_before;
+    let ((report, took), cpu) = server.cpu_during(|| timed(|| run("taskset", line, "").ok()));
     assert!(
         report.contains(" 0 4xx, 0 5xx") && report.contains(" 0 failed"),
         "{report}"
