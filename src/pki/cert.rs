@@ -7,7 +7,7 @@ use rustls::pki_types::CertificateDer;
 use x509_parser::prelude::{ASN1Time, FromDer, GeneralName, ParsedExtension, X509Certificate};
 
 use super::pem::{self, PemError};
-use super::verify::Form;
+use super::verify::{Form, Signing};
 use crate::text::sha256;
 
 /// The SHA-256 of a public key, in hex. A CA is known by this, whatever dates its certificate has.
@@ -33,6 +33,7 @@ pub struct Fields {
     pub(super) raw_subject: Vec<u8>,
     pub(super) raw_issuer: Vec<u8>,
     pub(super) form: Form,
+    pub(super) signing: Signing,
 }
 
 impl Cert {
@@ -66,6 +67,7 @@ impl Cert {
             raw_subject: x509.subject().as_raw().to_vec(),
             raw_issuer: x509.issuer().as_raw().to_vec(),
             form: Form::of(&x509),
+            signing: Signing::of(&x509),
             der: der.clone(),
         })))
     }

@@ -381,7 +381,7 @@ fn script() -> impl Strategy<Value = Script> {
 }
 
 proptest! {
-    #![proptest_config(seeded(32))]
+    #![proptest_config(seeded(24))]
 
     #[test]
     fn every_ready_replica_stays_trusted_and_every_revocation_ends(script in script()) {

@@ -29,6 +29,9 @@ pub struct Form {
     predates_extensions: bool,
     usage_forbids_signing: bool,
     usage_forbids_serving: bool,
+    /// Few certificates do, and the rest need not be parsed again at each verification.
+    pub(super) constrains_names: bool,
+    pub(super) constrains_policies: bool,
 }
 
 impl Form {
@@ -54,6 +57,8 @@ impl Form {
                     let is_empty_list = extension.value.len() <= 2;
                     form.usage_forbids_serving = !(usage.any || usage.server_auth || is_empty_list);
                 }
+                ParsedExtension::NameConstraints(_) => form.constrains_names = true,
+                ParsedExtension::PolicyConstraints(_) => form.constrains_policies = true,
                 _ => {}
             }
         }

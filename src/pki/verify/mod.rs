@@ -18,6 +18,7 @@ use webpki_root_certs::TLS_SERVER_ROOT_CERTS;
 
 pub(super) use form::Form;
 pub use names::is_valid_for;
+pub(super) use signature::Signing;
 
 use super::Cert;
 use super::bundle::{Entry, Registration};

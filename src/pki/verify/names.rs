@@ -32,6 +32,9 @@ fn matches_host(pattern: &str, host: &str) -> bool {
 
 /// A CA's constraints bind every alternative name below it, not only the one that is called.
 pub fn check_constraints(ca: &Cert, below: &[&Cert]) -> Result<(), Fault> {
+    if !ca.form.constrains_names {
+        return Ok(());
+    }
     let Some(ca) = ca.x509() else {
         return Ok(());
     };

@@ -28,6 +28,10 @@ struct Countdown(Option<u32>);
 
 /// `intermediates` go upwards from the leaf. What the root says does not count.
 pub fn are_valid(leaf: &Cert, intermediates: &[&Cert]) -> bool {
+    let mut path = intermediates.iter().chain([&leaf]);
+    if !path.any(|cert| cert.form.constrains_policies) {
+        return true;
+    }
     let mut allowed = BTreeSet::from([ANY_POLICY.to_owned()]);
     let mut require_explicit = Countdown::default();
     let mut inhibit_mapping = Countdown::default();

@@ -8,7 +8,7 @@ use x509_parser::oid_registry::{
     OID_PKCS1_SHA512WITHRSA, OID_SIG_ECDSA_WITH_SHA256, OID_SIG_ECDSA_WITH_SHA384,
     OID_SIG_ECDSA_WITH_SHA512, OID_SIG_ED25519,
 };
-use x509_parser::prelude::{AlgorithmIdentifier, SubjectPublicKeyInfo};
+use x509_parser::prelude::{AlgorithmIdentifier, SubjectPublicKeyInfo, X509Certificate};
 use x509_parser::public_key::PublicKey;
 use x509_parser::signature_algorithm::RsaSsaPssParams;
 
@@ -17,7 +17,7 @@ use crate::pki::Cert;
 
 pub const P224: Oid = oid!(1.3.132.0.33);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 enum Hash {
     Sha256,
     Sha384,
@@ -25,7 +25,7 @@ enum Hash {
 }
 
 /// The signature algorithms that Go accepts.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 enum Scheme {
     Rsa(Hash),
     RsaPss(Hash),
@@ -33,7 +33,7 @@ enum Scheme {
     Ed25519,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 enum Key {
     Rsa { bits: usize },
     P224,
@@ -44,20 +44,29 @@ enum Key {
     Other,
 }
 
+/// How a certificate is signed, and the key with which it signs others.
+#[derive(Debug)]
+pub struct Signing {
+    /// Or what it is signed with instead of a scheme that Go accepts.
+    scheme: Result<Scheme, &'static str>,
+    key: Key,
+    key_bytes: Vec<u8>,
+}
+
+impl Signing {
+    pub fn of(x509: &X509Certificate) -> Self {
+        Self {
+            scheme: scheme(&x509.signature_algorithm),
+            key: key(x509.public_key()),
+            key_bytes: x509.public_key().subject_public_key.data.to_vec(),
+        }
+    }
+}
+
 /// Refuses a signature by `parent` on `child` that Go would refuse even if it is genuine.
 pub fn check_strength(child: &Cert, parent: &Cert) -> Result<(), Fault> {
-    let (Some(child), Some(parent)) = (child.x509(), parent.x509()) else {
-        return Ok(());
-    };
-    if scheme(&child.signature_algorithm).is_none() {
-        let what = if child.signature_algorithm.algorithm == OID_PKCS1_RSASSAPSS {
-            "RSA-PSS and a salt that is not as long as its SHA-2 hash"
-        } else {
-            "SHA-1 or another algorithm than RSA or ECDSA with SHA-256, -384 or -512, or Ed25519"
-        };
-        return Err(Fault::WeakSignature(what));
-    }
-    match key(parent.public_key()) {
+    child.signing.scheme.map_err(Fault::WeakSignature)?;
+    match parent.signing.key {
         Key::Rsa { bits: ..1024 } => Err(Fault::WeakSignature("an RSA key under 1024 bits")),
         Key::Other => Err(Fault::WeakSignature(
             "a key that is not plain RSA, ECDSA or Ed25519",
@@ -68,22 +77,19 @@ pub fn check_strength(child: &Cert, parent: &Cert) -> Result<(), Fault> {
 
 /// For a certificate that the server presents. A root that is only in the bundle has no limit.
 pub fn check_key_size(cert: &Cert) -> Result<(), Fault> {
-    match cert.x509().map(|x509| key(x509.public_key())) {
-        Some(Key::Rsa { bits: 8193.. }) => Err(Fault::KeyTooLarge),
+    match cert.signing.key {
+        Key::Rsa { bits: 8193.. } => Err(Fault::KeyTooLarge),
         _ => Ok(()),
     }
 }
 
 /// False if `parent`'s key did not sign `child`. True if it did, or if we have no way to check.
 pub fn may_be_signed_by(child: &Cert, parent: &Cert) -> bool {
-    let (Some(child), Some(parent)) = (child.x509(), parent.x509()) else {
-        return false;
-    };
-    let Some(scheme) = scheme(&child.signature_algorithm) else {
+    let Ok(scheme) = child.signing.scheme else {
         // `check_strength` then names the fault.
         return true;
     };
-    let algorithm: &'static dyn VerificationAlgorithm = match (scheme, key(parent.public_key())) {
+    let algorithm: &'static dyn VerificationAlgorithm = match (scheme, parent.signing.key) {
         (Scheme::Rsa(hash), Key::Rsa { bits: 2048..=8192 }) => match hash {
             Hash::Sha256 => &lc::RSA_PKCS1_2048_8192_SHA256,
             Hash::Sha384 => &lc::RSA_PKCS1_2048_8192_SHA384,
@@ -117,7 +123,10 @@ pub fn may_be_signed_by(child: &Cert, parent: &Cert) -> bool {
         // The key is of another kind than the signature.
         _ => return false,
     };
-    UnparsedPublicKey::new(algorithm, &parent.public_key().subject_public_key.data)
+    let Some(child) = child.x509() else {
+        return false;
+    };
+    UnparsedPublicKey::new(algorithm, &parent.signing.key_bytes)
         .verify(child.tbs_certificate.as_ref(), &child.signature_value.data)
         .is_ok()
 }
@@ -129,9 +138,10 @@ pub fn curve<'a>(key: &'a SubjectPublicKeyInfo) -> Option<Oid<'a>> {
     is_oid.then(|| Oid::new(parameters.data.into()))
 }
 
-fn scheme(algorithm: &AlgorithmIdentifier) -> Option<Scheme> {
+fn scheme(algorithm: &AlgorithmIdentifier) -> Result<Scheme, &'static str> {
     if algorithm.algorithm == OID_PKCS1_RSASSAPSS {
-        return pss_hash(algorithm).map(Scheme::RsaPss);
+        let scheme = pss_hash(algorithm).map(Scheme::RsaPss);
+        return scheme.ok_or("RSA-PSS and a salt that is not as long as its SHA-2 hash");
     }
     let known = [
         (OID_PKCS1_SHA256WITHRSA, Scheme::Rsa(Hash::Sha256)),
@@ -142,8 +152,10 @@ fn scheme(algorithm: &AlgorithmIdentifier) -> Option<Scheme> {
         (OID_SIG_ECDSA_WITH_SHA512, Scheme::Ecdsa(Hash::Sha512)),
         (OID_SIG_ED25519, Scheme::Ed25519),
     ];
-    let (_, scheme) = known.iter().find(|(oid, _)| *oid == algorithm.algorithm)?;
-    Some(*scheme)
+    match known.iter().find(|(oid, _)| *oid == algorithm.algorithm) {
+        Some((_, scheme)) => Ok(*scheme),
+        None => Err("SHA-1, or another algorithm than Ed25519 and SHA-256, -384 or -512"),
+    }
 }
 
 /// Go takes PSS only with one hash throughout, and a salt of that hash's length.
