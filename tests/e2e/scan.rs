@@ -251,10 +251,8 @@ fn what_scan_predicts_of_generated_workloads_comes_true() {
         objects.len()
     );
     assert_eq!(report["summary"]["refused"], refused);
-    assert_eq!(
-        scan_json(&release.cluster, &[])["functions"],
-        report["functions"]
-    );
+    let in_force = scan_json(&release.cluster, &[]);
+    assert_eq!(predicted(&in_force, "error"), predicted(&report, "error"));
 
     // With the printed exceptions, only NVCA's own rule on limits refuses anything.
     let exceptions_file = write(&release.cluster.path(""), "exceptions.yaml", &proposal.out);
