@@ -6,10 +6,13 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::guard_fixtures::*;
+use crate::support::chart::Chart;
 use crate::support::cluster::{Api, Cluster, path};
-use crate::support::objects::*;
+use crate::support::objects::{self, *};
 use crate::support::release::Release;
 use crate::support::{assert_has, eventually, project, until};
+
+const CONDITION: &str = "GuardEffective";
 
 fn guarded(values: Value) -> Release {
     let release = Release::install(Cluster::start(), values);
@@ -32,6 +35,58 @@ fn findings(release: &Release, rule: &str, mode: &str) -> f64 {
     let series = format!(r#"guard_findings_total{{rule="{rule}",mode="{mode}"}}"#);
     let replicas = release.replicas.iter();
     replicas.map(|replica| replica.server.metric(&series)).sum()
+}
+
+#[test]
+fn the_chart_fails_closed_and_mutates_only_for_rules_that_are_enforced() {
+    let closed = Some("Fail");
+    let open = Some("Ignore");
+    for (guard, mutation, validation) in [
+        (json!(null), None, None),
+        (
+            json!({"mode": false, "rules": {"gpu": "enforce"}}),
+            None,
+            None,
+        ),
+        (json!({"mode": "warn"}), None, open),
+        (
+            json!({"mode": "warn", "rules": {"host": "enforce"}}),
+            None,
+            closed,
+        ),
+        (
+            json!({"mode": "warn", "rules": {"gpu": "enforce"}}),
+            closed,
+            closed,
+        ),
+        (
+            json!({"mode": "enforce", "rules": {"gpu": false, "token": "warn"}}),
+            None,
+            closed,
+        ),
+    ] {
+        let objects = Chart::main().objects(&json!({"guard": guard}));
+        let mut entries =
+            Vec::from_iter(objects.iter().flat_map(|object| list(&object["webhooks"])));
+        entries.retain(|entry| entry["name"].as_str().unwrap().starts_with("guard"));
+        let policies = entries.iter().map(|entry| {
+            entry["failurePolicy"]
+                .as_str()
+                .filter(|_| entry["rules"].is_array())
+        });
+        assert_eq!(
+            Vec::from_iter(policies),
+            [mutation, validation, validation],
+            "{guard}"
+        );
+        let has_rights = objects
+            .iter()
+            .any(|object| object["metadata"]["name"] == "nvca-webhook-guard");
+        assert_eq!(has_rights, validation.is_some(), "{guard}");
+    }
+    let flags = json!({"featureFlags": ["-HelmRBACEnforcement"]});
+    let refusal = Chart::main().render(&json!({"guard": {"mode": "warn"}, "agent": flags}));
+    assert_has(refusal.failed(), &["-HelmRBACEnforcement"]);
 }
 
 #[test]
@@ -326,8 +381,6 @@ fn beside_an_operator_the_guard_warns_and_follows_the_agents_settings() {
     wait_for_limits(false);
 }
 
-const CONDITION: &str = "GuardEffective";
-
 #[test]
 #[ignore = "needs ../shared"]
 fn shared_data_nvcas_own_objects_pass_unchanged() {
@@ -368,11 +421,7 @@ fn shared_data_nvcas_own_objects_pass_unchanged() {
                 "{}/{account}",
                 object["metadata"]["namespace"].as_str().unwrap()
             );
-            cluster.put(&crate::support::objects::object(
-                "ServiceAccount",
-                &place,
-                json!({}),
-            ));
+            cluster.put(&objects::object("ServiceAccount", &place, json!({})));
         }
         let stored = cluster.as_user(user).put(&object);
         if object["kind"] == "Pod" {

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::guard::only_tenants_wait_for_the_guard;
 use crate::guard_fixtures::*;
 use crate::support::cluster::Cluster;
-use crate::support::node::{IDLE, IMAGE, shell_pod};
+use crate::support::node::{IDLE, IMAGE, place_of, shell_pod};
 use crate::support::objects::*;
 use crate::support::pki::Ca;
 use crate::support::release::{OWN, Release};
@@ -70,8 +70,7 @@ fn shared_data_a_tenants_pod_runs_without_a_token_or_gpus_and_nvca_needs_no_guar
     let of_job = until("the Job's pod", || {
         let mut pods = cluster.list("Pod", "sr-1").into_iter();
         let pod = pods.find(|pod| pod["metadata"]["generateName"] == "job-");
-        pod.map(|pod| crate::support::node::place_of(&pod))
-            .ok_or("none yet")
+        pod.map(|pod| place_of(&pod)).ok_or("none yet")
     });
     for place in ["sr-1/function", &of_job] {
         cluster.wait_for_pod(place);

@@ -279,10 +279,11 @@ fn shared_data_what_scan_predicts_of_public_charts_comes_true() {
         let mut chart = yaml_objects(&std::fs::read_to_string(&path).unwrap());
         chart
             .retain(|object| object["apiVersion"] == api_version(object["kind"].as_str().unwrap()));
+        // `scan` reads none, and one of these charts has a broken one.
+        chart.retain(|object| object["kind"] != "Secret");
         for mut object in chart {
             object["metadata"]["namespace"] = json!(namespace);
-            let stored = store(&release.cluster, object, function);
-            objects.extend(stored.filter(|object| object["kind"] != "Secret"));
+            objects.extend(store(&release.cluster, object, function));
         }
     }
     let report = scan_json(

@@ -83,7 +83,8 @@ pub(super) fn inspect_name(inspection: &mut Inspection, kind: &str, object: &Obj
     Ok(())
 }
 
-/// A tenant's UPDATE or DELETE. Secrets are exempt: a chart's update sends NVCA's pull secrets again.
+/// A tenant's UPDATE or DELETE. Secrets are exempt, because a chart's update sends NVCA's pull
+/// secrets again.
 pub(super) fn inspect_write(inspection: &mut Inspection) -> Result<()> {
     let request = inspection.request;
     if !is_reserved(&request.kind, &request.old_object)? {
