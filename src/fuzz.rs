@@ -70,7 +70,8 @@ pub fn quantity(text: &str) {
     let (Ok(exact_a), Ok(exact_b)) = (a.parse::<Quantity>(), b.parse::<Quantity>()) else {
         return;
     };
-    let (a, b) = (roughly(a), roughly(b));
+    let a = roughly(a);
+    let b = roughly(b);
     assert!(a.is_some() && b.is_some(), "we accept what is no number");
     if let Some((a, b)) = a
         .zip(b)
@@ -110,7 +111,7 @@ pub fn config(bytes: &[u8]) {
 
 /// Every route answers any review with JSON, and its patch applies.
 pub fn review(bytes: &[u8]) {
-    static SCENE: std::sync::LazyLock<Option<(Config, ClusterState)>> = std::sync::LazyLock::new(
+    static SETUP: std::sync::LazyLock<Option<(Config, ClusterState)>> = std::sync::LazyLock::new(
         || {
             let file = serde_json::json!({
                 "agent": {"featureFlags": "BYOObservability,HelmAllowCPUNodes,-HelmResourceConstraints"},
@@ -125,9 +126,9 @@ pub fn review(bytes: &[u8]) {
             Some((config, state))
         },
     );
-    assert!(SCENE.is_some());
+    assert!(SETUP.is_some());
     let (Some((config, state)), Ok(document), Ok(parsed)) = (
-        &*SCENE,
+        &*SETUP,
         Document::from_bytes(bytes),
         serde_json::from_slice::<Json>(bytes),
     ) else {

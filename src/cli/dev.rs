@@ -38,10 +38,8 @@ pub fn config(path: Option<&Path>) -> anyhow::Result<Config> {
 fn prepare(folder: &Path) -> anyhow::Result<()> {
     let now = Timestamp::now();
     let read = |name| fs::read(folder.join(name)).unwrap_or_default();
-    let (chain, cas) = (
-        Identity::from_pem(&read("tls.crt"), &read("tls.key")),
-        Cert::parse_bundle(&read("ca.crt")),
-    );
+    let chain = Identity::from_pem(&read("tls.crt"), &read("tls.key"));
+    let cas = Cert::parse_bundle(&read("ca.crt"));
     fs::create_dir_all(folder)?;
     if !chain.is_ok_and(|identity| {
         !anchors(&identity.chain(), &cas, now + Duration::from_hours(24)).is_empty()
@@ -80,7 +78,8 @@ fn review_path() -> &'static str {
 }
 
 pub fn welcome(address: SocketAddr) -> String {
-    let (port, review) = (address.port(), review_path());
+    let port = address.port();
+    let review = review_path();
     format!(
         "Send it a pod. The answer's patch is JSON Patch in base64:\n\n  \
          curl -sS --noproxy localhost --cacert {FOLDER}/ca.crt --data-binary @{review} https://localhost:{port}/mutate-miniservice\n\n"

@@ -51,7 +51,8 @@ impl<'a> Reader<'a> {
         if let Some(text) = self.variable(&variable_name(key)) {
             return Ok(Some(text.into()));
         }
-        let (mut value, mut end) = (self.file, 0);
+        let mut value = self.file;
+        let mut end = 0;
         for step in key.split('.') {
             let section = match value {
                 Value::Object(section) => section,
@@ -271,7 +272,8 @@ fn scalar(value: &Value) -> Option<String> {
 
 /// `webhook.svcAddress` becomes `NVCA_WEBHOOK_SVC_ADDRESS`.
 fn variable_name(key: &str) -> String {
-    let (mut name, mut previous) = (String::from("NVCA_"), '.');
+    let mut name = String::from("NVCA_");
+    let mut previous = '.';
     for character in key.chars() {
         if character.is_ascii_uppercase() && previous.is_ascii_lowercase() {
             name.push('_');

@@ -81,10 +81,8 @@ impl ClusterState {
                     error.path()
                 )
             })?;
-        let (name, labels) = (
-            meta.name.unwrap_or_default(),
-            meta.labels.unwrap_or_default(),
-        );
+        let name = meta.name.unwrap_or_default();
+        let labels = meta.labels.unwrap_or_default();
         match kind {
             "Node" => {
                 let has = |(key, value): &(&str, &str)| {

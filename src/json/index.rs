@@ -122,7 +122,8 @@ impl Scanner<'_> {
 
     #[inline(always)]
     fn string(&mut self, start: usize) -> Scan {
-        let (mut at, mut flags) = (start + 1, 0);
+        let mut at = start + 1;
+        let mut flags = 0;
         loop {
             at = self.plain_text(at);
             match self.byte(at) {

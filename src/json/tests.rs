@@ -37,7 +37,8 @@ fn text() -> impl Strategy<Value = String> {
 /// Makes the same edit to both. `steps` picks a place, and then what to do there.
 fn edit<'a>(ours: &mut Value<'a>, theirs: &mut Json, steps: &[usize], new: &(Value<'a>, Json)) {
     let [step, rest @ ..] = steps else { return };
-    let (key, what) = (KEYS[step % KEYS.len()].0, step / KEYS.len() % 5);
+    let key = KEYS[step % KEYS.len()].0;
+    let what = step / KEYS.len() % 5;
     match theirs {
         Json::Object(fields) => {
             match fields
@@ -63,7 +64,8 @@ fn edit<'a>(ours: &mut Value<'a>, theirs: &mut Json, steps: &[usize], new: &(Val
             _ = (ours.push(new.0.clone()).unwrap(), items.push(new.1.clone()))
         }
         Json::Array(items) => {
-            let (list, at) = (ours.list().unwrap(), step % items.len());
+            let list = ours.list().unwrap();
+            let at = step % items.len();
             match what {
                 _ if !rest.is_empty() && (items[at].is_object() || items[at].is_array()) => {
                     edit(&mut list[at], &mut items[at], rest, new)
@@ -110,9 +112,11 @@ proptest! {
         edits in prop::collection::vec((prop::collection::vec(0..1000_usize, 1..5), text()), 0..8),
     ) {
         let source = format!(r#"{{"a":{},"b/c":{},"~":{}}}"#, parts[0], parts[1], parts[2]);
-        let (document, original) = (Document::parse(&*source).unwrap(), source.parse::<Json>().unwrap());
+let document = Document::parse(&*source).unwrap();
+let original = source.parse::<Json>().unwrap();
         let values: Vec<_> = edits.iter().map(|(_, value)| Document::parse(&**value).unwrap()).collect();
-        let (mut ours, mut theirs) = (document.root(), original.clone());
+let mut ours = document.root();
+let mut theirs = original.clone();
         for ((steps, text), value) in edits.iter().zip(&values) {
             edit(&mut ours, &mut theirs, steps, &(value.root(), text.parse().unwrap()));
         }
@@ -125,7 +129,8 @@ proptest! {
 
     #[test]
     fn the_index_agrees_with_serde_json_on_whole_and_damaged_text(text in text(), at in any::<prop::sample::Index>(), byte in any::<u8>()) {
-        let (mut bytes, at) = (text.clone().into_bytes(), at.index(text.len()));
+let mut bytes = text.clone().into_bytes();
+let at = at.index(text.len());
         crate::fuzz::json(&bytes);
         crate::fuzz::json(&bytes[..at]);
         bytes[at] = byte;

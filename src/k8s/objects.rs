@@ -25,7 +25,8 @@ pub async fn owner<K: Object<DynamicType = ()>>(
         .get_metadata(name)
         .await
         .with_context(|| format!("cannot read the {kind} {name}"))?;
-    let (api_version, uid) = (K::api_version(&()).into(), owner.uid().unwrap_or_default());
+    let api_version = K::api_version(&()).into();
+    let uid = owner.uid().unwrap_or_default();
     Ok(OwnerReference {
         api_version,
         kind: kind.into(),

@@ -61,7 +61,8 @@ fn it_says_what_it_assumed_and_which_route_changed_what() {
 
 #[test]
 fn a_workload_without_limits_exits_1_unless_the_options_say_otherwise() {
-    let (job, folder) = (example("no-limits.yaml"), scratch());
+    let job = example("no-limits.yaml");
+    let folder = scratch();
     let check = |args: &[&str]| webhook(&[&["check", &job], args].concat(), "");
     let refused = check(&[]);
     assert_eq!(refused.code, 1);
@@ -147,11 +148,9 @@ fn files_saved_in_other_ways_give_the_same_result() {
     };
     let [manifests, config] = ["function.yaml", "config.yaml"]
         .map(|name| std::fs::read_to_string(example(name)).unwrap());
-    let (clean, folder, objects) = (
-        results(&["--config", &example("config.yaml"), "-"], &manifests),
-        scratch(),
-        yaml_objects(&manifests),
-    );
+    let clean = results(&["--config", &example("config.yaml"), "-"], &manifests);
+    let folder = scratch();
+    let objects = yaml_objects(&manifests);
     let reshaped = [
         json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string(),
         format!("{:#}\n{}", objects[0], objects[1]),

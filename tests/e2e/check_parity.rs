@@ -119,10 +119,8 @@ fn check_agrees_with_the_api_server_on_generated_pods_and_the_examples() {
                 .put(&object("ServiceAccount", &place, json!({})));
         }
     }
-    let (cluster, user) = (
-        &release.cluster,
-        "system:serviceaccount:sr-example:miniservice-instance-permissions",
-    );
+    let cluster = &release.cluster;
+    let user = "system:serviceaccount:sr-example:miniservice-instance-permissions";
     cluster.grant(
         user,
         &["", "apps", "batch", "nvcf.nvidia.io"],
@@ -184,7 +182,8 @@ fn check_agrees_with_the_api_server_on_generated_pods_and_the_examples() {
                 json!({"metadata": {"namespace": namespace}}),
             )
         };
-        let (mut inputs, mut maker) = (inputs.iter(), &Value::Null);
+        let mut inputs = inputs.iter();
+        let mut maker = &Value::Null;
         for result in list(&report["results"]) {
             let actual = if result["madeBy"].is_null() {
                 maker = inputs.next().unwrap();

@@ -145,7 +145,8 @@ fn a_rollback_restores_the_whole_cluster_and_a_revoked_ca_stays_revoked() {
     release.cluster.put(&cluster_issuer());
     let _issuer = StandInIssuer::start(&release.cluster, Signer::Ca(Ca::new("issuer")));
     release.upgrade(a());
-    let (before, load) = (settled(&release), release.load());
+    let before = settled(&release);
+    let load = release.load();
     assert_has(
         json!(before).to_string(),
         &[&encode("http://user:password-a@a.example:3128")],
@@ -246,7 +247,8 @@ fn turning_the_proxy_on_and_rolling_back_leaves_nothing_and_the_packaged_charts_
         .ok();
     release.chart = package("nvca-webhook");
     release.upgrade(json!({}));
-    let (before, load) = (settled(&release), release.load());
+    let before = settled(&release);
+    let load = release.load();
     release.upgrade(a());
     release.wait_for_condition("ProxyApplied", "True", "");
     assert!(is_injected(
@@ -261,7 +263,8 @@ fn turning_the_proxy_on_and_rolling_back_leaves_nothing_and_the_packaged_charts_
 fn an_upgrade_that_never_becomes_ready_leaves_the_old_replicas_in_charge() {
     let mut release = prepare();
     release.upgrade(a());
-    let (before, load) = (settled(&release), release.load());
+    let before = settled(&release);
+    let load = release.load();
     let bad_config = merged(
         b(),
         json!({"tls": {"source": "managed", "managed": {"caLifetime": "5s"}}}),

@@ -35,18 +35,14 @@ pub fn operator_fails(spec: &Spec) -> Faults {
         spec,
         faults: Faults::new(),
     };
-    let (set, is_true) = (
-        |path| !spec.get(path).is_empty(),
-        |path| spec.get(path).is_true(),
-    );
+    let set = |path| !spec.get(path).is_empty();
+    let is_true = |path| spec.get(path).is_true();
     let source = spec.get("clusterSource").text();
 
     rules.require_if(true, "version", "set it to the agent's version");
-    let (has_client, vault, secret) = (
-        set("oauthConfig.clientID"),
-        is_true("vaultConfig.enabled"),
-        "oauthConfig.clientSecretKey",
-    );
+    let has_client = set("oauthConfig.clientID");
+    let vault = is_true("vaultConfig.enabled");
+    let secret = "oauthConfig.clientSecretKey";
     rules.fault_if(
         has_client && vault && set(secret),
         secret,
@@ -158,11 +154,10 @@ pub fn agent_fails(spec: &Spec) -> Faults {
         spec,
         faults: Faults::new(),
     };
-    let (on, not_off) = (
-        |name| spec.flag(name) == Some(true),
-        |name| spec.flag(name) != Some(false),
-    );
-    let (flags, attributes) = ("featureGate.values", "clusterConfig.attributes");
+    let on = |name| spec.flag(name) == Some(true);
+    let not_off = |name| spec.flag(name) != Some(false);
+    let flags = "featureGate.values";
+    let attributes = "clusterConfig.attributes";
     let provider = spec.get("clusterConfig.cloudProvider").text();
 
     rules.fault_if(

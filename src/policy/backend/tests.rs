@@ -56,7 +56,8 @@ fn check(case: &Case, rules: &[(Json, &str, Json, Json)], denies: bool) {
 
 #[test]
 fn what_the_operator_fails_on_is_denied() {
-    let (none, client) = (|| json!({}), json!({"oauthConfig": {"clientID": "c"}}));
+    let none = || json!({});
+    let client = json!({"oauthConfig": {"clientID": "c"}});
     let self_hosted = json!({"clusterSource": "self-hosted", "clusterConfig": {"clusterID": "a", "clusterGroupID": "b"}});
     check(
         &case(),
@@ -310,10 +311,8 @@ fn what_this_agent_fails_on_is_a_warning_or_with_strict_a_denial() {
 
 #[test]
 fn slips_get_a_warning_with_the_nearest_name() {
-    let (none, strict) = (
-        || json!({}),
-        case().config(json!({"validation": {"strict": true}})),
-    );
+    let none = || json!({});
+    let strict = case().config(json!({"validation": {"strict": true}}));
     check(
         &strict,
         &[
@@ -418,7 +417,8 @@ fn overrides_win_unless_they_are_empty() {
 
 #[test]
 fn the_operator_is_never_denied_and_others_are_told_that_their_edit_may_be_lost() {
-    let (old, bad) = (backend(&json!({})), json!({"version": ""}));
+    let old = backend(&json!({}));
+    let bad = json!({"version": ""});
     let operator = case()
         .request(
             json!({"userInfo": {"username": "system:serviceaccount:nvca-operator:nvca-operator"}}),

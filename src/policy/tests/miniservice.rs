@@ -101,10 +101,8 @@ fn the_ephemeral_cache_makes_the_mounts_that_are_there_writable() {
 
 #[test]
 fn without_usable_metadata_only_the_utils_pod_and_pure_bookkeeping_pass() {
-    let (absent, old) = (
-        case().facts(|facts| facts.metadata = None),
-        pod(json!({"metadata": {"finalizers": ["a"]}})),
-    );
+    let absent = case().facts(|facts| facts.metadata = None);
+    let old = pod(json!({"metadata": {"finalizers": ["a"]}}));
     absent.rejects(ROUTE, &old, 403, &["nvcf-miniservice-metadata"]);
     let broken = case().metadata(json!({"envVars": [{"name": "A", "value": 5}]}));
     broken.rejects(
@@ -145,10 +143,8 @@ fn without_usable_metadata_only_the_utils_pod_and_pure_bookkeeping_pass() {
 #[test]
 fn other_kinds_get_only_labels_and_an_update_only_metadata() {
     let metadata = json!({"labels": {"a": "1", "b": "1"}, "annotations": {"c": "1"}, "podLabels": {"b": "2"}, "podAnnotations": {"d": "2"}, "schedulerName": "s"});
-    let (case, pod) = (
-        case().metadata(metadata),
-        pod(json!({"metadata": {"labels": {"a": "own"}}})),
-    );
+    let case = case().metadata(metadata);
+    let pod = pod(json!({"metadata": {"labels": {"a": "own"}}}));
     let service = case.patches(ROUTE, &json!({"apiVersion": "v1", "kind": "Service"}));
     assert_eq!(
         service["metadata"],
@@ -179,10 +175,8 @@ fn the_gxcache_label_is_a_default_with_the_flag_and_removed_without() {
 
 #[test]
 fn nvlink_claims_a_channel_and_keeps_pods_in_one_domain() {
-    let (case, label) = (
-        case().attributes("NVLinkOptimized"),
-        "dra.nvcf.nvidia.io/nvlink-domain-partition",
-    );
+    let case = case().attributes("NVLinkOptimized");
+    let label = "dra.nvcf.nvidia.io/nvlink-domain-partition";
     let containers = json!([{"resources": {"requests": {"nvidia.com/mig-1g": "1"}}}, {"resources": {"limits": {"nvidia.com/gpu": "0"}}}]);
     let zone = is_in("zone", json!(["z"]));
     let patched = case.patches(
@@ -324,10 +318,8 @@ fn a_model_cache_is_a_read_only_claim_or_an_init_container_that_fills_an_empty_d
 
 #[test]
 fn variables_merge_into_the_first_entry_of_their_name() {
-    let (source, var) = (
-        json!({"fieldRef": {"fieldPath": "spec.nodeName"}}),
-        |name: &str, value: &str| json!({"name": name, "value": value}),
-    );
+    let source = json!({"fieldRef": {"fieldPath": "spec.nodeName"}});
+    let var = |name: &str, value: &str| json!({"name": name, "value": value});
     let ours =
         json!([{"name": "A", "valueFrom": source}, var("B", "new"), var("C", ""), var("D", "new")]);
     let case =
@@ -407,11 +399,9 @@ fn the_account_tolerations_pull_secrets_scheduler_and_grace_period_come_from_the
 #[test]
 fn a_pod_is_tied_to_the_instance_type_unless_it_may_use_cpu_nodes() {
     let case = case().metadata(json!({"nodeAffinityKey": "type", "nodeAffinityValue": "h100"}));
-    let (ours, own, zone) = (
-        is_in("type", json!(["h100"])),
-        is_in("type", json!(["a10"])),
-        is_in("zone", json!(["z"])),
-    );
+    let ours = is_in("type", json!(["h100"]));
+    let own = is_in("type", json!(["a10"]));
+    let zone = is_in("zone", json!(["z"]));
     let picky = pod_with_terms(json!([[own, own], [zone]]));
     assert_eq!(
         terms(&case.patches(ROUTE, &pod(json!({})))),

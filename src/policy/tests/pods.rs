@@ -7,11 +7,10 @@ const OLD_TYPE: &str = "node.kubernetes.io/instance-type";
 
 #[test]
 fn on_a_shared_cluster_every_term_requires_schedulable_nodes() {
-    let (shared, key) = (
-        case().facts(|facts| facts.shared_cluster = true),
-        &format!("{P}/schedule"),
-    );
-    let (schedule, zone) = (is_in(key, json!(["true"])), is_in("zone", json!(["z"])));
+    let shared = case().facts(|facts| facts.shared_cluster = true);
+    let key = &format!("{P}/schedule");
+    let schedule = is_in(key, json!(["true"]));
+    let zone = is_in("zone", json!(["z"]));
     case().accepts(AFFINITY, &pod(json!({})));
     assert_eq!(
         terms(&shared.patches(AFFINITY, &pod(json!({})))),
@@ -41,17 +40,13 @@ fn the_old_instance_type_key_is_renamed() {
         .flags("-UniformInstanceLabels")
         .accepts(AFFINITY, &selecting);
 
-    let (first, second, own) = (
-        is_in(OLD_TYPE, json!(["a", "b"])),
-        is_in(OLD_TYPE, json!(["c"])),
-        is_in(key, json!(["d"])),
-    );
-    let (renamed, patched) = (
-        is_in(key, json!(["a", "b"])),
-        case().patches(
-            AFFINITY,
-            &pod_with_terms(json!([[], [first, second], [second, own]])),
-        ),
+    let first = is_in(OLD_TYPE, json!(["a", "b"]));
+    let second = is_in(OLD_TYPE, json!(["c"]));
+    let own = is_in(key, json!(["d"]));
+    let renamed = is_in(key, json!(["a", "b"]));
+    let patched = case().patches(
+        AFFINITY,
+        &pod_with_terms(json!([[], [first, second], [second, own]])),
     );
     assert_eq!(
         terms(&patched),
@@ -66,10 +61,8 @@ fn isolation_keeps_tenants_apart() {
         let expressions = json!([{"key": key, "operator": "NotIn", "values": ["t"]}, {"key": key, "operator": "Exists"}]);
         json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchExpressions": expressions}})
     };
-    let (hosts, accounts) = (
-        case().attributes("HostIsolation"),
-        case().attributes("AccountIsolation"),
-    );
+    let hosts = case().attributes("HostIsolation");
+    let accounts = case().attributes("AccountIsolation");
     for key in ["function-version-id", "task-id"] {
         let spec = hosts.patches(AFFINITY, &labelled(json!({key: "t"})))["spec"].take();
         assert_eq!(
@@ -203,10 +196,8 @@ fn kata_uses_the_non_gpu_class_only_if_it_exists_and_no_container_has_a_gpu() {
 
 #[test]
 fn the_metrics_port_replaces_the_last_with_its_number_and_takes_a_free_name() {
-    let (first, udp) = (
-        json!({"containerPort": 9400, "protocol": "TCP"}),
-        json!({"name": "dcgm-metrics", "containerPort": 9400, "protocol": "UDP"}),
-    );
+    let first = json!({"containerPort": 9400, "protocol": "TCP"});
+    let udp = json!({"name": "dcgm-metrics", "containerPort": 9400, "protocol": "UDP"});
     let mut pod = gpu_pod("nvidia.com/gpu");
     pod["spec"]["containers"][0]["ports"] = json!([first, {"name": "dcgm-metrics-2", "containerPort": 9400, "protocol": "TCP", "hostPort": 1}, udp]);
     let ports = case()
@@ -273,10 +264,8 @@ fn a_utils_pod_gets_the_limits_that_it_lacks() {
             spec["containers"][0]["resources"]["limits"]
         ])
     };
-    let (init, instance) = (
-        json!({"cpu": "1", "memory": "4Gi"}),
-        json!([{"name": "INSTANCE_ID"}]),
-    );
+    let init = json!({"cpu": "1", "memory": "4Gi"});
+    let instance = json!([{"name": "INSTANCE_ID"}]);
     assert_eq!(
         limits("utils", json!([{"name": "utils"}])),
         json!([init, {"cpu": "4", "memory": "4Gi"}])

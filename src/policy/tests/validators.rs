@@ -1,7 +1,8 @@
 use super::*;
 
 fn workloads(pod: &Json) -> Vec<Json> {
-    let (metadata, template) = (&pod["metadata"], json!({"template": {"spec": pod["spec"]}}));
+    let metadata = &pod["metadata"];
+    let template = json!({"template": {"spec": pod["spec"]}});
     let of = |version, kind, spec: &Json| json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec});
     let apps =
         ["Deployment", "ReplicaSet", "StatefulSet"].map(|kind| of("apps/v1", kind, &template));
@@ -127,11 +128,10 @@ fn the_denial_names_each_container_and_resource_but_only_for_the_functions_accou
 
 #[test]
 fn a_workload_must_be_tied_to_one_instance_type() {
-    let (route, key) = (
-        "/validate-instance-type-nodeaffinity",
-        &format!("{P}/instance-type"),
-    );
-    let (one, other) = (is_in(key, json!(["a"])), is_in("zone", json!(["z"])));
+    let route = "/validate-instance-type-nodeaffinity";
+    let key = &format!("{P}/instance-type");
+    let one = is_in(key, json!(["a"]));
+    let other = is_in("zone", json!(["z"]));
     for good in [
         pod(json!({"spec": {"nodeSelector": {key: "a"}}})),
         pod_with_terms(json!([[other, one], [one]])),
