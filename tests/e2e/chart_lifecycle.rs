@@ -60,6 +60,34 @@ fn each_helm_installs_upgrades_and_rolls_back_under_load_beside_the_aks_enforcer
 }
 
 #[test]
+fn each_helm_installs_upgrades_and_rolls_back_the_other_charts() {
+    let cluster = Cluster::start();
+    cluster.install_crds("cert-manager");
+    cluster.namespace("cert-manager");
+    cluster.namespace("nvca-system");
+    for (name, namespace, kind) in [
+        ("nvca-standby", "nvca-system", "Deployment"),
+        ("webhook-pki", "cert-manager", "Certificate"),
+    ] {
+        let folder = format!("charts/{name}");
+        let team = || cluster.list(kind, namespace)[0]["metadata"]["labels"]["team"].clone();
+        for helm in HELMS {
+            let run = |args: &[&str]| {
+                let line = [&[helm, "-n", namespace], args].concat();
+                cluster.run(&line, "").ok()
+            };
+            run(&["install", name, &folder]);
+            run(&["upgrade", name, &folder, "--set=commonLabels.team=gpu"]);
+            assert_eq!(team(), "gpu", "{helm} {name}");
+            run(&["rollback", name]);
+            assert_eq!(team(), Value::Null, "{helm} {name}");
+            run(&["uninstall", name]);
+            assert!(cluster.list(kind, namespace).is_empty(), "{helm} {name}");
+        }
+    }
+}
+
+#[test]
 fn with_no_replica_up_one_upgrade_lets_pods_in_and_ends_a_conflict_with_the_enforcer() {
     let release = Release::prepare(Cluster::start());
     let cluster = &release.cluster;
