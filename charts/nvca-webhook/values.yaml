@@ -165,7 +165,7 @@ server:
   # Connections for each replica.
   maxConnections: 2048
   # Request bodies held at once by each replica.
-  maxBufferedMebibytes: 48
+  maxBufferedMebibytes: 32
 
 telemetry:
   # json or text.

@@ -60,7 +60,7 @@ impl Server {
                 .unwrap_or(2048),
             max_buffered_bytes: reader
                 .number("server.maxBufferedMebibytes", 16..=2048)?
-                .unwrap_or(48)
+                .unwrap_or(32)
                 << 20,
         })
     }
