@@ -164,7 +164,7 @@ server:
   maxConnectionAge: 5m
   # Connections for each replica.
   maxConnections: 2048
-  # Request bodies held at once by each replica.
+  # Request bodies and answers held at once by each replica.
   maxBufferedMebibytes: 32
 
 telemetry:
