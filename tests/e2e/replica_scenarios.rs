@@ -92,10 +92,16 @@ fn a_frozen_pod_is_killed_within_20_seconds_which_ends_its_open_connections() {
             !outcomes.contains(&false)
         })
     };
-    // The API server opens many connections at once, to both pods, and keeps them.
+    // The API server opens many connections at once, and keeps them.
     assert!(burst());
 
-    let frozen = &pods[0];
+    // The Service may not have led to both pods yet, so freeze the one that got more of them.
+    let connections = |pod: &&String| -> usize {
+        let count_established = "cat /proc/$PID/net/tcp* | grep -c ' 01 '";
+        let count = cluster.on_process(pod, CONTAINER, count_established);
+        count.trim().parse().unwrap()
+    };
+    let frozen = pods.iter().max_by_key(connections).unwrap();
     let freeze = "kill -STOP $PID; date +%s";
     let frozen_at: i64 = cluster
         .on_process(frozen, CONTAINER, freeze)
