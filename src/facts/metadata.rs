@@ -5,11 +5,12 @@
 //! read from the API server for each admission: slower, but no namespace is refused for another's.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use k8s_openapi::api::core::v1::ConfigMap;
+use parking_lot::Mutex;
 use serde::Deserialize;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tracing::warn;
 
 use crate::k8s::{Cache, Cluster, Coalescer, Lean, Watch, describe};
@@ -20,9 +21,10 @@ use crate::text::{clip, is_dns_label};
 
 /// The agent writes a few kilobytes.
 const ORDINARY: usize = 16 << 10;
-/// Ordinary texts have a budget of their own, so that large ones cannot crowd them out.
-static ORDINARY_TEXTS: Budget = Budget::new(16 << 20);
-static LARGE_TEXTS: Budget = Budget::new(4 << 20);
+/// Budgets, at a permit a byte. Ordinary texts have their own, so that large ones cannot crowd
+/// them out.
+static ORDINARY_TEXTS: Semaphore = Semaphore::const_new(16 << 20);
+static LARGE_TEXTS: Semaphore = Semaphore::const_new(4 << 20);
 /// For [`Metadata::weight`] over all that is kept parsed.
 const PARSED_BUDGET: usize = 8 << 20;
 
@@ -51,19 +53,14 @@ type Read = Result<Option<Arc<Text>>, String>;
 struct Text {
     json: Box<str>,
     parsed: Mutex<Weak<Result<Metadata, String>>>,
-    /// The budget that counts it.
-    budget: Option<&'static Budget>,
+    /// Its bytes of a budget. A text that is read for one admission has none.
+    _room: Option<SemaphorePermit<'static>>,
 }
 
 #[derive(Default)]
 struct InUse {
     parsed: VecDeque<Parsed>,
     weight: usize,
-}
-
-struct Budget {
-    used: AtomicUsize,
-    limit: usize,
 }
 
 impl MetadataCache {
@@ -127,12 +124,12 @@ impl MetadataCache {
     }
 
     fn parsed(&self, text: &Text) -> Parsed {
-        let mut slot = lock(&text.parsed);
+        let mut slot = text.parsed.lock();
         if let Some(parsed) = slot.upgrade() {
             return parsed;
         }
         // Parsing under this lock bounds the memory that parsing takes, too.
-        let mut in_use = lock(&self.in_use);
+        let mut in_use = self.in_use.lock();
         let parsed = Arc::new(Metadata::parse_text(&text.json));
         *slot = Arc::downgrade(&parsed);
         in_use.add(parsed.clone());
@@ -155,18 +152,18 @@ fn keep(mut map: MetadataMap, earlier: Option<&Option<Arc<Text>>>) -> Option<Arc
     } else {
         &LARGE_TEXTS
     };
-    if !budget.take(json.len()) {
+    let bytes = u32::try_from(json.len()).unwrap_or(u32::MAX);
+    let Ok(room) = budget.try_acquire_many(bytes) else {
         static LOG: Throttle = Throttle::new();
         if LOG.allows() {
-            let bytes = json.len();
             warn!(
                 namespace,
                 bytes, "no room to keep this metadata; each admission there will read it"
             );
         }
         return None;
-    }
-    Some(Text::new(json, Some(budget)))
+    };
+    Some(Text::new(json, Some(room)))
 }
 
 fn text_of(map: MetadataMap) -> String {
@@ -192,16 +189,12 @@ fn count_unknown_keys(namespace: &str, json: &str) {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Text {
-    fn new(json: String, budget: Option<&'static Budget>) -> Arc<Self> {
+    fn new(json: String, room: Option<SemaphorePermit<'static>>) -> Arc<Self> {
         Arc::new(Self {
             json: json.into(),
             parsed: Mutex::default(),
-            budget,
+            _room: room,
         })
     }
 }
@@ -209,28 +202,6 @@ impl Text {
 impl PartialEq for Text {
     fn eq(&self, other: &Self) -> bool {
         self.json == other.json
-    }
-}
-
-impl Drop for Text {
-    fn drop(&mut self) {
-        if let Some(budget) = self.budget {
-            budget.used.fetch_sub(self.json.len(), Relaxed);
-        }
-    }
-}
-
-impl Budget {
-    const fn new(limit: usize) -> Self {
-        Self {
-            used: AtomicUsize::new(0),
-            limit,
-        }
-    }
-
-    fn take(&self, bytes: usize) -> bool {
-        let take = |used: usize| Some(used + bytes).filter(|used| *used <= self.limit);
-        self.used.fetch_update(Relaxed, Relaxed, take).is_ok()
     }
 }
 

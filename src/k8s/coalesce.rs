@@ -1,9 +1,10 @@
 //! Calls to the API server that admissions wait for: shared among those who ask together, and bounded.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use crate::telemetry::METRICS;
@@ -45,7 +46,7 @@ impl<T: Clone> Coalescer<T> {
     }
 
     fn entry(&self, key: &str) -> Arc<Latest<T>> {
-        let mut keys = self.keys.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut keys = self.keys.lock();
         keys.get(key).and_then(Weak::upgrade).unwrap_or_else(|| {
             if keys.len() == keys.capacity() {
                 keys.retain(|_, latest| latest.strong_count() > 0);

@@ -1,8 +1,9 @@
 //! Which of this process's watches are failing, for the metric, the conditions and readiness.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
+
+use parking_lot::Mutex;
 
 use crate::telemetry::METRICS;
 
@@ -16,11 +17,7 @@ pub struct FailingWatch {
 }
 
 pub fn failing_watches() -> Vec<FailingWatch> {
-    failing().values().cloned().collect()
-}
-
-fn failing() -> MutexGuard<'static, BTreeMap<&'static str, FailingWatch>> {
-    FAILING.lock().unwrap_or_else(PoisonError::into_inner)
+    FAILING.lock().values().cloned().collect()
 }
 
 /// One watch's entry, which goes when the watch ends.
@@ -39,7 +36,7 @@ impl WatchHealth {
             .watch_healthy
             .get_or_create_owned(&[("watch", name)]);
         healthy.set(cause.is_none().into());
-        let mut failing = failing();
+        let mut failing = FAILING.lock();
         let earlier = failing.remove(name);
         if let Some(cause) = cause {
             let since = earlier.map_or_else(Instant::now, |earlier| earlier.since);
@@ -51,6 +48,6 @@ impl WatchHealth {
 
 impl Drop for WatchHealth {
     fn drop(&mut self) {
-        failing().remove(self.name);
+        FAILING.lock().remove(self.name);
     }
 }

@@ -5,7 +5,7 @@
 //! one large answer is read at a time. Calls get a deadline, since a connection can go mute.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,6 +15,7 @@ use hyper::http::request::Parts;
 use hyper::{Request, Response, Uri};
 use kube::Client;
 use kube::client::Body;
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
@@ -96,7 +97,7 @@ impl Transport {
     /// One page of a list, with as many of `limit` objects as fit [`MAX_PAGE`].
     async fn page(&self, head: Parts, limit: usize) -> Result<Response<Body>, BoxError> {
         let path = head.uri.path();
-        let mut size = limit.min(self.page_sizes().get(path).copied().unwrap_or(limit));
+        let mut size = limit.min(self.page_sizes.lock().get(path).copied().unwrap_or(limit));
         loop {
             let mut request = Request::from_parts(head.clone(), Body::empty());
             *request.uri_mut() = with_limit(&head.uri, size).parse()?;
@@ -112,9 +113,9 @@ impl Transport {
                 size
             };
             if next_size < limit {
-                self.page_sizes().insert(path.to_owned(), next_size);
+                self.page_sizes.lock().insert(path.to_owned(), next_size);
             } else {
-                self.page_sizes().remove(path);
+                self.page_sizes.lock().remove(path);
             }
             return Ok(response.map(into_body));
         }
@@ -146,12 +147,6 @@ impl Transport {
             Ok(Some(Response::from_parts(head, buffered)))
         };
         within(DEADLINE, read).await?
-    }
-
-    fn page_sizes(&self) -> MutexGuard<'_, HashMap<String, usize>> {
-        self.page_sizes
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,8 +1,7 @@
 //! Counts comparisons and our own answers, for the metrics and for the report that `status` reads.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
 use super::compare::{Comparison, Skipped};
 use super::report::{Difference, StandbyReport};
@@ -42,12 +41,12 @@ impl Fallback {
 
 impl Ledger {
     pub fn report(&self) -> StandbyReport {
-        self.lock().clone()
+        self.0.lock().clone()
     }
 
     /// What was learned of another image says nothing about this one.
     pub fn note_image(&self, image: &str) {
-        let mut report = self.lock();
+        let mut report = self.0.lock();
         if report.image != image {
             *report = StandbyReport {
                 image: image.into(),
@@ -60,11 +59,11 @@ impl Ledger {
     pub fn count_fallback(&self, fallback: Fallback) {
         let reason = fallback.label();
         METRICS.fallbacks.get_or_create(&[("reason", reason)]).inc();
-        *self.lock().fallbacks.entry(reason.into()).or_default() += 1;
+        *self.0.lock().fallbacks.entry(reason.into()).or_default() += 1;
     }
 
     pub fn count_comparison(&self, route: &Route, outcome: Result<Comparison, Skipped>) {
-        let mut report = self.lock();
+        let mut report = self.0.lock();
         let tally = report.routes.entry(route.path.into()).or_default();
         let (count, result) = match outcome {
             Ok(Comparison::Equal) => (&mut tally.equal, "equal"),
@@ -82,18 +81,14 @@ impl Ledger {
     }
 
     pub fn count_new_pod_review(&self) {
-        self.lock().new_pod_reviews += 1;
+        self.0.lock().new_pod_reviews += 1;
     }
 
     /// The agent's server has answered on a route that we do not know.
     pub fn note_unknown_route(&self, path: &str) {
-        let unfollowed = &mut self.lock().unfollowed;
+        let unfollowed = &mut self.0.lock().unfollowed;
         if unfollowed.len() < MAX_UNKNOWN_ROUTES {
             unfollowed.insert(format!("the route {}", clip(path, 100)));
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, StandbyReport> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,8 +1,8 @@
 //! One line an event, on standard error. Text from outside goes into string fields, which both formats escape.
 
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
@@ -35,9 +35,7 @@ impl Throttle {
     }
 
     pub fn allows(&self) -> bool {
-        let Ok(mut last) = self.0.lock() else {
-            return false;
-        };
+        let mut last = self.0.lock();
         let allowed = last.is_none_or(|last| last.elapsed() >= Duration::from_secs(1));
         if allowed {
             *last = Some(Instant::now());
