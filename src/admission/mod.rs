@@ -3,7 +3,7 @@
 mod request;
 mod verdict;
 
-pub use request::{BadReview, Operation, Request};
+pub use request::{BadReview, Operation, Request, account_user};
 pub use verdict::{Denial, Note, Verdict};
 
 /// Largest review that is read, and largest patch that is written.

@@ -7,6 +7,12 @@ use crate::object::Object;
 
 /// For the fields that an answer repeats. The API server's are under a hundred bytes.
 const MAX_NAME: usize = 1024;
+const SERVICE_ACCOUNT: &str = "system:serviceaccount:";
+
+/// The user name under which a service account sends requests.
+pub fn account_user(namespace: &str, name: &str) -> String {
+    format!("{SERVICE_ACCOUNT}{namespace}:{name}")
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operation {
@@ -93,6 +99,11 @@ impl<'a> Request<'a> {
     pub fn writes_object(&self) -> bool {
         matches!(self.operation, Operation::Create | Operation::Update)
             && self.subresource.is_empty()
+    }
+
+    /// The sender's namespace and name, if it is a service account.
+    pub fn service_account(&self) -> Option<(&str, &str)> {
+        self.user.strip_prefix(SERVICE_ACCOUNT)?.split_once(':')
     }
 
     pub fn is(&self, group: &str, kind: &str) -> bool {

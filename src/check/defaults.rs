@@ -8,13 +8,13 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value, json};
 
 use super::fields::{items, text};
+use crate::object::CONTAINER_LISTS;
 
 type Fields = Map<String, Value>;
 
 /// The API server ends the name with five random characters.
 const TOKEN_VOLUME_PREFIX: &str = "kube-api-access-";
 const TOKEN_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
 
 pub fn fill_pod(pod: &mut Value, tokenless_accounts: &BTreeSet<String>) {
     let Some(spec) = pod.get_mut("spec").and_then(Value::as_object_mut) else {

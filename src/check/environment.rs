@@ -12,14 +12,13 @@ use super::settings::LIMITS_ASSUMED;
 use super::{
     Admission, DryRun, Finding, Live, Options, Place, Report, Settings, Stage, Subject, workloads,
 };
+use crate::admission::account_user;
 use crate::facts::ClusterState;
 use crate::policy::registration::{Labels, NEEDS_ENFORCE, is_function, is_helm};
 use crate::policy::settings::Policy;
-use crate::policy::{Facts, INSTANCE_TYPE, Metadata, WORKLOAD_TYPE, guard};
+use crate::policy::{FUNCTION_ACCOUNT, Facts, INSTANCE_TYPE, Metadata, WORKLOAD_TYPE, guard};
 
 const TYPICAL_NAMESPACE: &str = "sr-example";
-/// The service account as which the agent applies a chart, and as which the chart's pods run.
-pub const ACCOUNT: &str = "miniservice-instance-permissions";
 
 /// Where the cluster's state comes from.
 pub enum StateSource {
@@ -176,9 +175,9 @@ impl Environment {
         }
         let user = self.options.user.clone().unwrap_or_else(|| {
             report.assume(&format!(
-                "the service account {ACCOUNT} submits them (--user)"
+                "the service account {FUNCTION_ACCOUNT} submits them (--user)"
             ));
-            format!("system:serviceaccount:{name}:{ACCOUNT}")
+            account_user(name, FUNCTION_ACCOUNT)
         });
         Ok(Namespace {
             name: name.into(),
@@ -280,7 +279,7 @@ impl Environment {
         facts.metadata.get_or_insert_with(|| {
             let metadata = json!({
                 "labels": labels,
-                "serviceAccountName": ACCOUNT,
+                "serviceAccountName": FUNCTION_ACCOUNT,
                 "nodeAffinityKey": INSTANCE_TYPE,
                 "nodeAffinityValue": "example-instance-type",
                 "terminationGracePeriodSeconds": self.options.task.then_some(0),

@@ -6,24 +6,12 @@ use anyhow::{anyhow, bail};
 use serde_json::{Map, Value, json};
 
 use super::fields::entries;
-use crate::config::{Config, Env, Proxy};
+use crate::config::{Config, Env, OUR_SECTIONS, Proxy};
 use crate::policy::settings::{Policy, parse_attribute, parse_flag};
 use crate::policy::{ATTRIBUTES, FLAGS, agent_config, unknown_name};
 
-/// A config file has at least one of these.
-const SECTIONS: [&str; 11] = [
-    "agent",
-    "cluster",
-    "webhook",
-    "guard",
-    "installation",
-    "nvcaRoutes",
-    "proxy",
-    "server",
-    "telemetry",
-    "tls",
-    "validation",
-];
+/// A config file has at least one of these, or of our own.
+const AGENT_SECTIONS: [&str; 3] = ["agent", "cluster", "webhook"];
 
 /// The flags that are taken to be on when there is no config.
 const ASSUMED_FLAGS: [&str; 4] = [
@@ -139,7 +127,8 @@ fn config_file(given: Option<&Value>) -> anyhow::Result<(Value, Option<String>)>
     if file["apiVersion"].is_string() && file["kind"].is_string() {
         bail!("{EXPECTED}, not a {}", file["kind"]);
     }
-    if !SECTIONS.iter().any(|name| get(file, name).is_object()) {
+    let mut sections = AGENT_SECTIONS.iter().chain(&OUR_SECTIONS);
+    if !sections.any(|name| get(file, name).is_object()) {
         bail!(
             "{EXPECTED}, and this file has none of its sections, such as agent or cluster; \
              a chart's values go with --values"

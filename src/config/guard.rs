@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::reader::{Reader, Result};
+use crate::admission::account_user;
 use crate::policy::guard::{self, Exception, IDENTITY_LABELS, Mode, Rule, Settings};
 use crate::policy::settings::Nvca;
+use crate::policy::{AGENT, AGENT_NAMESPACE};
 use crate::text::{clip, nearest};
 
 /// The highest value that Kubernetes allows a priority class that is not the system's.
@@ -16,8 +18,8 @@ const EXCEPTIONS: &str = "guard.exceptions";
 impl Settings {
     pub(super) fn read(reader: &Reader, nvca: &Nvca) -> Result<Self> {
         let agent_namespace = reader.name("guard.agentNamespace")?;
-        let agent_namespace = agent_namespace.unwrap_or("nvca-system".into());
-        let agent = format!("system:serviceaccount:{agent_namespace}:nvca");
+        let agent_namespace = agent_namespace.unwrap_or(AGENT_NAMESPACE.into());
+        let agent = account_user(&agent_namespace, AGENT);
         let trusted_users = reader.list("guard.trustedUsers")?;
         let max_priority = reader.parsed("guard.maxPriority", "a whole number", whole_number)?;
         let mode = reader.parsed("guard.mode", "off, warn or enforce", parse_mode)?;

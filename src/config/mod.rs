@@ -25,7 +25,7 @@ use crate::policy::settings::{Nvca, Policy, Validation};
 use crate::yaml::{self, Repeats};
 
 /// The file is the whole agent's, so only in these sections is an unknown key a mistake.
-const OUR_SECTIONS: [&str; 9] = [
+pub const OUR_SECTIONS: [&str; 9] = [
     "guard",
     "installation",
     "nvcaRoutes",

@@ -10,10 +10,8 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use super::report::Level;
 use super::{Diagnosis, Installation, Read, readable};
 use crate::k8s::Cluster;
+use crate::policy::{AGENT, AGENT_NAMESPACE};
 use crate::text::clip;
-
-/// Where the agent runs unless its NVCFBackend says otherwise.
-const USUAL_NAMESPACE: &str = "nvca-system";
 
 const FIRST_CHECKED: Version = Version(3, 1, 0);
 /// The last agent whose own server was run beside ours.
@@ -86,7 +84,7 @@ pub async fn agent_version(cluster: &Cluster, namespace: &str) -> Read<Version> 
 }
 
 async fn running_version(cluster: &Cluster, namespace: &str) -> Read<Version> {
-    let deployment: Deployment = readable(cluster.within(namespace).get("nvca").await)?;
+    let deployment: Deployment = readable(cluster.within(namespace).get(AGENT).await)?;
     let pod = deployment.spec.and_then(|spec| spec.template.spec);
     let mut containers = pod.into_iter().flat_map(|pod| pod.containers);
     let agent = containers.find(|container| container.name == "agent");
@@ -121,7 +119,7 @@ pub(super) async fn examine(
     let namespace = if installation.is_operators() {
         &installation.namespace
     } else if installation.serves_nvca_routes() {
-        USUAL_NAMESPACE
+        AGENT_NAMESPACE
     } else {
         return;
     };

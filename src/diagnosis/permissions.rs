@@ -18,6 +18,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node, Pod, Secret};
 use kube::api::PostParams;
 
 use super::{Diagnosis, Installation, readable, settings};
+use crate::admission::account_user;
 use crate::config::{Config, ProxySource, Source};
 use crate::k8s::Cluster;
 use crate::policy::METADATA_CONFIG_MAP;
@@ -152,7 +153,7 @@ async fn refused_verbs(
     let mut refused = Vec::new();
     for verb in ["list", "watch"] {
         let spec = SubjectAccessReviewSpec {
-            user: Some(format!("system:serviceaccount:{namespace}:{account}")),
+            user: Some(account_user(namespace, account)),
             groups: Some(vec![
                 "system:authenticated".into(),
                 "system:serviceaccounts".into(),

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{Diagnosis, Installation, Read, readable};
 use crate::config::{self, Config, Env};
-use crate::facts::agent_config::AGENT_CONFIG;
+use crate::facts::agent_config::{AGENT_CONFIG, AGENT_CONFIG_KEY};
 use crate::facts::{CHART_ANNOTATION, ClusterState, chart_file};
 use crate::k8s::{Cluster, describe};
 use crate::policy::settings::{Attributes, Flags};
@@ -29,8 +29,10 @@ pub async fn read(
     let text = if installation.is_operators() {
         let config_maps = cluster.within::<ConfigMap>(&installation.namespace);
         let data = readable(config_maps.get(AGENT_CONFIG).await)?.data;
-        data.and_then(|mut data| data.remove("config.yaml"))
-            .ok_or(format!("the ConfigMap {AGENT_CONFIG} has no config.yaml"))?
+        data.and_then(|mut data| data.remove(AGENT_CONFIG_KEY))
+            .ok_or(format!(
+                "the ConfigMap {AGENT_CONFIG} has no {AGENT_CONFIG_KEY}"
+            ))?
     } else {
         chart_file(deployment)
             .ok_or(format!("the pods have no annotation {CHART_ANNOTATION}"))?

@@ -14,7 +14,7 @@ use crate::k8s::{Cache, Cluster, Signal, Watch};
 use crate::policy::settings::Policy;
 
 pub const AGENT_CONFIG: &str = "agent-config";
-const KEY: &str = "config.yaml";
+pub const AGENT_CONFIG_KEY: &str = "config.yaml";
 
 /// What the ConfigMap says.
 #[derive(Clone, Default)]
@@ -69,7 +69,9 @@ impl AgentConfig {
             .polled()
             .spawn(|config_map| Content {
                 written_at: data_written_at(&config_map.metadata),
-                text: config_map.data.and_then(|mut data| data.remove(KEY)),
+                text: config_map
+                    .data
+                    .and_then(|mut data| data.remove(AGENT_CONFIG_KEY)),
             });
         Self {
             cache,
@@ -116,7 +118,10 @@ impl UsableSettings {
     fn parse(text: Option<&str>, env: &Env) -> anyhow::Result<Self> {
         let file = config::parse(text.unwrap_or_default())?;
         // An empty file would turn every enforcement off, and no operator writes one.
-        anyhow::ensure!(!file.is_null(), "its key {KEY} is absent or empty");
+        anyhow::ensure!(
+            !file.is_null(),
+            "its key {AGENT_CONFIG_KEY} is absent or empty"
+        );
         let policy = Arc::new(Config::new(&file, env)?.policy);
         Ok(Self { policy })
     }

@@ -2,16 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
 use tokio::sync::watch;
 
-use super::ClusterState;
 use super::agent_config::{AgentConfig, AgentSettings};
 use super::metadata::{MetadataCache, Parsed};
 use super::rollout::Rollout;
+use super::{ClusterState, PATIENCE};
 use crate::controllers::status::{Check, Fault};
 use crate::k8s::{Cache, Cluster, Coalescer, Lean, Watch};
 use crate::policy::WORKLOAD_TYPE;
@@ -20,9 +19,6 @@ use crate::policy::settings::Policy;
 use crate::replicas::Member;
 use crate::telemetry::Readiness;
 use crate::text::is_dns_label;
-
-/// How long a request waits for the watches' first lists.
-const PATIENCE: Duration = Duration::from_secs(3);
 
 pub enum GuardSource {
     /// By namespace.

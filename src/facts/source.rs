@@ -1,7 +1,6 @@
 //! Gathers the facts that a route needs: from the caches if they have them, else by waiting or asking.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::node::v1::RuntimeClass;
@@ -9,15 +8,12 @@ use tokio::time::timeout;
 
 use super::metadata::MetadataCache;
 use super::state::shared_node_selector;
-use super::{ClusterState, GuardSource};
+use super::{ClusterState, GuardSource, PATIENCE};
 use crate::controllers::proxy::Injector;
 use crate::k8s::{Cache, Cluster, Lean, View, Watch};
 use crate::policy::settings::Nvca;
 use crate::policy::{Facts, Need};
 use crate::telemetry::Readiness;
-
-/// How long a request waits for a watch's first list.
-const PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct FactSource {
     pub nvca: NvcaSource,

@@ -11,9 +11,11 @@ pub enum Role {
     Ordinary,
 }
 
+/// The keys of a pod spec that list containers, in the order in which they start.
+pub const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
 const LISTS: [(Role, &str); 2] = [
-    (Role::Init, "initContainers"),
-    (Role::Ordinary, "containers"),
+    (Role::Init, CONTAINER_LISTS[0]),
+    (Role::Ordinary, CONTAINER_LISTS[1]),
 ];
 
 /// Where a workload of this API group and kind keeps its pod spec.

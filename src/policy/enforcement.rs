@@ -2,13 +2,12 @@
 
 use std::collections::HashSet;
 
-use super::names::{PASSTHROUGH_GPU, SHARED_GPU, is_gpu, nvca};
+use super::names::{ENFORCEMENTS, PASSTHROUGH_GPU, SHARED_GPU, is_gpu, nvca};
 use super::settings::Nvca;
 use super::{Context, Result};
 use crate::json::{Value, object};
 use crate::object::{ANNOTATIONS, Container, Object, Role};
 
-const ENFORCEMENTS: &str = nvca!("enforcements");
 const ENFORCED: &str = nvca!("mutation-enforced");
 const INIT_ENFORCED: &str = nvca!("init-mutation-enforced");
 const CONTAINER_ENFORCED: &str = nvca!("container-mutation-enforced");

@@ -1,6 +1,6 @@
 //! `/validate`: a function's containers must have the limits that its quota is counted in.
 
-use super::names::is_helm_namespace;
+use super::names::{FUNCTION_ACCOUNT, is_helm_namespace};
 use super::{Context, Result};
 use crate::admission::Denial;
 use crate::object::{Container, Object, PodSpec, pod_spec_path};
@@ -9,7 +9,9 @@ use crate::text::clip;
 const MAX_FAULTS: usize = 128;
 
 pub fn validate<'a>(context: &Context<'a>, workload: &Object<'a>) -> Result {
-    if !is_function_account(&context.request.user) || !are_enforced(context, workload)? {
+    let account = context.request.service_account();
+    let is_from_function = account.is_some_and(|(_, name)| name == FUNCTION_ACCOUNT);
+    if !is_from_function || !are_enforced(context, workload)? {
         return Ok(());
     }
     let mut faults = Vec::new();
@@ -44,13 +46,6 @@ pub fn are_enforced(context: &Context, object: &Object) -> Result<bool> {
 pub fn pod_spec<'a>(context: &Context, workload: &Object<'a>) -> Result<PodSpec<'a>> {
     let path = pod_spec_path(&context.request.group, &context.request.kind).unwrap_or(&["spec"]);
     Ok(PodSpec(workload.0.at(path)?))
-}
-
-fn is_function_account(user: &str) -> bool {
-    let account = user
-        .strip_prefix("system:serviceaccount:")
-        .and_then(|rest| rest.split_once(':'));
-    account.is_some_and(|(_, name)| name == "miniservice-instance-permissions")
 }
 
 pub(super) fn fault(container: &Container) -> crate::object::Result<Option<String>> {

@@ -24,7 +24,7 @@ use std::sync::Arc;
 
 pub use backend::{ATTRIBUTES, FLAGS, agent_config, unknown_name};
 pub use miniservice::{METADATA_CONFIG_MAP, Metadata};
-pub use names::{INSTANCE_TYPE, SCHEDULE, WORKLOAD_TYPE};
+pub use names::{AGENT, AGENT_NAMESPACE, FUNCTION_ACCOUNT, INSTANCE_TYPE, SCHEDULE, WORKLOAD_TYPE};
 pub use routes::{Need, ROUTES, Registered, Route};
 
 use crate::admission::{Denial, Note, Request};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::names::{WORKLOAD_TYPE, nvca};
 use crate::admission::Request;
-use crate::json::Mismatch;
-use crate::object::pod_spec_path;
+use crate::json::{Mismatch, Value};
+use crate::object::{Object, pod_spec_path};
 
 pub const NEEDS_ENFORCE: &str = nvca!("needs-enforce");
 
@@ -57,8 +57,17 @@ pub fn is_function(namespace: &Labels) -> bool {
 
 /// NVCA's own pods that start before the namespace's metadata exists.
 fn is_infrastructure(request: &Request) -> Result<bool, Mismatch> {
-    let job = format!("{}-cred-init", request.namespace);
-    let owners = request.object.0.at(&["metadata", "ownerReferences"])?;
     Ok(request.object.name()? == "nvcf-smb-server"
-        || owners.any(|owner| Ok(owner.text("kind")? == "Job" && owner.text("name")? == job))?)
+        || credentials_job_owner(&request.object, &request.namespace)?.is_some())
+}
+
+/// The position among a pod's owners of the Job with which NVCA sets up a namespace's credentials.
+pub(super) fn credentials_job_owner(
+    pod: &Object,
+    namespace: &str,
+) -> Result<Option<usize>, Mismatch> {
+    let job = format!("{namespace}-cred-init");
+    let is_the_job = |owner: &Value| Ok(owner.text("kind")? == "Job" && owner.text("name")? == job);
+    let owners = pod.0.at(&["metadata", "ownerReferences"])?;
+    Ok(owners.find(is_the_job)?.map(|(position, _)| position))
 }

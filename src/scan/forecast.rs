@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::inventory::{FunctionNamespace, Inventory, MetadataText};
 use super::results::{Forecast, Function, Outcome};
 use super::settings::Settings;
+use crate::admission::account_user;
 use crate::check::{
     Admission, CONTROLLER, DryRun, Finding, Live, Place, Severity, Stage, offspring,
 };
@@ -19,7 +20,7 @@ use crate::object::{Object, pod_spec_path};
 use crate::policy::guard::{self, Rule};
 use crate::policy::registration::{Labels, is_helm};
 use crate::policy::settings::Policy;
-use crate::policy::{Facts, Metadata};
+use crate::policy::{AGENT, FUNCTION_ACCOUNT, Facts, Metadata};
 
 const GUARD_MUTATION: &str = "/mutate-guard";
 /// Of the fields that new settings would change, this many are named.
@@ -116,12 +117,9 @@ impl<'a> Forecaster<'a> {
     fn applier(&self) -> String {
         let Policy { nvca, guard, .. } = &self.settings.proposed;
         if self.is_helm() && nvca.flags.helm_rbac {
-            format!(
-                "system:serviceaccount:{}:miniservice-instance-permissions",
-                self.name
-            )
+            account_user(self.name, FUNCTION_ACCOUNT)
         } else {
-            format!("system:serviceaccount:{}:nvca", guard.agent_namespace)
+            account_user(&guard.agent_namespace, AGENT)
         }
     }
 

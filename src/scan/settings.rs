@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 
 use crate::check::{self, Live, Options};
 use crate::config::{self, Config, Env};
-use crate::facts::agent_config::AGENT_CONFIG;
+use crate::facts::agent_config::{AGENT_CONFIG, AGENT_CONFIG_KEY};
 use crate::facts::chart_file;
+use crate::policy::AGENT_NAMESPACE;
 use crate::policy::guard::{Mode, Rule};
 use crate::policy::registration::is_function;
 use crate::policy::settings::Policy;
@@ -58,7 +59,7 @@ impl Settings {
         let agent_namespace = match (&proposal.agent_namespace, guarding) {
             (Some(given), _) => given,
             (None, Some(release)) => &release.policy.guard.agent_namespace,
-            (None, None) => "nvca-system",
+            (None, None) => AGENT_NAMESPACE,
         };
 
         let serving = releases.iter().find(|release| release.policy.nvca.enabled);
@@ -214,9 +215,9 @@ fn agent_config(live: &Live, namespace: &str) -> anyhow::Result<Option<Value>> {
     let Some(config_map) = found.with_context(|| format!("cannot read {place}"))? else {
         return Ok(None);
     };
-    let text = config_map.data.unwrap_or_default().remove("config.yaml");
+    let text = config_map.data.unwrap_or_default().remove(AGENT_CONFIG_KEY);
     match config::parse(&text.unwrap_or_default()).with_context(|| place.clone())? {
-        Value::Null => bail!("{place} has no config.yaml"),
+        Value::Null => bail!("{place} has no {AGENT_CONFIG_KEY}"),
         file => Ok(Some(file)),
     }
 }

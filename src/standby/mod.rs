@@ -36,11 +36,11 @@ use crate::controllers::certs::CertificateState;
 use crate::facts::agent_config::{AgentConfig, UsableSettings};
 use crate::facts::{FactSource, GuardSource, NvcaSource};
 use crate::k8s::{Cache, Cluster, Signal, Watch, failing_watches};
+use crate::policy::AGENT;
 use crate::policy::settings::Unfollowed;
 use crate::server::{App, Budget, Routers};
 use crate::telemetry::{Readiness, Traces};
 
-const AGENT_DEPLOYMENT: &str = "nvca";
 const TICK: Duration = Duration::from_millis(500);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -103,7 +103,7 @@ pub fn start(
     // Each probe dials anew, and so sees the certificate that the server has now.
     let prober = Arc::new(Client::new(certificates.clone(), 0)?);
     let deployment = Watch::new("agent-deployment", cluster.own::<Deployment>())
-        .named(AGENT_DEPLOYMENT)
+        .named(AGENT)
         .raising(&signal)
         .polled()
         .spawn(|deployment| Launch::of(&deployment).unwrap_or_default());
@@ -154,9 +154,7 @@ impl Supervisor {
     /// Returns why there are no usable settings.
     fn take_up_settings(&mut self) -> Option<String> {
         if let Some(cause) = self.deployment.view().unread() {
-            return Some(format!(
-                "cannot read the Deployment {AGENT_DEPLOYMENT}: {cause}"
-            ));
+            return Some(format!("cannot read the Deployment {AGENT}: {cause}"));
         }
         let previous = self.launch.clone();
         if let Some(launch) = self.deployment.current().flatten() {

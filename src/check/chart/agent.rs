@@ -7,10 +7,9 @@ use serde_json::Value;
 
 use super::options::ExtraKind;
 use super::pod_spec::PodSpec;
-use crate::check::environment::ACCOUNT;
 use crate::check::fields::{group_and_kind, items, text};
 use crate::check::{Admission, Finding, Settings, Stage, Subject};
-use crate::policy::METADATA_CONFIG_MAP;
+use crate::policy::{FUNCTION_ACCOUNT, METADATA_CONFIG_MAP};
 use crate::text::clip;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -67,8 +66,8 @@ impl<'a> Agent<'a> {
         let holder = match (group, kind, name) {
             ("", "Pod", "utils")
             | ("", "ConfigMap", METADATA_CONFIG_MAP)
-            | ("", "ServiceAccount", ACCOUNT)
-            | (RBAC, "Role" | "RoleBinding", ACCOUNT) => "NVCA",
+            | ("", "ServiceAccount", FUNCTION_ACCOUNT)
+            | (RBAC, "Role" | "RoleBinding", FUNCTION_ACCOUNT) => "NVCA",
             ("", "ServiceAccount", "default") | ("", "ConfigMap", "kube-root-ca.crt") => {
                 "Kubernetes"
             }
@@ -157,7 +156,7 @@ impl<'a> Agent<'a> {
         let mut found = Vec::new();
         for (subject, name) in self.wanted_accounts {
             let key = ["", "ServiceAccount", &name].map(String::from);
-            if name != "default" && name != ACCOUNT && !self.created.contains(&key) {
+            if name != "default" && name != FUNCTION_ACCOUNT && !self.created.contains(&key) {
                 let message =
                     format!("the chart has no ServiceAccount {name}, without which no pod is made");
                 let warning = Finding::warning(Stage::ApiServer, "service-account", message);

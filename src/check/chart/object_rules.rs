@@ -9,7 +9,7 @@ use super::pod_spec::PodSpec;
 use crate::check::fields::{group_and_kind, text};
 use crate::check::{Finding, Stage};
 use crate::json::{Document, Value};
-use crate::object::Result;
+use crate::object::{CONTAINER_LISTS, Result};
 use crate::policy::pod_security::{SELINUX_TYPES, SecurityContext, host_namespaces, host_ports};
 
 const VOLUME_SOURCES: [&str; 5] = [
@@ -72,7 +72,7 @@ impl Rules {
             }
         }
         let pod_context = SecurityContext::of(spec)?;
-        for list in ["initContainers", "containers"] {
+        for list in CONTAINER_LISTS {
             for (index, container) in spec.get(list)?.items()?.enumerate() {
                 let path = format!("{path}.{list}[{index}]");
                 if container.text("image")?.trim().is_empty() {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::check::fields::{group_and_kind, items};
-use crate::object::pod_spec_path;
+use crate::object::{CONTAINER_LISTS, pod_spec_path};
 
 pub struct PodSpec<'a> {
     /// The steps from the object to `fields`.
@@ -43,15 +43,13 @@ impl<'a> PodSpec<'a> {
 
     pub fn containers(&self) -> impl Iterator<Item = Container<'a>> + use<'a> {
         let spec = self.fields;
-        ["initContainers", "containers"]
-            .into_iter()
-            .flat_map(move |list| {
-                let listed = items(&spec[list]).iter().enumerate();
-                listed.map(move |(index, fields)| Container {
-                    list,
-                    index,
-                    fields,
-                })
+        CONTAINER_LISTS.into_iter().flat_map(move |list| {
+            let listed = items(&spec[list]).iter().enumerate();
+            listed.map(move |(index, fields)| Container {
+                list,
+                index,
+                fields,
             })
+        })
     }
 }

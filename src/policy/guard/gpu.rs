@@ -11,7 +11,7 @@ use super::workload::Workload;
 use super::{Item, Rule};
 use crate::json::Value;
 use crate::object::{ANNOTATIONS, Container, Object, PodSpec, Result, env_var, same};
-use crate::policy::names::is_gpu;
+use crate::policy::names::is_gpu_or_slice;
 
 pub(super) const ENV: Item = Item::new(
     Rule::Gpu,
@@ -47,9 +47,9 @@ fn sets_visible_devices(entry: &Value, value: &str) -> Result<bool> {
 
 fn has_gpu(container: &Container) -> Result<bool> {
     let limits = container.resources("limits")?;
-    Ok(limits.iter().any(|(name, (amount, _))| {
-        (is_gpu(name) || name.starts_with("nvidia.com/mig-")) && !amount.is_zero()
-    }))
+    Ok(limits
+        .iter()
+        .any(|(name, (amount, _))| is_gpu_or_slice(name) && !amount.is_zero()))
 }
 
 /// Removes `all`, and gives `void` to each container without a GPU.

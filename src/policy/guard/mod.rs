@@ -23,6 +23,7 @@ pub use findings::{Finding, Findings, Item};
 pub use reserved::is_reserved;
 pub use settings::{Exception, Mode, Rule, Settings};
 
+use super::names::MODEL_CACHE_NAMESPACE;
 use super::registration::{Labels, is_helm};
 use super::settings::Policy;
 use super::{Context, Result};
@@ -30,9 +31,6 @@ use crate::admission::{Denial, Note, Operation, Request};
 use crate::object::{self, Object, pod_spec_path};
 use findings::Inspection;
 use workload::Workload;
-
-/// Newer agents label it like a Helm function's namespace, but only NVCA's own pods run there.
-const MODEL_CACHE_NAMESPACE: &str = "nvca-modelcache-init";
 
 /// Every item of every rule.
 pub fn items() -> impl Iterator<Item = &'static Item> {
@@ -71,9 +69,8 @@ fn is_tenants_kind(request: &Request) -> bool {
 
 /// Any service account of the request's own namespace.
 fn is_from_tenant(request: &Request) -> bool {
-    let account = request.user.strip_prefix("system:serviceaccount:");
-    let namespace = account.and_then(|account| account.split_once(':'));
-    namespace.is_some_and(|(namespace, _)| namespace == request.namespace)
+    let account = request.service_account();
+    account.is_some_and(|(namespace, _)| namespace == request.namespace)
 }
 
 fn is_guarded(request: &Request, settings: &Settings) -> bool {

@@ -12,7 +12,8 @@ use crate::admission::Operation;
 use crate::json::Value;
 use crate::object::{ANNOTATIONS, Object, Result};
 use crate::policy::METADATA_CONFIG_MAP;
-use crate::policy::names::nvca;
+use crate::policy::names::{ENFORCEMENTS, INFRASTRUCTURE, nvca};
+use crate::policy::registration::credentials_job_owner;
 
 const NAME: Item = Item::new(
     Rule::Reserved,
@@ -33,7 +34,6 @@ const WRITE: Item = Item::new(
 );
 pub(super) const ITEMS: &[&Item] = &[&NAME, &OWNER, &KEY, &WRITE];
 
-const INFRASTRUCTURE: &str = nvca!("nvca-infra-object");
 const EGRESS_TARGET: &str = nvca!("byoo-metrics-egress-target");
 
 /// Whether a stored Pod or ConfigMap is one of NVCA's own.
@@ -57,16 +57,12 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
     let Workload { root, pod, .. } = workload;
     if workload.is_pod {
         inspect_name(inspection, "Pod", pod)?;
-        let job = format!("{}-cred-init", inspection.request.namespace);
-        let owners = pod.0.at(&["metadata", "ownerReferences"])?;
-        let is_the_job =
-            |owner: &Value| Ok(owner.text("kind")? == "Job" && owner.text("name")? == job);
-        if let Some((position, _)) = owners.find(is_the_job)? {
+        if let Some(position) = credentials_job_owner(pod, &inspection.request.namespace)? {
             inspection.found(&OWNER, at!("metadata.ownerReferences[{position}]"));
         }
     }
     for (key, _) in pod.0.at(ANNOTATIONS)?.members()? {
-        if key == INFRASTRUCTURE || key == nvca!("enforcements") || key.starts_with("nvsnap.io/") {
+        if key == INFRASTRUCTURE || key == ENFORCEMENTS || key.starts_with("nvsnap.io/") {
             inspection.found_about(&KEY, &key, at!("{root}metadata.annotations"));
         }
     }

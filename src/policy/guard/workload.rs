@@ -5,7 +5,7 @@ use std::fmt;
 use super::findings::Place;
 use crate::admission::Request;
 use crate::json::Value;
-use crate::object::{Container, Object, Result, pod_spec_path};
+use crate::object::{CONTAINER_LISTS, Container, Object, Result, pod_spec_path};
 use crate::text::clip;
 
 /// The longest name that Kubernetes gives a container.
@@ -49,7 +49,7 @@ impl<'a> Workload<'a> {
         &self,
         mut visit: impl FnMut(&Member<'_, 'a>) -> Result<()>,
     ) -> Result<()> {
-        for list in ["initContainers", "containers"] {
+        for list in CONTAINER_LISTS {
             for (position, container) in self.spec.get(list)?.items()?.enumerate() {
                 visit(&Member {
                     name: clip(&container.text("name")?, MAX_NAME),

@@ -8,14 +8,12 @@ mod storage;
 
 pub use metadata::{METADATA_CONFIG_MAP, Metadata};
 
-use super::names::nvca;
+use super::names::{MODEL_CACHE_NAMESPACE, nvca};
 use super::{Context, Result, update};
 use crate::admission::{Denial, Operation, Request};
 use crate::object::{ANNOTATIONS, LABELS, Object};
 use crate::policy::settings::Policy;
 
-/// Where the agent fills the shared model cache. It is labelled as a function's, but has no metadata.
-const MODEL_CACHE_NAMESPACE: &str = "nvca-modelcache-init";
 const GX_CACHE: &str = nvca!("gxcache-client-inject");
 
 pub fn applies(request: &Request, settings: &Policy) -> bool {

@@ -5,7 +5,7 @@ use crate::json::{Value, object};
 use crate::object::affinity::{compare, matching, presence};
 use crate::object::{Object, PodSpec, push_named};
 use crate::policy::Result;
-use crate::policy::names::is_gpu;
+use crate::policy::names::is_gpu_or_slice;
 use crate::text::sha256;
 
 const CLAIM: &str = "nvcf-cd-index-0";
@@ -42,9 +42,8 @@ fn claim_channel(spec: &mut PodSpec) -> Result {
     let claim = object([("name", CLAIM.into())]);
     let mut claimed = false;
     spec.edit_containers(|_, container| -> Result {
-        let has_gpu = container.has_resource(|name, amount| {
-            (is_gpu(name) || name.starts_with("nvidia.com/mig-")) && !amount.is_zero()
-        })?;
+        let has_gpu =
+            container.has_resource(|name, amount| is_gpu_or_slice(name) && !amount.is_zero())?;
         if has_gpu {
             container.0.edit(&["resources", "claims"], |claims| {
                 push_named(claims, claim.clone())

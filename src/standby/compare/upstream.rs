@@ -11,6 +11,7 @@ use serde_json::{Map, Value, json};
 
 use super::normal::normal;
 use super::{Outcome, Result, Rules};
+use crate::check::fields::items;
 use crate::text::sha256;
 
 const MINISERVICE: &str = "/mutate-miniservice";
@@ -348,10 +349,6 @@ fn drop_absent(value: &mut Value, known: &Value, theirs: &Value) {
 
 fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
     object["metadata"]["annotations"][key].as_str()
-}
-
-fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 fn items_mut<'a>(
