@@ -1,18 +1,14 @@
 //! `--live`: reads what a verdict depends on from a cluster, and writes nothing.
 
-use std::time::Duration;
-
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use k8s_openapi::api::node::v1::RuntimeClass;
 use tokio::runtime::Runtime;
 
 use crate::facts::ClusterState;
-use crate::k8s::Cluster;
+use crate::k8s::{Cluster, in_time};
 use crate::policy::settings::Nvca;
 use crate::policy::{ROUTES, Registered};
-
-const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Live {
     runtime: Runtime,
@@ -24,7 +20,7 @@ impl Live {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
-        let cluster = wait(&runtime, connect)?;
+        let cluster = runtime.block_on(in_time(connect))?;
         Ok(Self { runtime, cluster })
     }
 
@@ -33,7 +29,7 @@ impl Live {
         &self,
         call: impl AsyncFnOnce(&Cluster) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        wait(&self.runtime, call(&self.cluster))
+        self.runtime.block_on(in_time(call(&self.cluster)))
     }
 
     /// The namespace of the kubeconfig's context.
@@ -42,19 +38,19 @@ impl Live {
     }
 
     pub fn state(&self, namespace: &str, nvca: &Nvca) -> anyhow::Result<ClusterState> {
-        let state = ClusterState::read_live(&self.cluster, namespace, nvca);
-        wait(&self.runtime, state).with_context(|| format!("reading the namespace {namespace}"))
+        let state =
+            self.read(async |cluster| ClusterState::read_live(cluster, namespace, nvca).await);
+        state.with_context(|| format!("reading the namespace {namespace}"))
     }
 
     pub fn runtime_class(&self, name: &str) -> anyhow::Result<Option<RuntimeClass>> {
-        let classes = self.cluster.all::<RuntimeClass>();
-        wait(&self.runtime, async { Ok(classes.get_opt(name).await?) })
+        self.read(async |cluster| Ok(cluster.all().get_opt(name).await?))
     }
 
     /// Whether some webhook calls the route that a chart registers only on request.
     pub fn validates_instance_type(&self) -> anyhow::Result<bool> {
-        let api = self.cluster.all::<ValidatingWebhookConfiguration>();
-        let configurations = wait(&self.runtime, async {
+        let configurations = self.read(async |cluster| {
+            let api = cluster.all::<ValidatingWebhookConfiguration>();
             Ok(api.list(&Default::default()).await?)
         })?;
         let webhooks = configurations.into_iter().flat_map(|each| each.webhooks);
@@ -73,9 +69,4 @@ impl Live {
         }
         Ok(false)
     }
-}
-
-fn wait<T>(runtime: &Runtime, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let outcome = runtime.block_on(async { tokio::time::timeout(TIMEOUT, work).await });
-    outcome.map_err(|_| anyhow!("the API server gave no answer in {TIMEOUT:?}"))?
 }

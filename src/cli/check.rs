@@ -6,13 +6,12 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 
-use super::Connection;
+use super::options::{Connection, Overrides, namespace};
 use crate::check::{
     self, ChartOptions, Environment, Live, Options, Output, Report, Settings, StateSource,
 };
 use crate::config;
 use crate::facts::ClusterState;
-use crate::text::is_dns_label;
 
 const EXAMPLES: &str =
     "Exit status: 0 if nothing is refused, 1 if something is, 2 on unreadable input.
@@ -32,17 +31,8 @@ pub struct Args {
     /// The agent's config file, or an NVCFBackend [default: limits are enforced]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Feature flags on top of the config; -Name turns one off
-    #[arg(
-        long,
-        value_name = "NAME,...",
-        value_delimiter = ',',
-        allow_hyphen_values = true
-    )]
-    feature_flags: Vec<String>,
-    /// Cluster attributes on top of the config
-    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
-    attributes: Vec<String>,
+    #[command(flatten)]
+    overrides: Overrides,
     /// The namespace that every object goes into [default: sr-example; with --live, its own]
     #[arg(short, long, value_parser = namespace)]
     namespace: Option<String>,
@@ -72,14 +62,6 @@ pub struct Args {
     output: Output,
 }
 
-pub(super) fn namespace(name: &str) -> Result<String, &'static str> {
-    if is_dns_label(name) {
-        Ok(name.into())
-    } else {
-        Err("a namespace's name is at most 63 lower-case letters, digits and -")
-    }
-}
-
 pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     if args.inputs.is_empty() {
         if std::io::stdin().is_terminal() {
@@ -87,11 +69,10 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         }
         args.inputs.push("-".into());
     }
-    let flags = args.feature_flags.iter().map(|flag| flag.trim().to_owned());
     let options = Options {
         config: args.config.as_deref().map(config::read_file).transpose()?,
-        flags: flags.collect(),
-        attributes: args.attributes,
+        flags: args.overrides.feature_flags,
+        attributes: args.overrides.attributes,
         namespace: args.namespace,
         user: args.user,
         as_is: args.as_is,

@@ -2,6 +2,7 @@
 
 mod check;
 mod dev;
+mod options;
 mod provenance;
 mod revoke;
 mod scan;
@@ -9,12 +10,11 @@ mod serve;
 mod status;
 
 use std::io::Write;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::k8s::{Cluster, describe};
+use crate::k8s::describe;
 use crate::text::printable;
 
 /// An admission webhook for clusters that run the NVIDIA Cluster Agent (NVCA).
@@ -52,23 +52,6 @@ enum Command {
     Revoke(revoke::Args),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
-}
-
-/// How to reach a cluster, as for kubectl.
-#[derive(clap::Args)]
-struct Connection {
-    /// The kubeconfig [default: $KUBECONFIG, then ~/.kube/config]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context [default: its current one]
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
-}
-
-impl Connection {
-    async fn open(&self) -> anyhow::Result<Cluster> {
-        Cluster::connect(self.kubeconfig.as_deref(), self.context.clone(), None).await
-    }
 }
 
 /// Runs the program with the process's arguments.
@@ -110,9 +93,4 @@ fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
         .enable_all()
         .build()?
         .block_on(work)
-}
-
-async fn in_time<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let outcome = tokio::time::timeout(std::time::Duration::from_secs(30), work).await;
-    outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("the API server gave no answer in 30 s")))
 }

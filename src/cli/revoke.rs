@@ -10,10 +10,10 @@ use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, ResourceExt};
 
 use super::status::Target;
-use super::{block_on, in_time, print};
+use super::{block_on, print};
 use crate::api::{CertificateRevocationRequest, INSTALLATION, RevocationSpec, SignerClass};
 use crate::config::parse_duration;
-use crate::k8s::owner;
+use crate::k8s::{in_time, owner};
 use crate::pki::revocation::is_done;
 use crate::text::printable;
 

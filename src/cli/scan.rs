@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::Connection;
-use super::check::namespace;
+use super::options::{Connection, Overrides, namespace};
 use crate::check::{Live, Output, Report};
 use crate::config;
 use crate::scan::{self, Proposal};
@@ -24,17 +23,8 @@ pub struct Args {
     /// Enforce every rule of the guard; its exceptions still hold
     #[arg(long)]
     guard: bool,
-    /// Feature flags on top of those in force; -Name turns one off
-    #[arg(
-        long,
-        value_name = "NAME,...",
-        value_delimiter = ',',
-        allow_hyphen_values = true
-    )]
-    feature_flags: Vec<String>,
-    /// Cluster attributes on top of those in force; Name=false turns one off
-    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
-    attributes: Vec<String>,
+    #[command(flatten)]
+    overrides: Overrides,
     /// Values of the nvca-webhook chart on top of those in force; may be repeated
     #[arg(short = 'f', long, value_name = "FILE")]
     values: Vec<PathBuf>,
@@ -53,12 +43,8 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut proposal = Proposal {
         values: Vec::new(),
-        flags: args
-            .feature_flags
-            .iter()
-            .map(|flag| flag.trim().into())
-            .collect(),
-        attributes: args.attributes,
+        flags: args.overrides.feature_flags,
+        attributes: args.overrides.attributes,
         enforce_guard: args.guard,
         agent_namespace: args.agent_namespace,
     };

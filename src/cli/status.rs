@@ -2,9 +2,10 @@
 
 use std::process::ExitCode;
 
-use super::{Connection, block_on, in_time, print};
+use super::options::{Connection, namespace};
+use super::{block_on, print};
 use crate::diagnosis::{self, Diagnosis, Installation};
-use crate::k8s::Cluster;
+use crate::k8s::{Cluster, in_time};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 if healthy, 1 if not, 2 if there is nothing to look at.")]
@@ -28,7 +29,7 @@ pub struct Target {
     #[arg(long)]
     name: Option<String>,
     /// Only installations in this namespace
-    #[arg(short, long, value_parser = super::check::namespace)]
+    #[arg(short, long, value_parser = namespace)]
     namespace: Option<String>,
     #[command(flatten)]
     connection: Connection,

@@ -8,6 +8,7 @@ use super::{Diagnosis, Installation, Read, readable};
 use crate::config::{self, Config, Env};
 use crate::facts::agent_config::{AGENT_CONFIG, AGENT_CONFIG_KEY};
 use crate::facts::{CHART_ANNOTATION, ClusterState, chart_file};
+use crate::k8s::pods::literal_env;
 use crate::k8s::{Cluster, describe};
 use crate::policy::settings::{Attributes, Flags};
 
@@ -55,8 +56,7 @@ fn environment(deployment: &Deployment) -> Env {
         .flat_map(|pod| &pod.containers);
     containers
         .filter(|container| container.name == "webhook")
-        .flat_map(|container| container.env.iter().flatten())
-        .filter_map(|variable| Some((variable.name.clone(), variable.value.clone()?)))
+        .flat_map(literal_env)
         .collect()
 }
 

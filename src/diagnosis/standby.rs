@@ -13,6 +13,7 @@ use serde::Serialize;
 use super::agent::{Version, agent_version};
 use super::{Diagnosis, Installation, Read, readable};
 use crate::k8s::Cluster;
+use crate::k8s::pods::is_serving;
 use crate::policy::ROUTES;
 use crate::standby::report::{REPORT_PATH, STANDBY_LABEL, StandbyReport, Tally};
 use crate::standby::webhook_container;
@@ -68,7 +69,7 @@ pub async fn examine(installation: &Installation, cluster: &Cluster, diagnosis: 
     let mut summary = StandbySummary::default();
     for (pod, report) in pods.iter().zip(reports) {
         let name = pod.name_any();
-        let ready = is_ready(pod);
+        let ready = is_serving(pod);
         match report.as_ref().map(|report| &report.unready) {
             Ok(Some(reason)) => {
                 diagnosis.warning(format!("the standby {name} is not ready: {reason}"))
@@ -91,14 +92,6 @@ pub async fn examine(installation: &Installation, cluster: &Cluster, diagnosis: 
     let version = agent_version(cluster, namespace).await.ok();
     (summary.advice, summary.reason) = summary.advise(version);
     diagnosis.standby = Some(summary);
-}
-
-fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod
-        .status
-        .iter()
-        .flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
 /// A standby writes nothing to the cluster, so it is asked through the API server's proxy.

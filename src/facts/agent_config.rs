@@ -20,15 +20,11 @@ pub const AGENT_CONFIG_KEY: &str = "config.yaml";
 #[derive(Clone, Default)]
 pub struct AgentSettings {
     /// The latest content that could be used. It stays when a later one cannot.
-    pub usable: Option<Arc<UsableSettings>>,
+    pub usable: Option<Arc<Policy>>,
     /// Why the ConfigMap as it is now gives no settings.
     pub problem: Option<String>,
     /// When the content last changed, by the API server's clock.
     pub changed_at: Option<Timestamp>,
-}
-
-pub struct UsableSettings {
-    pub policy: Arc<Policy>,
 }
 
 /// The watch, and what was last made of it.
@@ -98,7 +94,7 @@ impl AgentConfig {
             _ => self.settings.changed_at = content.written_at,
         }
         self.parsed = Some((content.text.clone(), env.clone()));
-        match UsableSettings::parse(content.text.as_deref(), env) {
+        match parse_policy(content.text.as_deref(), env) {
             Ok(usable) => {
                 info!("took up the settings of the ConfigMap {AGENT_CONFIG}");
                 self.settings.usable = Some(Arc::new(usable));
@@ -114,17 +110,14 @@ impl AgentConfig {
     }
 }
 
-impl UsableSettings {
-    fn parse(text: Option<&str>, env: &Env) -> anyhow::Result<Self> {
-        let file = config::parse(text.unwrap_or_default())?;
-        // An empty file would turn every enforcement off, and no operator writes one.
-        anyhow::ensure!(
-            !file.is_null(),
-            "its key {AGENT_CONFIG_KEY} is absent or empty"
-        );
-        let policy = Arc::new(Config::new(&file, env)?.policy);
-        Ok(Self { policy })
-    }
+fn parse_policy(text: Option<&str>, env: &Env) -> anyhow::Result<Policy> {
+    let file = config::parse(text.unwrap_or_default())?;
+    // An empty file would turn every enforcement off, and no operator writes one.
+    anyhow::ensure!(
+        !file.is_null(),
+        "its key {AGENT_CONFIG_KEY} is absent or empty"
+    );
+    Ok(Config::new(&file, env)?.policy)
 }
 
 /// The last write by anyone who owns a part of a ConfigMap's `data`, else its creation.
@@ -148,14 +141,14 @@ mod tests {
 
     #[test]
     fn an_empty_or_contradictory_file_gives_no_settings() {
-        let parse = |text| UsableSettings::parse(text, &Env::new());
+        let parse = |text| parse_policy(text, &Env::new());
         let problem = |text| parse(text).err().unwrap().to_string();
         assert!(problem(None).contains("config.yaml is absent or empty"));
         assert!(problem(Some("# nothing\n")).contains("absent or empty"));
         let both = "cluster: {attributes: [HostIsolation, AccountIsolation]}";
         assert!(problem(Some(both)).contains("cannot both be on"));
         let good = parse(Some("\u{feff}agent:\r\n  featureFlags: [GXCache]\r\n"));
-        assert!(good.unwrap().policy.nvca.flags.gx_cache);
+        assert!(good.unwrap().nvca.flags.gx_cache);
     }
 
     #[test]

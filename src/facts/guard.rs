@@ -159,9 +159,7 @@ impl Watches {
             LimitsSource::Own(limits) => Some(*limits),
             LimitsSource::Followed(settings) => {
                 let usable = &settings.borrow().usable;
-                usable
-                    .as_ref()
-                    .map(|usable| Limits::new(&usable.policy.nvca))
+                usable.as_ref().map(|usable| Limits::new(&usable.nvca))
             }
         };
         Facts {
@@ -176,7 +174,7 @@ impl Watches {
 /// Why the guard does less than its settings say.
 fn fault(settings: &AgentSettings) -> Option<Fault> {
     let (reason, message) = match (&settings.usable, &settings.problem) {
-        (Some(usable), _) if !usable.policy.nvca.flags.helm_rbac => (
+        (Some(usable), _) if !usable.nvca.flags.helm_rbac => (
             "AgentAppliesCharts",
             "the agent runs with -HelmRBACEnforcement, so it applies charts as itself and their bare \
             Pods, Services and RoleBindings pass the guard; remove that flag"

@@ -6,13 +6,16 @@ mod health;
 mod kubeconfig;
 pub mod lean;
 mod objects;
+pub mod pods;
 mod reconcile;
 mod retry;
 mod transport;
 mod watch;
 
 use std::path::Path;
+use std::time::Duration;
 
+use anyhow::anyhow;
 pub use cache::{Cache, View};
 pub use coalesce::Coalescer;
 pub use health::failing_watches;
@@ -41,7 +44,7 @@ impl Cluster {
         let mut config = kubeconfig::load(kubeconfig, context).await?;
         // Each caller has its own deadline and retries.
         config.default_retry = false;
-        config.connect_timeout = Some(std::time::Duration::from_secs(5));
+        config.connect_timeout = Some(Duration::from_secs(5));
         let namespace = namespace.unwrap_or_else(|| config.default_namespace.clone());
         Ok(Self {
             client: transport::with_limits(kubeconfig::client(config)?),
@@ -66,4 +69,11 @@ impl Cluster {
     pub fn all<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
         Api::all(self.client.clone())
     }
+}
+
+/// The time limit of a command that someone is waiting for.
+pub async fn in_time<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    const LIMIT: Duration = Duration::from_secs(30);
+    let outcome = tokio::time::timeout(LIMIT, work).await;
+    outcome.map_err(|_| anyhow!("the API server gave no answer in {LIMIT:?}"))?
 }

@@ -103,7 +103,7 @@ pub async fn merge<K: Object>(
 }
 
 /// Deletes the object, unless it has changed since `version`. One that is already gone is no error.
-pub async fn delete<K: Object>(
+pub async fn delete<K: Clone + Debug + DeserializeOwned>(
     api: &Api<K>,
     name: &str,
     version: Option<String>,

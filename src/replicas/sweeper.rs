@@ -17,6 +17,7 @@ use tracing::warn;
 use super::Member;
 use super::liveness::Health;
 use super::peers::{PeerTracker, Tracked};
+use crate::k8s::pods::is_serving;
 use crate::k8s::{Reconciler, delete, describe, spawn_reconciler};
 use crate::telemetry::logs::Once;
 
@@ -101,11 +102,5 @@ impl Sweeper {
 /// has crashed gets no traffic, and is left with its logs.
 fn is_serving_replica(pod: &Pod) -> bool {
     let app = pod.labels().get("app.kubernetes.io/name");
-    let conditions = pod.status.iter().flat_map(|status| &status.conditions);
-    let is_ready = conditions
-        .flatten()
-        .any(|condition| condition.type_ == "Ready" && condition.status == "True");
-    app.is_some_and(|app| app == "nvca-webhook")
-        && is_ready
-        && pod.metadata.deletion_timestamp.is_none()
+    app.is_some_and(|app| app == "nvca-webhook") && is_serving(pod)
 }

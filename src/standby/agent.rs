@@ -15,6 +15,7 @@ use tracing::{info, warn};
 
 use super::client::Client;
 use super::report::STANDBY_LABEL;
+use crate::k8s::pods::is_serving;
 use crate::k8s::{Cache, Cluster, Signal, Watch};
 
 /// The selector of the operator's Service, and the name of its target port.
@@ -118,13 +119,11 @@ impl AgentServer {
         let mut containers = status.container_statuses.iter().flatten();
         let state = containers.find(|status| status.name == container.name)?;
         let running = state.state.as_ref()?.running.as_ref()?;
-        let mut conditions = status.conditions.iter().flatten();
-        let ready = conditions.any(|c| c.type_ == "Ready" && c.status == "True");
         Some(Self {
             address: SocketAddr::new(status.pod_ip.as_ref()?.parse().ok()?, port),
             image: container.image.as_deref().unwrap_or_default().into(),
             started_at: running.started_at.as_ref().map(|time| time.0),
-            ready: ready && pod.metadata.deletion_timestamp.is_none(),
+            ready: is_serving(&pod),
             created_at: pod.metadata.creation_timestamp.as_ref().map(|time| time.0),
         })
     }

@@ -227,7 +227,7 @@ impl Job {
     fn compare(&self, facts: &dyn Fn(Need) -> Option<Facts>) -> Result<Comparison, Skipped> {
         let rules = Rules {
             route: self.route,
-            settings: &self.own.settings.policy,
+            settings: &self.own.settings,
             facts,
         };
         compare(rules, &self.review, &self.response)

@@ -33,11 +33,12 @@ use self::ledger::Ledger;
 use self::readiness::{AgentState, Isolation, Trust};
 use crate::config::{Env, Server, Standby};
 use crate::controllers::certs::CertificateState;
-use crate::facts::agent_config::{AgentConfig, UsableSettings};
+use crate::facts::agent_config::AgentConfig;
 use crate::facts::{FactSource, GuardSource, NvcaSource};
+use crate::k8s::pods::literal_env;
 use crate::k8s::{Cache, Cluster, Signal, Watch, failing_watches};
 use crate::policy::AGENT;
-use crate::policy::settings::Unfollowed;
+use crate::policy::settings::{Policy, Unfollowed};
 use crate::server::{App, Budget, Routers};
 use crate::telemetry::{Readiness, Traces};
 
@@ -46,7 +47,7 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Our own server, as it would run in the agent's pod.
 struct OwnServer {
-    settings: Arc<UsableSettings>,
+    settings: Arc<Policy>,
     facts: Arc<FactSource>,
     router: Router,
     /// What the agent's settings ask for and this server does not do.
@@ -175,15 +176,14 @@ impl Supervisor {
         current.problem
     }
 
-    fn own_server(&self, settings: Arc<UsableSettings>, old: Option<&OwnServer>) -> OwnServer {
+    fn own_server(&self, settings: Arc<Policy>, old: Option<&OwnServer>) -> OwnServer {
         let readiness = &self.front.readiness;
-        let policy = &settings.policy;
         let nvca = match old {
             Some(old) => old
                 .facts
                 .nvca
-                .rewatch(&self.cluster, &policy.nvca, readiness),
-            None => NvcaSource::watch(&self.cluster, &policy.nvca, readiness),
+                .rewatch(&self.cluster, &settings.nvca, readiness),
+            None => NvcaSource::watch(&self.cluster, &settings.nvca, readiness),
         };
         let facts = Arc::new(FactSource {
             nvca,
@@ -191,7 +191,7 @@ impl Supervisor {
             guard: GuardSource::default(),
         });
         let app = App::new(
-            policy.clone(),
+            settings.clone(),
             facts.clone(),
             &self.limits,
             self.traces.clone(),
@@ -201,7 +201,7 @@ impl Supervisor {
             .launch
             .checks_provenance
             .then_some(&Unfollowed::UtilsProvenance);
-        let unfollowed = policy.nvca.unfollowed.iter().chain(provenance);
+        let unfollowed = settings.nvca.unfollowed.iter().chain(provenance);
         OwnServer {
             router: app.routers(readiness, false).open,
             unfollowed: unfollowed.map(ToString::to_string).collect(),
@@ -241,12 +241,9 @@ impl Launch {
     fn of(deployment: &Deployment) -> Option<Self> {
         let spec = deployment.spec.as_ref()?.template.spec.as_ref()?;
         let (container, _) = webhook_container(spec)?;
-        let variables = container.env.iter().flatten();
         let mut args = container.args.iter().flatten();
         Some(Self {
-            env: variables
-                .filter_map(|variable| Some((variable.name.clone(), variable.value.clone()?)))
-                .collect(),
+            env: literal_env(container),
             checks_provenance: args.any(|arg| arg.starts_with("--utils-provenance-")),
         })
     }

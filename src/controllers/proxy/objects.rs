@@ -11,16 +11,13 @@ use base64::engine::general_purpose::STANDARD;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::Api;
-use kube::api::{
-    ApiResource, DeleteParams, DynamicObject, GetParams, ObjectMeta, Patch, PatchParams,
-    Preconditions,
-};
+use kube::api::{ApiResource, DynamicObject, GetParams, ObjectMeta, Patch, PatchParams};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::caches::{ObjectState, Origin};
-use crate::k8s::{Cluster, FIELD_MANAGER, Lean, owned_by, owner};
+use crate::k8s::{Cluster, FIELD_MANAGER, Lean, delete, owned_by, owner};
 use crate::proxy::{Content, Key, Part, SEAL, SETTINGS};
 
 /// The most that is parsed of an object, beyond its proper data.
@@ -178,16 +175,8 @@ impl Object<'_> {
 
     /// Deletes the object, unless it has changed since it was seen.
     pub async fn delete(&self, known: &ObjectState) -> anyhow::Result<()> {
-        let unchanged = DeleteParams::default().preconditions(Preconditions {
-            resource_version: known.version.clone(),
-            uid: None,
-        });
-        match self.api.delete(self.part.name(), &unchanged).await {
-            Err(error) if !has_code(&error, 404) => {
-                Err(error).with_context(|| format!("cannot delete {}", self.part))
-            }
-            _ => Ok(()),
-        }
+        let deleted = delete(&self.api, self.part.name(), known.version.clone()).await;
+        deleted.with_context(|| format!("cannot delete {}", self.part))
     }
 
     /// The field `data`, as the API has it.
