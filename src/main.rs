@@ -1,30 +1,10 @@
 //! The program: an allocator, and the library's `run`.
 
-use std::env;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// For how many milliseconds mimalloc keeps freed memory. Its default of a second adds 40 MiB to
-/// the peak of a flood.
-const PURGE_DELAY: &str = "MIMALLOC_PURGE_DELAY";
-
 fn main() -> ExitCode {
-    if env::var_os(PURGE_DELAY).is_none() {
-        restart_with_short_purge_delay();
-    }
     nvca_webhook::run()
-}
-
-/// mimalloc reads its settings before `main`, and setting them later takes `unsafe` code. So the
-/// process replaces itself, keeping its id. If that fails, it goes on with the default.
-fn restart_with_short_purge_delay() {
-    let mut arguments = env::args_os();
-    if let (Ok(program), Some(name)) = (env::current_exe(), arguments.next()) {
-        let mut command = Command::new(program);
-        command.arg0(name).args(arguments).env(PURGE_DELAY, "10");
-        _ = command.exec();
-    }
 }

@@ -1,5 +1,6 @@
 //! The command line. It wires the other modules together.
 
+mod allocator;
 mod check;
 mod dev;
 mod options;
@@ -7,6 +8,7 @@ mod provenance;
 mod revoke;
 mod scan;
 mod serve;
+mod startup;
 mod status;
 
 use std::io::Write;

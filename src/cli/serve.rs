@@ -1,27 +1,19 @@
-//! `serve`: start each part, serve until a signal comes, then drain.
+//! `serve`: read the settings, serve until a signal comes, then drain.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
 use tracing::{info, warn};
 
-use super::{dev, provenance};
-use crate::config::{Config, Source};
-use crate::controllers::certs::{Certificates, Presented};
-use crate::controllers::operator::warn_of_the_operator;
-use crate::controllers::proxy::Injector;
-use crate::controllers::status::{check_runtime_class, keep_status};
-use crate::facts::{ClusterState, FactSource, GuardSource, NvcaSource};
-use crate::k8s::{Cluster, Signal};
-use crate::replicas::{Events, Leadership, Leases, Member};
-use crate::server::{Acceptor, App, Listener, Phase};
-use crate::standby;
+use super::startup::{self, Inputs};
+use super::{allocator, dev, provenance};
+use crate::config::Config;
+use crate::facts::ClusterState;
+use crate::server::{App, Listener, Phase};
 use crate::telemetry::logs;
 use crate::telemetry::{METRICS, Readiness, Traces};
 
@@ -44,6 +36,7 @@ pub struct Args {
 const FINISH_WITHIN: Duration = Duration::from_secs(15);
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    allocator::shorten_purge_delay();
     let provenance = args.provenance.check()?;
     let config = if args.dev {
         dev::config(args.config.as_deref())?
@@ -85,7 +78,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     };
     let runtime = builder.enable_all().build()?;
-    let outcome = runtime.block_on(serve(config, state, traces.clone(), args.dev));
+    let outcome = runtime.block_on(serve(Inputs {
+        config,
+        state,
+        traces: traces.clone(),
+        dev: args.dev,
+    }));
     runtime.shutdown_background();
     if let Some(traces) = traces {
         traces.finish();
@@ -93,17 +91,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     outcome.map(|()| ExitCode::SUCCESS)
 }
 
-async fn serve(
-    config: Config,
-    state: Option<ClusterState>,
-    traces: Option<Traces>,
-    dev: bool,
-) -> anyhow::Result<()> {
+async fn serve(inputs: Inputs) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let readiness = Readiness::default();
     let phase = watch::Sender::new(Phase::Serving);
-    let limits = config.server.clone();
+    let limits = inputs.config.server.clone();
     readiness.expect("server", "starting");
     if let Some(address) = &limits.probe_address {
         // It answers until the process ends, so its phase never changes.
@@ -120,7 +113,7 @@ async fn serve(
         });
     }
     let (server, leases) = tokio::select! {
-        started = start(config, state, traces, dev, &readiness, &phase) => started?,
+        started = startup::start(inputs, &readiness, phase.subscribe()) => started?,
         _ = terminate.recv() => return Ok(()),
         _ = interrupt.recv() => return Ok(()),
     };
@@ -141,143 +134,4 @@ async fn serve(
     }
     info!("stopped");
     Ok(())
-}
-
-async fn start(
-    config: Config,
-    state: Option<ClusterState>,
-    traces: Option<Traces>,
-    dev: bool,
-    readiness: &Readiness,
-    phase: &watch::Sender<Phase>,
-) -> anyhow::Result<(JoinHandle<()>, Option<Leases>)> {
-    let listener = Listener::bind(&config.server.address)?;
-    let needs_cluster = state.is_none()
-        || config.installation.is_some()
-        || config.proxy.is_some()
-        || config.tls.source.iter().any(Source::needs_cluster);
-    let cluster = match needs_cluster {
-        true => Some(
-            Cluster::connect(config.kubeconfig.as_deref(), None, config.namespace.clone()).await?,
-        ),
-        false => None,
-    };
-    let member = cluster
-        .as_ref()
-        .filter(|_| config.tls.source.is_some())
-        .and_then(|cluster| join(cluster, &config));
-
-    let presented = Arc::new(Presented::default());
-    let (acceptor, certificates) = match &config.tls.source {
-        Some(source) => (
-            Some(Acceptor::new(&config.tls, presented.clone())?),
-            Some(Certificates::start(
-                &config.tls,
-                source,
-                cluster.as_ref(),
-                member.as_ref(),
-                presented,
-                readiness,
-            )?),
-        ),
-        None => {
-            warn!(
-                "serving plain HTTP, which no API server will call; set webhook.tlsCertFile and tlsKeyFile, or tls.source"
-            );
-            (None, None)
-        }
-    };
-    if let Some(settings) = config.standby {
-        let (Some(cluster), Some(certificates), None) = (&cluster, certificates, &member) else {
-            anyhow::bail!("standby.answer needs webhook.tlsSecretName, and no installation.name");
-        };
-        let state = certificates.certificate_state;
-        let routers = standby::start(settings, cluster, state, &config.server, traces, readiness)?;
-        info!(address = %listener.address()?, "listening");
-        let server = listener.serve(routers, acceptor, config.server, phase.subscribe());
-        return Ok((tokio::spawn(server), None));
-    }
-    let guard_is_on = config.policy.guard.is_on();
-    let fixed_guard = state
-        .as_ref()
-        .map(|state| GuardSource::fixed(state, &config.policy));
-    let nvca = match (state, &cluster) {
-        (None, Some(cluster)) if config.policy.nvca.enabled => {
-            NvcaSource::watch(cluster, &config.policy.nvca, readiness)
-        }
-        (state, _) => NvcaSource::Fixed(state.unwrap_or_default()),
-    };
-    let guard = match (fixed_guard, &cluster) {
-        (None, Some(cluster)) if guard_is_on => GuardSource::watch(
-            cluster,
-            member.as_ref(),
-            nvca.metadata(),
-            &config.policy,
-            readiness,
-        ),
-        (fixed, _) => fixed.unwrap_or_default(),
-    };
-    let configurations = certificates
-        .as_ref()
-        .and_then(|certificates| certificates.configurations.clone());
-    let (proxy, proxy_report) = match config.proxy.as_ref().zip(cluster.as_ref()) {
-        Some((proxy, cluster)) => {
-            Some(Injector::start(cluster, proxy, member.as_ref(), configurations, readiness).await?)
-        }
-        None => None,
-    }
-    .unzip();
-    if let (Some(member), Some(certificates), Some(source)) =
-        (&member, &certificates, &config.tls.source)
-    {
-        let mut checks = Vec::from_iter(check_runtime_class(member, &config.policy.nvca));
-        checks.extend(guard.check());
-        keep_status(
-            member,
-            source.name(),
-            certificates.certificate_state.clone(),
-            proxy_report,
-            checks,
-        );
-        if config.policy.nvca.enabled {
-            tokio::spawn(warn_of_the_operator(member.clone()));
-        }
-    }
-
-    let address = listener.address()?;
-    info!(%address, "listening");
-    if dev {
-        super::print(&dev::welcome(address))?;
-    }
-    let routers = App::new(
-        Arc::new(config.policy),
-        Arc::new(FactSource { nvca, proxy, guard }),
-        &config.server,
-        traces,
-    )
-    .routers(readiness, dev);
-    let server = tokio::spawn(listener.serve(routers, acceptor, config.server, phase.subscribe()));
-    Ok((
-        server,
-        certificates.and_then(|certificates| certificates.leases),
-    ))
-}
-
-fn join(cluster: &Cluster, config: &Config) -> Option<Member> {
-    let installation = config.installation.clone()?;
-    let name = config
-        .pod_name
-        .clone()
-        .unwrap_or_else(|| format!("process-{}", std::process::id()))
-        .to_lowercase();
-    let events = Events::start(cluster, &installation.name, &name);
-    Some(Member {
-        cluster: cluster.clone(),
-        installation,
-        name,
-        guard_digest: config.policy.guard.digest(),
-        signal: Signal::default(),
-        leadership: Leadership::default(),
-        events,
-    })
 }

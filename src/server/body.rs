@@ -56,7 +56,8 @@ impl Budget {
         })
     }
 
-    /// Each connection has buffers of its own, so a flood of them leaves less for requests.
+    /// Each connection has buffers of its own, so a flood of them leaves less for requests. The
+    /// gauge counts those of the whole process, on the probe port too.
     fn for_connections(&self) -> usize {
         let open = usize::try_from(METRICS.connections.get()).unwrap_or_default();
         let buffers = open.saturating_sub(USUAL_CONNECTIONS) * CONNECTION_BUFFERS;

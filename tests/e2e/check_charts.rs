@@ -4,6 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::guard_fixtures::WORKLOAD_KINDS;
 use crate::support::cluster::{scratch, write};
 use crate::support::objects::{list, merged, object};
 use crate::support::process::{Output, finish, run, webhook};
@@ -109,15 +110,9 @@ const NOTHING: [&str; 0] = [];
 
 #[test]
 fn a_sound_chart_of_each_kind_has_no_finding_under_any_policy() {
-    let kinds = [
-        "Pod",
-        "Deployment",
-        "ReplicaSet",
-        "StatefulSet",
-        "Job",
-        "CronJob",
-    ];
-    let mut chart = kinds.map(|kind| workload(kind, "app", json!({}))).to_vec();
+    let mut chart = WORKLOAD_KINDS
+        .map(|kind| workload(kind, "app", json!({})))
+        .to_vec();
     chart.push(service(json!({})));
     for policy in [
         "",

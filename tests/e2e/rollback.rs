@@ -335,21 +335,8 @@ impl TenantLoad {
 
 #[track_caller]
 fn assert_needs_two_steps(release: &Release, guard: Value) {
-    let line = [
-        release.helm,
-        "upgrade",
-        NAME,
-        &release.chart,
-        "-n",
-        NAME,
-        "-f",
-        "-",
-    ];
-    let values = release.values(json!({"guard": guard}));
-    assert_has(
-        release.cluster.run(&line, &values).failed(),
-        &["Take two steps"],
-    );
+    let upgrade = release.run_helm(&["upgrade"], json!({"guard": guard}));
+    assert_has(upgrade.failed(), &["Take two steps"]);
 }
 
 #[test]

@@ -158,21 +158,7 @@ fn applying_the_templates_again_changes_nothing() {
     let release = Release::install(Cluster::any(), values.clone());
     release.wait_for_condition("ProxyApplied", "True", "");
     let cluster = &release.cluster;
-    let manifests = cluster
-        .run(
-            &[
-                "helm",
-                "template",
-                NAME,
-                &release.chart,
-                "-n",
-                NAME,
-                "-f",
-                "-",
-            ],
-            &release.values(values),
-        )
-        .ok();
+    let manifests = release.run_helm(&["template"], values).ok();
     let settled = || {
         belongings(cluster)
             .into_iter()

@@ -12,7 +12,7 @@ use super::load::Load;
 use super::objects::{
     CONFIGURATIONS, NAME, condition, decode, function_namespace, list, merged, pod, tolerates_gpus,
 };
-use super::process::free_port;
+use super::process::{Output, free_port};
 use super::relay::Relay;
 use super::server::{Server, probe};
 use super::{Background, binary, eventually, settles, until};
@@ -107,25 +107,17 @@ impl Release {
 
     /// `helm upgrade --install`, with nothing started or stopped.
     pub fn helm_upgrade(&self, values: Value) {
-        self.cluster
-            .run(
-                &[
-                    self.helm,
-                    "upgrade",
-                    "--install",
-                    NAME,
-                    &self.chart,
-                    "-n",
-                    NAME,
-                    "-f",
-                    "-",
-                ],
-                &self.values(values),
-            )
-            .ok();
+        self.run_helm(&["upgrade", "--install"], values).ok();
         if !self.cluster.external {
             self.cluster.point_service_here(OWN);
         }
+    }
+
+    /// Runs a Helm command that takes the release's name, its chart and values.
+    pub fn run_helm(&self, command: &[&str], values: Value) -> Output {
+        let target = [NAME, &self.chart, "-n", NAME, "-f", "-"];
+        let line = [&[self.helm], command, &target].concat();
+        self.cluster.run(&line, &self.values(values))
     }
 
     pub fn upgrade(&mut self, values: Value) {
