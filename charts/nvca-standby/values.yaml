@@ -105,3 +105,12 @@ serviceMonitor:
   interval: ""
   # Such as `10s`. Defaults to your Prometheus's.
   scrapeTimeout: ""
+prometheusRule:
+  # Needs the Prometheus operator's CRDs.
+  enabled: false
+  # Labels that your Prometheus selects by.
+  labels: {}
+  # Defaults to the release's namespace.
+  namespace: ""
+  # Added to every alert, for routing. A `severity` here replaces the alert's own.
+  alertLabels: {}

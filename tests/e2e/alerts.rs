@@ -1,11 +1,12 @@
-//! Each of the chart's alerts, run by Prometheus's own `promtool`.
+//! Each of the charts' alerts, run by Prometheus's own `promtool`.
 
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use crate::support::chart::Chart;
 use crate::support::cluster::{scratch, write};
-use crate::support::objects::{NAME, list, yaml_objects};
+use crate::support::objects::{NAME, list};
 use crate::support::process::run;
 use crate::support::project;
 
@@ -32,10 +33,20 @@ const WELL: &[Series] = &[
     ("latency_seconds_bucket", r#"le="+Inf""#, "0+100x40"),
     ("watch_healthy", r#"watch="nodes""#, "1x40"),
     ("registered_twice", "", "0x40"),
+    // Nor is one restart of the agent, or a standby that is told to answer.
+    ("fallbacks_total", r#"reason="no_agent""#, "0x10 50x29"),
+    ("fallbacks_total", r#"reason="self""#, "0+100x40"),
 ];
 
 /// An alert, and what makes it fire alone.
-const CASES: &[(&str, &[Series])] = &[
+type Case = (&'static str, &'static [Series]);
+
+const CHARTS: [(&str, &[Case]); 2] = [
+    ("nvca-webhook", MAIN_CASES),
+    ("nvca-standby", STANDBY_CASES),
+];
+
+const MAIN_CASES: &[Case] = &[
     (
         "NvcaWebhookDown",
         &[
@@ -93,20 +104,36 @@ const CASES: &[(&str, &[Series])] = &[
     ),
 ];
 
-/// The `spec` of the chart's PrometheusRule, which is a rule file.
-fn rule_file() -> Value {
-    let chart = project("charts/nvca-webhook");
+const STANDBY_CASES: &[Case] = &[
+    (
+        "NvcaStandbyReplicasMissing",
+        &[("ready", r#"pod="b""#, "0x40")],
+    ),
+    (
+        "NvcaStandbyReplicasMissing",
+        &[
+            ("ready", r#"pod="a""#, "_x40"),
+            ("ready", r#"pod="b""#, "_x40"),
+        ],
+    ),
+    (
+        "NvcaStandbyAnswering",
+        &[("fallbacks_total", r#"reason="no_agent""#, "0+1x40")],
+    ),
+    (
+        "NvcaWebhookOperatorCertificateUntrusted",
+        &[("operator_certificate_untrusted", "", "1x40")],
+    ),
+    (
+        "NvcaWebhookErrors",
+        &[("requests_total", r#"code="429""#, "0+1x40")],
+    ),
+];
+
+/// The `spec` of a chart's PrometheusRule, which is a rule file.
+fn rule_file(chart: &str) -> Value {
     let values = json!({"prometheusRule": {"enabled": true, "alertLabels": {"team": "gpu"}}});
-    let args = [
-        "template",
-        NAME,
-        chart.to_str().unwrap(),
-        "-n",
-        NAME,
-        "-f",
-        "-",
-    ];
-    let objects = yaml_objects(&run("helm", args, values.to_string()).ok());
+    let objects = Chart::at(project(&format!("charts/{chart}"))).objects(&values);
     let rule = objects.iter().find(|one| one["kind"] == "PrometheusRule");
     rule.unwrap()["spec"].clone()
 }
@@ -138,25 +165,36 @@ fn promtool_test(firing: Option<&str>, changes: &[Series]) -> Value {
 #[test]
 fn each_alert_fires_for_its_own_fault_and_for_no_other() {
     let folder = scratch();
-    let rules = write(folder.path(), "rules.yaml", rule_file().to_string());
-    let mut tests = vec![promtool_test(None, &[])];
-    for (alert, changes) in CASES {
-        tests.push(promtool_test(Some(alert), changes));
+    for (chart, cases) in CHARTS {
+        let rules = write(
+            folder.path(),
+            &format!("{chart}.yaml"),
+            rule_file(chart).to_string(),
+        );
+        let mut tests = vec![promtool_test(None, &[])];
+        for (alert, changes) in cases {
+            tests.push(promtool_test(Some(alert), changes));
+        }
+        let tests = json!({"rule_files": [rules], "tests": tests});
+        let tests = write(folder.path(), "tests.yaml", tests.to_string());
+        run("promtool", ["test", "rules", &tests], "").ok();
     }
-    let tests = json!({"rule_files": [rules], "tests": tests});
-    let tests = write(folder.path(), "tests.yaml", tests.to_string());
-    run("promtool", ["test", "rules", &tests], "").ok();
 }
 
 #[test]
 fn each_alert_has_a_case_and_a_section_in_the_runbook() {
-    let file = rule_file();
-    let rules = list(&file["groups"][0]["rules"]).iter();
-    let alerts: BTreeSet<_> = rules.map(|rule| rule["alert"].as_str().unwrap()).collect();
-    assert_eq!(alerts, CASES.iter().map(|(alert, _)| *alert).collect());
+    let mut all_alerts = BTreeSet::new();
+    for (chart, cases) in CHARTS {
+        let file = rule_file(chart);
+        let rules = list(&file["groups"][0]["rules"]).iter();
+        let alerts: BTreeSet<_> = rules.map(|rule| rule["alert"].as_str().unwrap()).collect();
+        let tested: BTreeSet<_> = cases.iter().map(|(alert, _)| *alert).collect();
+        assert_eq!(alerts, tested);
+        all_alerts.extend(tested);
+    }
 
     let runbook = std::fs::read_to_string(project("docs/runbook.md")).unwrap();
     let headings = runbook.lines().filter_map(|line| line.strip_prefix("### "));
-    let sections = headings.filter(|heading| heading.starts_with("NvcaWebhook"));
-    assert_eq!(alerts, sections.collect());
+    let sections = headings.filter(|heading| heading.starts_with("Nvca"));
+    assert_eq!(all_alerts, sections.collect());
 }

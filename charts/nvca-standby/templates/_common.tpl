@@ -120,3 +120,25 @@ topologySpreadConstraints:
 {{- $restricted := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) -}}
 {{- .Values.containerSecurityContext | default $restricted | toJson -}}
 {{- end -}}
+
+{{/* Takes a list: the root, and the alerts. docs/runbook.md has a section under each one's name. */}}
+{{- define "nvca-standby.prometheusRule" -}}
+{{- $root := index . 0 -}}
+{{- $rule := $root.Values.prometheusRule -}}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+{{ include "nvca-standby.metadata" (list $root "" true $rule) }}
+spec:
+  groups:
+    - name: nvca-webhook
+      rules:
+        {{- range index . 1 }}
+        - alert: {{ .name }}
+          expr: {{ .expr | quote }}
+          for: {{ .for }}
+          labels: {{ include "nvca-standby.strings" (list (dict "severity" .severity) $rule.alertLabels) }}
+          annotations:
+            summary: {{ .summary | quote }}
+            runbook: docs/runbook.md#{{ lower .name }}
+        {{- end }}
+{{- end -}}

@@ -1,15 +1,4 @@
-{{- /* One alert. docs/runbook.md has a section under each name. */}}
-{{- define "nvca-webhook.alert" -}}
-- alert: {{ .name }}
-  expr: {{ .expr | quote }}
-  for: {{ .for }}
-  labels: {{ include "nvca-webhook.strings" (list (dict "severity" .severity) .labels) }}
-  annotations:
-    summary: {{ .summary | quote }}
-    runbook: docs/runbook.md#{{ lower .name }}
-{{- end }}
-{{- $rule := .Values.prometheusRule | default dict }}
-{{- if $rule.enabled }}
+{{- if (.Values.prometheusRule).enabled }}
 {{- $ours := printf "namespace=%q,service=%q" .Release.Namespace (include "nvca-webhook.name" .) }}
 {{- $expiry := printf "nvca_webhook_certificate_expiry_timestamp_seconds{%s}" $ours }}
 {{- $start := printf "nvca_webhook_certificate_start_timestamp_seconds{%s}" $ours }}
@@ -56,14 +45,5 @@ the standby, so its alert is not limited to this release's Service.
     "expr" (printf `max by (condition) (nvca_webhook_condition{%s,condition!~"Ready|RuntimeClassFound|TrustPublished|WatchesHealthy"}) == 0` $ours)
     "summary" "A condition that has no alert of its own is false. Run `nvca-webhook status`.")
 }}
-apiVersion: monitoring.coreos.com/v1
-kind: PrometheusRule
-{{ include "nvca-webhook.metadata" (list . "" true $rule) }}
-spec:
-  groups:
-    - name: nvca-webhook
-      rules:
-        {{- range $alerts }}
-        {{- include "nvca-webhook.alert" (set . "labels" $rule.alertLabels) | nindent 8 }}
-        {{- end }}
+{{ include "nvca-webhook.prometheusRule" (list . $alerts) }}
 {{- end }}
