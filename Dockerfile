@@ -3,7 +3,7 @@ FROM rust:1.95-bookworm AS build
 # It writes the list of crates into the binary, where SBOM tools and scanners find it.
 RUN cargo install --locked cargo-auditable@0.7.7
 WORKDIR /src
-COPY Cargo.toml Cargo.lock ./
+COPY Cargo.toml Cargo.lock build.rs layout.ld ./
 COPY benches benches
 COPY examples examples
 COPY src src
