@@ -1,5 +1,7 @@
 //! One pass over a text that checks it is JSON and notes where each value lies.
 
+use wide::u8x16;
+
 /// Deepest nesting of arrays and objects that is read. It also bounds every recursion over a document.
 pub const MAX_DEPTH: usize = 120;
 /// Most keys and values in one document. It bounds the index at 12 MiB.
@@ -136,20 +138,16 @@ impl Scanner<'_> {
         Ok(at + 1)
     }
 
-    /// Skips to the next quote, backslash or control character, eight bytes at a time.
+    /// Skips to the next quote, backslash or control character, sixteen bytes at a time.
     #[inline(always)]
     fn plain_text(&self, mut at: usize) -> usize {
-        const EACH: u64 = u64::MAX / 255;
-        // A borrow can only spoil the bytes after the first hit, and only the first hit is used.
-        let below = |word: u64, limit: u64| word.wrapping_sub(EACH * limit) & !word;
         while let Some(chunk) = self.bytes.get(at..).and_then(<[u8]>::first_chunk) {
-            let word = u64::from_le_bytes(*chunk);
-            let hits =
-                below(word, 0x20) | below(word ^ (EACH * 0x22), 1) | below(word ^ (EACH * 0x5c), 1);
-            if hits & (EACH * 0x80) != 0 {
-                return at + (hits & (EACH * 0x80)).trailing_zeros() as usize / 8;
+            let chunk = u8x16::from_array(*chunk);
+            let hits = chunk.simd_eq(b'"') | chunk.simd_eq(b'\\') | chunk.simd_le(0x1f);
+            match hits.to_bitmask() {
+                0 => at += 16,
+                hits => return at + hits.trailing_zeros() as usize,
             }
-            at += 8;
         }
         while !matches!(self.byte(at), 0..0x20 | b'"' | b'\\') {
             at += 1;

@@ -112,29 +112,56 @@ proptest! {
         edits in prop::collection::vec((prop::collection::vec(0..1000_usize, 1..5), text()), 0..8),
     ) {
         let source = format!(r#"{{"a":{},"b/c":{},"~":{}}}"#, parts[0], parts[1], parts[2]);
-let document = Document::parse(&*source).unwrap();
-let original = source.parse::<Json>().unwrap();
-        let values: Vec<_> = edits.iter().map(|(_, value)| Document::parse(&**value).unwrap()).collect();
-let mut ours = document.root();
-let mut theirs = original.clone();
+        let document = Document::parse(&*source).unwrap();
+        let original = source.parse::<Json>().unwrap();
+        let values = edits.iter().map(|(_, value)| Document::parse(&**value).unwrap());
+        let values = Vec::from_iter(values);
+        let mut ours = document.root();
+        let mut theirs = original.clone();
         for ((steps, text), value) in edits.iter().zip(&values) {
             edit(&mut ours, &mut theirs, steps, &(value.root(), text.parse().unwrap()));
         }
-        let mut patched = original.clone();
         let operations = patch(&document.root(), &ours, usize::MAX).unwrap();
-        json_patch::patch(&mut patched, &serde_json::from_str::<json_patch::Patch>(operations.as_deref().unwrap_or("[]")).unwrap()).unwrap();
+        let operations = operations.as_deref().unwrap_or("[]");
+        let operations: json_patch::Patch = serde_json::from_str(operations).unwrap();
+        let mut patched = original.clone();
+        json_patch::patch(&mut patched, &operations).unwrap();
         prop_assert_eq!(without_nulls(patched), without_nulls(theirs.clone()));
         prop_assert_eq!(without_nulls(ours.to_string().parse().unwrap()), without_nulls(theirs));
     }
 
     #[test]
-    fn the_index_agrees_with_serde_json_on_whole_and_damaged_text(text in text(), at in any::<prop::sample::Index>(), byte in any::<u8>()) {
-let mut bytes = text.clone().into_bytes();
-let at = at.index(text.len());
+    fn the_index_agrees_with_serde_json_on_whole_and_damaged_text(
+        text in text(),
+        at: prop::sample::Index,
+        byte: u8,
+    ) {
+        let mut bytes = text.clone().into_bytes();
+        let at = at.index(text.len());
         crate::fuzz::json(&bytes);
         crate::fuzz::json(&bytes[..at]);
         bytes[at] = byte;
         crate::fuzz::json(&bytes);
+    }
+}
+
+/// Strings are scanned in chunks, and what is left of them byte by byte.
+#[test]
+fn every_character_is_read_alike_at_every_place_in_a_string() {
+    for character in '\0'..='\u{ff}' {
+        for before in 0..40 {
+            let text = format!(
+                r#""{}{character}{}""#,
+                "n".repeat(before),
+                "n".repeat(40 - before)
+            );
+            let document = Document::parse(&*text).ok();
+            let ours = document
+                .as_ref()
+                .map(|document| document.root().string().unwrap().unwrap());
+            let theirs = serde_json::from_str::<String>(&text).ok();
+            assert_eq!(ours.as_deref(), theirs.as_deref(), "{text:?}");
+        }
     }
 }
 
