@@ -141,7 +141,6 @@ SECTIONS { .text.server : { *(
 .text._RNvXs6_NtNtCsgEmfK2I1SDS_4core3net7ip_addrNtB5_8Ipv4AddrNtNtB9_3fmt7Display3fmt
 .text._RNvXs7_NtCsgEmfK2I1SDS_4core3fmtNtB5_9ArgumentsNtB5_5Debug3fmt
 .text._RNvXs7_NtCsjrHSEGnQ3l9_3std2fsRNtB5_4FileNtNtB7_2io4Read14read_to_string
-.text._RNvXs7_NtNtCsjrHSEGnQ3l9_3std2io5errorNtB5_5ErrorNtNtCsgEmfK2I1SDS_4core3fmt7Display3fmt
 .text._RNvXsO_NtCslNYArtu3iFV_5alloc6stringINtNtB7_5boxed3BoxeEINtNtCsgEmfK2I1SDS_4core7convert4FromNtB5_6StringE4from
 .text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str
 .text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str.988
@@ -556,7 +555,6 @@ SECTIONS { .text.server : { *(
 .text._ZN12nvca_webhook6server8listener7closing28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN12nvca_webhook6server8listener8Listener4bind17h*
 .text._ZN12nvca_webhook6server8listener8Listener5serve28_$u7b$$u7b$closure$u7d$$u7d$17h*
-.text._ZN12nvca_webhook6server8listener9handshake28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN12nvca_webhook7address7Address5parse17h*
 .text._ZN12nvca_webhook9admission7request7Request4read17h*
 .text._ZN12nvca_webhook9admission7verdict7Verdict6encode17h*
@@ -690,7 +688,6 @@ SECTIONS { .text.server : { *(
 .text._ZN17prometheus_client8registry10Descriptor3new17h*
 .text._ZN17prometheus_client8registry8Registry13priv_register17h*
 .text._ZN182_$LT$serde_core..de..impls..$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$alloc..vec..Vec$LT$T$GT$$GT$..deserialize..VecVisitor$LT$T$GT$$u20$as$u20$serde_core..de..Visitor$GT$9visit_seq17h*
-.text._ZN189_$LT$rustls..server..server_conn..connection..AcceptedAlert$u20$as$u20$core..convert..From$LT$rustls..conn..ConnectionCommon$LT$rustls..server..server_conn..ServerConnectionData$GT$$GT$$GT$4from17h*
 .text._ZN18tracing_subscriber5layer5Layer13event_enabled17h*
 .text._ZN18tracing_subscriber5layer5Layer14max_level_hint17h*
 .text._ZN18tracing_subscriber5layer5Layer17register_callsite17h*
@@ -725,7 +722,6 @@ SECTIONS { .text.server : { *(
 .text._ZN3std2io19default_read_to_end16small_probe_read17h*
 .text._ZN3std2io19default_read_to_end17h*
 .text._ZN3std2io5Write9write_all17h*
-.text._ZN3std2io5error5Error3new17h*
 .text._ZN3std3sys12thread_local6native4lazy20Storage$LT$T$C$D$GT$16get_or_init_slow17h*
 .text._ZN3std3sys9backtrace28__rust_begin_short_backtrace17h*
 .text._ZN3std4sync4mpmc15Sender$LT$T$GT$4send17h*
@@ -742,7 +738,6 @@ SECTIONS { .text.server : { *(
 .text._ZN42_$LT$$RF$T$u20$as$u20$core..fmt..Debug$GT$3fmt17h*
 .text._ZN43_$LT$u8$u20$as$u20$webpki..der..FromDer$GT$8from_der17h*
 .text._ZN44_$LT$$RF$T$u20$as$u20$core..fmt..Display$GT$3fmt17h*
-.text._ZN45_$LT$T$u20$as$u20$alloc..string..ToString$GT$9to_string17h*
 .text._ZN45_$LT$bool$u20$as$u20$webpki..der..FromDer$GT$8from_der17h*
 .text._ZN48_$LT$T$u20$as$u20$http..extensions..AnyClone$GT$9clone_box17h*
 .text._ZN4axum7routing10url_params17insert_url_params17h*
@@ -870,7 +865,6 @@ SECTIONS { .text.server : { *(
 .text._ZN4core3ptr35drop_in_place$LT$pem..HeaderMap$GT$17h*
 .text._ZN4core3ptr381drop_in_place$LT$nvca_webhook..server..listener..Listener..serve..$u7b$$u7b$closure$u7d$$u7d$..__tokio_select_util..Out$LT$core..option..Option$LT$core..result..Result$LT$$LP$$RP$$C$tokio..runtime..task..error..JoinError$GT$$GT$$C$core..result..Result$LT$$LP$tokio..net..tcp..stream..TcpStream$C$core..net..socket_addr..SocketAddr$RP$$C$std..io..error..Error$GT$$C$$LP$$RP$$GT$$GT$17h*
 .text._ZN4core3ptr3885drop_in_place$LT$tower..util..either..EitherResponseFuture$LT$tower..util..either..EitherResponseFuture$LT$tower_http..trace..future..ResponseFuture$LT$tower..util..map_err..MapErrFuture$LT$hyper_util..client..legacy..client..ResponseFuture$C$$LT$alloc..boxed..Box$LT$dyn$u20$core..error..Error$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$u20$as$u20$core..convert..From$LT$hyper_util..client..legacy..client..Error$GT$$GT$..from$GT$$C$tower_http..classify..ServerErrorsAsFailures$C$kube_client..client..builder..make_generic_builder$LT$hyper_util..rt..tokio..executor..TokioExecutor$C$hyper_util..client..legacy..connect..http..HttpConnector$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$$LP$$RP$$C$kube_client..client..builder..make_generic_builder$LT$hyper_util..rt..tokio..executor..TokioExecutor$C$hyper_util..client..legacy..connect..http..HttpConnector$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$kube_client..client..builder..make_generic_builder$LT$hyper_util..rt..tokio..executor..TokioExecutor$C$hyper_util..client..legacy..connect..http..HttpConnector$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$tower..filter..future..AsyncResponseFuture$LT$kube_client..client..auth..RefreshableToken$C$kube_client..client..middleware..extra_headers..ExtraHeaders$LT$tower_http..trace..service..Trace$LT$tower..util..map_err..MapErr$LT$hyper_util..client..legacy..client..Client$LT$hyper_timeout..TimeoutConnector$LT$hyper_rustls..connector..HttpsConnector$LT$hyper_util..client..legacy..connect..http..HttpConnector$GT$$GT$$C$kube_client..client..body..Body$GT$$C$$LT$alloc..boxed..Box$LT$dyn$u20$core..error..Error$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$u20$as$u20$core..convert..From$LT$hyper_util..client..legacy..client..Error$GT$$GT$..from$GT$$C$tower_http..classify..SharedClassifier$LT$tower_http..classify..ServerErrorsAsFailures$GT$$C$kube_client..client..builder..make_generic_builder$LT$hyper_util..rt..tokio..executor..TokioExecutor$C$hyper_util..client..legacy..connect..http..HttpConnector$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$kube_client..client..builder..make_generic_builder$LT$hyper_util..rt..tokio..executor..TokioExecutor$C$hyper_util..client..legacy..connect..http..HttpConnector$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$kube_client..client..builder..make_generic_builder$LT$hyper_util..rt..tokio..executor..TokioExecutor$C$hyper_util..client..legacy..connect..http..HttpConnector$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$$LP$$RP$$C$kube_client..client..builder..make_generic_builder$LT$hyper_util..rt..tokio..executor..TokioExecutor$C$hyper_util..client..legacy..connect..http..HttpConnector$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$kube_client..client..builder..make_generic_builder$LT$hyper_util..rt..tokio..executor..TokioExecutor$C$hyper_util..client..legacy..connect..http..HttpConnector$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$C$http..request..Request$LT$kube_client..client..body..Body$GT$$GT$$GT$$C$tower_http..trace..future..ResponseFuture$LT$tower..util..map_err..MapErrFuture$LT$hyper_util..client..legacy..client..ResponseFuture$C$$LT$alloc..boxed..Box$LT$dyn$u20$core..error..Error$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$u20$as$u20$core..convert..From$LT$hyper_util..client..legacy..client..Error$GT$$GT$..from$GT$$C$tower_http..classify..ServerErrorsAsFailures$C$kube_client..client..builder..make_generic_builder$LT$hyper_util..rt..tokio..executor..TokioExecutor$C$hyper_util..client..legacy..connect..http..HttpConnector$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$$LP$$RP$$C$kube_client..client..builder..make_generic_builder$LT$hyper_util..rt..tokio..executor..TokioExecutor$C$hyper_util..client..legacy..connect..http..HttpConnector$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$kube_client..client..builder..make_generic_builder$LT$hyper_util..rt..tokio..executor..TokioExecutor$C$hyper_util..client..legacy..connect..http..HttpConnector$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
-.text._ZN4core3ptr39drop_in_place$LT$rustls..quic..Quic$GT$17h*
 .text._ZN4core3ptr40drop_in_place$LT$tracing..span..Span$GT$17h*
 .text._ZN4core3ptr41drop_in_place$LT$http..request..Parts$GT$17h*
 .text._ZN4core3ptr41drop_in_place$LT$rustls..error..Error$GT$17h*
@@ -999,7 +993,6 @@ SECTIONS { .text.server : { *(
 .text._ZN4core3ptr78drop_in_place$LT$tokio..sync..oneshot..Receiver$LT$hyper..error..Error$GT$$GT$17h*
 .text._ZN4core3ptr78drop_in_place$LT$zeroize..Zeroizing$LT$rustls_pki_types..PrivateKeyDer$GT$$GT$17h*
 .text._ZN4core3ptr80drop_in_place$LT$core..option..Option$LT$granit_parser..error..ScanError$GT$$GT$17h*
-.text._ZN4core3ptr80drop_in_place$LT$core..option..Option$LT$rustls..crypto..tls13..OkmBlock$GT$$GT$17h*
 .text._ZN4core3ptr81drop_in_place$LT$nvca_webhook..controllers..certs..rotation..CertificateState$GT$17h*
 .text._ZN4core3ptr835drop_in_place$LT$tower..util..map_future..MapFuture$LT$axum..util..MapIntoResponse$LT$axum..handler..service..HandlerService$LT$nvca_webhook..server..routes..App..routers..$u7b$$u7b$closure$u7d$$u7d$$C$$LP$axum_core..extract..private..ViaRequest$C$http..request..Request$LT$axum_core..body..Body$GT$$RP$$C$$LP$$RP$$GT$$GT$$C$tower..util..boxed_clone_sync..BoxCloneSyncService$LT$http..request..Request$LT$axum_core..body..Body$GT$$C$http..response..Response$LT$axum_core..body..Body$GT$$C$core..convert..Infallible$GT$..new$LT$axum..util..MapIntoResponse$LT$axum..handler..service..HandlerService$LT$nvca_webhook..server..routes..App..routers..$u7b$$u7b$closure$u7d$$u7d$$C$$LP$axum_core..extract..private..ViaRequest$C$http..request..Request$LT$axum_core..body..Body$GT$$RP$$C$$LP$$RP$$GT$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr83drop_in_place$LT$core..option..Option$LT$nvca_webhook..config..proxy..Proxy$GT$$GT$17h*
@@ -1059,7 +1052,6 @@ SECTIONS { .text.server : { *(
 .text._ZN4core5slice4sort6stable14driftsort_main17h*
 .text._ZN4core5slice4sort6stable5drift4sort17h*
 .text._ZN4core5slice4sort6stable9quicksort9quicksort17h*
-.text._ZN4core6option15Option$LT$T$GT$3map17h*
 .text._ZN4core6result6Result2Ok17h*
 .text._ZN4http10extensions10Extensions6insert17h*
 .text._ZN4http10extensions10Extensions6remove17h*
@@ -1120,7 +1112,6 @@ SECTIONS { .text.server : { *(
 .text._ZN53_$LT$http..uri..Uri$u20$as$u20$core..fmt..Display$GT$3fmt17h*
 .text._ZN54_$LT$F$u20$as$u20$tower_http..trace..on_eos..OnEos$GT$6on_eos17h*
 .text._ZN55_$LT$T$u20$as$u20$asn1_rs..traits..FromDer$LT$E$GT$$GT$8from_der17h*
-.text._ZN59_$LT$rustls..error..Error$u20$as$u20$core..fmt..Display$GT$3fmt17h*
 .text._ZN59_$LT$webpki..error..Error$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$27bulk_build_from_sorted_iter17h*
 .text._ZN5alloc11collections5btree3map25BTreeMap$LT$K$C$V$C$A$GT$3get17h*
@@ -1471,7 +1462,6 @@ SECTIONS { .text.server : { *(
 .text._ZN74_$LT$std..sync..mpmc..Sender$LT$T$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN74_$LT$tokio..time..sleep..Sleep$u20$as$u20$core..future..future..Future$GT$4poll17h*
 .text._ZN74_$LT$webpki..subject_name..GeneralName$u20$as$u20$webpki..der..FromDer$GT$8from_der17h*
-.text._ZN76_$LT$core..option..Option$LT$T$GT$$u20$as$u20$tracing_core..field..Value$GT$6record17h*
 .text._ZN76_$LT$std..sync..mpmc..Receiver$LT$T$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN76_$LT$tracing_subscriber..fmt..format..Writer$u20$as$u20$core..fmt..Write$GT$9write_str17h*
 .text._ZN77_$LT$hyper_util..rt..tokio..TokioTimer$u20$as$u20$hyper..rt..timer..Timer$GT$11sleep_until17h*
@@ -1510,7 +1500,6 @@ SECTIONS { .text.server : { *(
 .text._ZN7socket26socket6Socket3new17h*
 .text._ZN7socket26socket6Socket6listen17h*
 .text._ZN7socket26socket6Socket7connect17h*
-.text._ZN7tracing15__macro_support12__is_enabled17h*
 .text._ZN7tracing4span4Span10record_all17h*
 .text._ZN7tracing4span4Span6record17h*
 .text._ZN80_$LT$nvca_webhook..cli..status..Target$u20$as$u20$clap_builder..derive..Args$GT$12augment_args17h*
@@ -2526,6 +2515,7 @@ SECTIONS { .text.server : { *(
 .text.mi_bitmap_chunkmap_try_clear.isra.0
 .text.mi_bitmap_clear
 .text.mi_bitmap_clearN
+.text.mi_bitmap_clear_once_set
 .text.mi_bitmap_init
 .text.mi_bitmap_popcountN
 .text.mi_bitmap_set
