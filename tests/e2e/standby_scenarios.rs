@@ -64,10 +64,25 @@ impl Operator {
             rollouts: 0,
         };
         operator.roll_agent("agent-config");
+        operator.wait_for_kube_proxy();
         until("the routes", || {
             operator.cluster.dry_run(&pod("functions/p"))
         });
         operator
+    }
+
+    /// Waits until the Service's address leads to the agent's server.
+    ///
+    /// A dial that comes just before kube-proxy's NAT rule leaves a conntrack entry without NAT.
+    /// For two minutes, a dial from the same address and port then fails with "no route to host".
+    /// So these dials come from a pod, and not from the API server.
+    fn wait_for_kube_proxy(&self) {
+        let service = self.cluster.get("Service", "nvca-system/nvca").unwrap();
+        let address = service["spec"]["clusterIP"].as_str().unwrap();
+        let dial = format!("nc -w 1 {address} 8443 </dev/null");
+        eventually("kube-proxy's rules", || {
+            self.cluster.exec(&self.agent(), "agent", &dial).code == 0
+        });
     }
 
     /// Replaces the agent's pod with one whose server reads the ConfigMap `config`.
