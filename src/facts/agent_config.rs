@@ -59,7 +59,8 @@ impl AgentConfig {
 
     /// For a caller with a loop of its own, which calls [`Self::look`] when `signal` is raised.
     pub fn watch(cluster: &Cluster, namespace: &str, signal: &Signal) -> Self {
-        let cache = Watch::new(AGENT_CONFIG, cluster.within::<ConfigMap>(namespace))
+        let config_maps = cluster.with_managed_fields().within::<ConfigMap>(namespace);
+        let cache = Watch::new(AGENT_CONFIG, config_maps)
             .named(AGENT_CONFIG)
             .raising(signal)
             .polled()

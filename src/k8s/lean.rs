@@ -1,13 +1,14 @@
 //! Objects of which only a little is parsed.
 //!
-//! Parsed in full, an object that a tenant wrote can take fifty times its size: every key of its
-//! `managedFields` becomes a map. The types here skip what we do not read.
+//! Parsed in full, an object that a tenant wrote can take fifty times its size, or hold a date that
+//! does not parse. The types here skip what we do not read.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use kube::Resource;
 use kube::api::ObjectMeta;
@@ -70,8 +71,8 @@ struct Metadata {
     namespace: Option<String>,
     uid: Option<String>,
     resource_version: Option<String>,
-    creation_timestamp: Option<Time>,
-    deletion_timestamp: Option<Time>,
+    creation_timestamp: Option<String>,
+    deletion_timestamp: Option<String>,
     owner_references: Option<Vec<OwnerReference>>,
     labels: Option<FirstEntries>,
     annotations: Option<FirstEntries>,
@@ -86,13 +87,18 @@ pub fn metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta
         namespace: read.namespace,
         uid: read.uid,
         resource_version: read.resource_version,
-        creation_timestamp: read.creation_timestamp,
-        deletion_timestamp: read.deletion_timestamp,
+        creation_timestamp: read.creation_timestamp.map(time),
+        deletion_timestamp: read.deletion_timestamp.map(time),
         owner_references: read.owner_references,
         labels: read.labels.map(|entries| entries.0),
         annotations: read.annotations.map(|entries| entries.0),
         ..ObjectMeta::default()
     })
+}
+
+/// A pod's grace period decides its deletion time, and Go can write later dates than we can hold.
+fn time(text: String) -> Time {
+    Time(text.parse().unwrap_or(Timestamp::MAX))
 }
 
 /// The first [`MAX_ENTRIES`] of a map.
@@ -131,6 +137,13 @@ mod tests {
     use serde_json::{Map, json};
 
     use super::*;
+
+    #[test]
+    fn a_date_past_our_range_still_marks_a_deletion() {
+        let metadata = json!({"deletionTimestamp": "9999-12-31T23:59:59Z"});
+        let pod: Lean<Pod> = serde_json::from_value(json!({"metadata": metadata})).unwrap();
+        assert!(pod.metadata.deletion_timestamp.is_some());
+    }
 
     #[test]
     fn what_a_tenant_piles_into_metadata_is_not_kept() {

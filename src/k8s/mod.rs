@@ -5,6 +5,7 @@ mod coalesce;
 mod health;
 mod kubeconfig;
 pub mod lean;
+mod mend;
 mod objects;
 pub mod pods;
 mod reconcile;
@@ -21,6 +22,7 @@ pub use coalesce::Coalescer;
 pub use health::failing_watches;
 use kube::{Api, Client, Resource};
 pub use lean::Lean;
+use mend::ManagedFields;
 pub use objects::{
     FIELD_MANAGER, apply, create, delete, is_ours, merge, owned_by, owner, replace, replace_status,
 };
@@ -32,6 +34,7 @@ pub use watch::Watch;
 pub struct Cluster {
     pub client: Client,
     pub namespace: String,
+    client_with_managed_fields: Client,
 }
 
 impl Cluster {
@@ -46,10 +49,20 @@ impl Cluster {
         config.default_retry = false;
         config.connect_timeout = Some(Duration::from_secs(5));
         let namespace = namespace.unwrap_or_else(|| config.default_namespace.clone());
+        let client = kubeconfig::client(config)?;
         Ok(Self {
-            client: transport::with_limits(kubeconfig::client(config)?),
+            client: transport::with_limits(client.clone(), ManagedFields::Emptied),
+            client_with_managed_fields: transport::with_limits(client, ManagedFields::Kept),
             namespace,
         })
+    }
+
+    /// The same cluster, whose objects say who wrote each field. Only for those that no tenant can write.
+    pub fn with_managed_fields(&self) -> Self {
+        Self {
+            client: self.client_with_managed_fields.clone(),
+            ..self.clone()
+        }
     }
 
     /// Objects of one kind in the server's namespace.

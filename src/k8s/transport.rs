@@ -9,7 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::BodyExt;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
 use hyper::header::RETRY_AFTER;
 use hyper::http::request::Parts;
 use hyper::{Request, Response, Uri};
@@ -20,6 +21,8 @@ use serde_json::json;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use tower::BoxError;
+
+use super::mend::{Lines, ManagedFields, mend};
 
 /// A page is asked for again if it passes this, unless it is a single object.
 const MAX_PAGE: usize = 2 << 20;
@@ -40,8 +43,11 @@ tokio::task_local! {
 #[error("no answer in {} s", .0.as_secs())]
 struct NoAnswer(Duration);
 
+type Answer = Response<UnsyncBoxBody<Bytes, BoxError>>;
+
 struct Transport {
     client: Client,
+    managed_fields: ManagedFields,
     large_answer: Arc<Semaphore>,
     /// For each list whose pages were too large, by path: how many objects to ask for now.
     page_sizes: Mutex<HashMap<String, usize>>,
@@ -59,10 +65,11 @@ impl AsRef<[u8]> for Buffered {
     }
 }
 
-pub fn with_limits(client: Client) -> Client {
+pub fn with_limits(client: Client, managed_fields: ManagedFields) -> Client {
     let namespace = client.default_namespace().to_owned();
     let transport = Arc::new(Transport {
         client,
+        managed_fields,
         large_answer: Arc::new(Semaphore::new(1)),
         page_sizes: Mutex::default(),
     });
@@ -71,31 +78,46 @@ pub fn with_limits(client: Client) -> Client {
 }
 
 impl Transport {
-    async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+    async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Answer, BoxError> {
         let mut response = if parameter(request.uri(), "watch") == Some("true") {
             self.watch(request).await?
         } else if let Some(limit) = parameter(request.uri(), "limit").and_then(|n| n.parse().ok()) {
             self.page(request.into_parts().0, limit).await?
         } else {
             let response = self.call(request, usize::MAX).await?;
-            response.ok_or("the answer is too large")?.map(into_body)
+            self.whole(response.ok_or("the answer is too large")?)
         };
         if let Some(status) = status_with_retry_after(&response) {
-            *response.body_mut() = status.into();
+            *response.body_mut() = into_body(status.into());
         }
         Ok(response)
     }
 
-    async fn watch(&self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+    async fn watch(&self, request: Request<Body>) -> Result<Answer, BoxError> {
         let response = within(SILENCE, self.client.send(request)).await??;
-        if response.status().is_success() {
-            _ = WATCH_OPENED.try_with(|opened| opened.notify_one());
+        if !response.status().is_success() {
+            return Ok(response.map(|body| body.map_err(BoxError::from).boxed_unsync()));
         }
-        Ok(response)
+        _ = WATCH_OPENED.try_with(|opened| opened.notify_one());
+        let managed_fields = self.managed_fields;
+        let mut lines = Lines::default();
+        Ok(response.map(|body| {
+            let events = body.map_frame(move |frame| {
+                frame.map_data(|chunk| Bytes::from(mend(&lines.complete(&chunk), managed_fields)))
+            });
+            events.map_err(BoxError::from).boxed_unsync()
+        }))
+    }
+
+    fn whole(&self, response: Response<Buffered>) -> Answer {
+        response.map(|mut buffered| {
+            buffered.bytes = mend(&buffered.bytes, self.managed_fields);
+            into_body(Bytes::from_owner(buffered))
+        })
     }
 
     /// One page of a list, with as many of `limit` objects as fit [`MAX_PAGE`].
-    async fn page(&self, head: Parts, limit: usize) -> Result<Response<Body>, BoxError> {
+    async fn page(&self, head: Parts, limit: usize) -> Result<Answer, BoxError> {
         let path = head.uri.path();
         let mut size = limit.min(self.page_sizes.lock().get(path).copied().unwrap_or(limit));
         loop {
@@ -117,7 +139,7 @@ impl Transport {
             } else {
                 self.page_sizes.lock().remove(path);
             }
-            return Ok(response.map(into_body));
+            return Ok(self.whole(response));
         }
     }
 
@@ -156,8 +178,8 @@ async fn within<T>(deadline: Duration, work: impl Future<Output = T>) -> Result<
         .map_err(|_| NoAnswer(deadline))
 }
 
-fn into_body(buffered: Buffered) -> Body {
-    Bytes::from_owner(buffered).into()
+fn into_body(bytes: Bytes) -> UnsyncBoxBody<Bytes, BoxError> {
+    Full::new(bytes).map_err(BoxError::from).boxed_unsync()
 }
 
 fn parameter<'a>(uri: &'a Uri, name: &str) -> Option<&'a str> {
@@ -175,7 +197,7 @@ fn with_limit(uri: &Uri, limit: usize) -> String {
 }
 
 /// A busy API server says how long to wait in a header, and kube passes on only the body.
-fn status_with_retry_after(response: &Response<Body>) -> Option<Vec<u8>> {
+fn status_with_retry_after<B>(response: &Response<B>) -> Option<Vec<u8>> {
     let code = response.status().as_u16();
     if !matches!(code, 429 | 503) {
         return None;

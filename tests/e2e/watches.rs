@@ -85,3 +85,45 @@ fn a_broken_watch_is_reported_and_resumed_and_a_mute_one_catches_up() {
     eventually("the change behind the mute connection", || sees("third"));
     assert_eq!(lists(), 1);
 }
+
+/// Stores a namespace's metadata with `entry` as a part of its `managedFields`, byte for byte.
+fn store_with_managed_fields(cluster: &Cluster, namespace: &str, entry: &[u8]) {
+    cluster.namespace(namespace);
+    let mut config_map = metadata_config_map(namespace, json!({"labels": {"state": namespace}}));
+    config_map["metadata"]["managedFields"] = json!([
+        {"manager": "m", "operation": "Apply", "apiVersion": "v1", "fieldsType": "FieldsV1", "ENTRY": 0},
+    ]);
+    let text = config_map.to_string();
+    let (before, after) = text.split_once(r#""ENTRY":0"#).unwrap();
+    let body = [before.as_bytes(), entry, after.as_bytes()].concat();
+    let stored = cluster.post_bytes(&format!("/api/v1/namespaces/{namespace}/configmaps"), body);
+    assert!(stored.windows(entry.len()).any(|part| part == entry));
+}
+
+#[test]
+fn no_object_that_the_api_server_stores_harms_a_watch_a_list_or_a_read() {
+    let cluster = Cluster::start();
+    let running = reader(&cluster, cluster.port);
+    let deep = format!("{}{{}}{}", r#"{"f:a":"#.repeat(300), "}".repeat(300));
+    let entries = [
+        b"\"fieldsV1\":{\"f:\xff\xfe\":{}}".to_vec(),
+        format!(r#""fieldsV1":{deep}"#).into(),
+        br#""time":"9999-12-31T23:59:59Z","fieldsType":"FieldsV1","fieldsV1":{"f:a":{}}"#.to_vec(),
+    ];
+    let namespaces = ["sr-bytes", "sr-depth", "sr-date"];
+    for (namespace, entry) in namespaces.into_iter().zip(entries) {
+        store_with_managed_fields(&cluster, namespace, &entry);
+    }
+
+    let started_later = reader(&cluster, cluster.port);
+    for server in [running, started_later] {
+        for namespace in namespaces {
+            eventually("an answer from the watch", || {
+                let reads = server.metric("live_reads_total");
+                assert_has(decode(&admit(&server, namespace)["patch"]), &[namespace]);
+                server.metric("live_reads_total") == reads
+            });
+        }
+        assert!(!server.log().contains("cannot watch"));
+    }
+}

@@ -486,6 +486,15 @@ impl Api {
         )
     }
 
+    /// For a body or an answer that is not UTF-8.
+    pub fn post_bytes(&self, path: &str, body: Vec<u8>) -> Vec<u8> {
+        let request = self.client.post(format!("{}{path}", self.url));
+        let request = request
+            .bearer_auth(&self.token)
+            .header("Content-Type", "application/json");
+        request.body(body).send().unwrap().bytes().unwrap().into()
+    }
+
     pub fn get(&self, kind: &str, place: &str) -> Answer {
         self.call(Method::GET, &path(kind, place), None)
     }
