@@ -1,5 +1,7 @@
 //! A pod spec, whether a Pod's own or a workload's template.
 
+use std::borrow::Cow;
+
 use super::{Container, Result, edit_each, push_new};
 use crate::json::{Mismatch, Value};
 
@@ -9,6 +11,26 @@ pub struct PodSpec<'a>(pub Value<'a>);
 pub enum Role {
     Init,
     Ordinary,
+}
+
+/// What tells one toleration from another. An update may change its `tolerationSeconds`.
+#[derive(Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Toleration<'a> {
+    pub key: Cow<'a, str>,
+    pub operator: Cow<'a, str>,
+    pub value: Cow<'a, str>,
+    pub effect: Cow<'a, str>,
+}
+
+impl<'a> Toleration<'a> {
+    pub fn read(toleration: &Value<'a>) -> Result<Self> {
+        Ok(Self {
+            key: toleration.text("key")?,
+            operator: toleration.text("operator")?,
+            value: toleration.text("value")?,
+            effect: toleration.text("effect")?,
+        })
+    }
 }
 
 /// The keys of a pod spec that list containers, in the order in which they start.

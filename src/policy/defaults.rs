@@ -2,11 +2,15 @@
 //! `automountServiceAccountToken: false`.
 
 use super::names::{GPU, INFRASTRUCTURE, is_helm_namespace};
-use super::{Context, Result, limits, pod_resources};
-use crate::json::object;
-use crate::object::{Container, Object, Role};
+use super::{Context, Result, limits, pod_resources, update};
+use crate::json::{Value, object};
+use crate::object::{Container, Object, Role, Toleration};
 
 pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
+    if update::is_harmless(context.request, &context.settings.nvca) {
+        let given = Toleration::read(&gpu_toleration())?;
+        return context.restore_tolerations(pod, |dropped| *dropped == given);
+    }
     // Read even when nothing is enforced, so that a pod whose containers are no list is never allowed.
     pod.spec()?.containers().map(drop)?;
     if limits::are_enforced(context, pod)? {
@@ -22,12 +26,15 @@ pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
 }
 
 fn tolerate_gpus(pod: &mut Object) -> Result {
-    let toleration = object([
+    Ok(pod.edit_spec(|spec| spec.tolerate(gpu_toleration()))?)
+}
+
+fn gpu_toleration<'a>() -> Value<'a> {
+    object([
         ("key", GPU.into()),
         ("operator", "Exists".into()),
         ("effect", "NoSchedule".into()),
-    ]);
-    Ok(pod.edit_spec(|spec| spec.tolerate(toleration))?)
+    ])
 }
 
 /// The API server has already added the token's volume, so the pod keeps its token all the same.

@@ -28,7 +28,7 @@ pub use names::{AGENT, AGENT_NAMESPACE, FUNCTION_ACCOUNT, INSTANCE_TYPE, SCHEDUL
 pub use routes::{Need, ROUTES, Registered, Route};
 
 use crate::admission::{Denial, Note, Request};
-use crate::object::Object;
+use crate::object::{Object, Toleration};
 use crate::policy::settings::Policy;
 use crate::proxy::Injection;
 
@@ -80,6 +80,17 @@ impl<'a> Context<'a> {
             self.acted(rule);
         }
         outcome
+    }
+
+    /// See [`update::restore_tolerations`].
+    fn restore_tolerations(
+        &self,
+        pod: &mut Object<'a>,
+        was_given: impl Fn(&Toleration) -> bool,
+    ) -> Result {
+        self.apply("restore-tolerations", pod, |pod| {
+            Ok(update::restore_tolerations(self.request, pod, was_given)?)
+        })
     }
 
     /// Names a rule in the answer's audit annotations.

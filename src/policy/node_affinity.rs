@@ -3,16 +3,20 @@
 use std::borrow::Cow;
 
 use super::names::{INSTANCE_TYPE, SCHEDULE};
-use super::{Context, Result};
+use super::{Context, Result, update};
 use crate::admission::Denial;
 use crate::json::{Value, object};
 use crate::object::affinity::{EXPRESSIONS, NODE_TERMS, compare, matching, presence, with_key};
-use crate::object::{Object, PodSpec, same};
+use crate::object::{Object, PodSpec, Toleration, same};
 
 const OLD_INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 
 pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
     let nvca = &context.settings.nvca;
+    if update::is_harmless(context.request, nvca) {
+        return context
+            .restore_tolerations(pod, |dropped| isolates(dropped, &context.request.object));
+    }
     if context.facts.shared_cluster {
         context.apply("shared-cluster", pod, |pod| {
             pod.edit_spec(keep_to_schedulable_nodes)
@@ -30,6 +34,22 @@ pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
         context.apply("account-isolation", pod, isolate_account)?;
     }
     Ok(())
+}
+
+/// Whether isolation gave the pod this toleration. It may have been turned off since.
+fn isolates(toleration: &Toleration, pod: &Object) -> bool {
+    let Toleration {
+        key,
+        operator,
+        value,
+        effect,
+    } = toleration;
+    matches!(&**key, "function-version-id" | "task-id" | "nca-id")
+        && operator == "Equal"
+        && effect == "NoExecute"
+        && pod
+            .label(key)
+            .is_ok_and(|label| label.as_ref() == Some(value))
 }
 
 fn isolate_host(pod: &mut Object) -> Result {

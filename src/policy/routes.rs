@@ -71,7 +71,7 @@ pub static ROUTES: &[Route] = &[
         name: "node-affinity",
         registered: Registered::WithItsFeature,
         selects: registration::function_pods,
-        applies: nvca_pod,
+        applies: nvca_pod_or_its_tolerations,
         rule: Rule::Mutate(node_affinity::mutate),
         need: Need::Nodes,
     },
@@ -108,7 +108,7 @@ pub static ROUTES: &[Route] = &[
         name: "defaults",
         registered: Registered::WithItsFeature,
         selects: registration::function_pods,
-        applies: nvca_pod,
+        applies: nvca_pod_or_its_tolerations,
         rule: Rule::Mutate(defaults::mutate),
         need: Need::Nothing,
     },
@@ -198,6 +198,12 @@ fn nvca_change(request: &Request, settings: &Policy) -> bool {
 
 fn nvca_pod(request: &Request, settings: &Policy) -> bool {
     request.is_pod() && nvca_change(request, settings)
+}
+
+/// For a route that gives tolerations, and so must give them back to an update that drops them.
+fn nvca_pod_or_its_tolerations(request: &Request, settings: &Policy) -> bool {
+    let is_on = settings.nvca.enabled && request.writes_object();
+    nvca_pod(request, settings) || (is_on && update::drops_a_toleration(request))
 }
 
 fn nvca_workload(request: &Request, settings: &Policy) -> bool {

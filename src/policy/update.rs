@@ -1,12 +1,14 @@
 //! Updates that no rule cares about. Denying or patching one (removing a finalizer, ungating a pod)
 //! would leave the object stuck, because most of a pod's spec cannot change.
 
+use std::collections::BTreeSet;
+
 use super::names::{INFRASTRUCTURE, nvca};
 use super::settings::Nvca;
 use super::{enforcement, miniservice, persistent_storage};
 use crate::admission::{Operation, Request};
 use crate::json::{Mismatch, Value};
-use crate::object::{ANNOTATIONS, LABELS};
+use crate::object::{ANNOTATIONS, LABELS, Object, Toleration};
 
 const TENANT_LABELS: [&str; 5] = [
     "FUNCTION_ID",
@@ -15,6 +17,8 @@ const TENANT_LABELS: [&str; 5] = [
     "function-version-id",
     "task-id",
 ];
+
+const TOLERATIONS: &[&str] = &["spec", "tolerations"];
 
 /// What Kubernetes lets an update change in a pod's spec, besides its images.
 const MUTABLE_POD_FIELDS: [&str; 4] = [
@@ -48,6 +52,46 @@ pub fn is_bookkeeping(request: &Request) -> bool {
     keeps_fixed_spec(request)
         && keeps(request, LABELS, |_| true)
         && keeps(request, ANNOTATIONS, |_| true)
+}
+
+/// The update is of a pod, and lacks a toleration that the stored pod has. The API server refuses that.
+///
+/// The agent causes it whenever it applies a chart's bare Pod again, since a list of tolerations is
+/// replaced whole.
+pub fn drops_a_toleration(request: &Request) -> bool {
+    dropped_tolerations(request).is_ok_and(|dropped| !dropped.is_empty())
+}
+
+/// Puts back the dropped tolerations that `was_given` takes for a rule's. Any other was the chart's own.
+pub fn restore_tolerations<'a>(
+    request: &Request<'a>,
+    pod: &mut Object<'a>,
+    was_given: impl Fn(&Toleration) -> bool,
+) -> Result<(), Mismatch> {
+    pod.0.edit(TOLERATIONS, |tolerations| {
+        for dropped in dropped_tolerations(request)? {
+            if was_given(&Toleration::read(&dropped)?) {
+                tolerations.push(dropped)?;
+            }
+        }
+        Ok(())
+    })
+}
+
+fn dropped_tolerations<'a>(request: &Request<'a>) -> Result<Vec<Value<'a>>, Mismatch> {
+    let mut dropped = Vec::new();
+    if request.operation != Operation::Update || !request.is_pod() {
+        return Ok(dropped);
+    }
+    let sent = request.object.0.at(TOLERATIONS)?.items()?;
+    let sent = sent.map(|toleration| Toleration::read(&toleration));
+    let sent = sent.collect::<Result<BTreeSet<_>, _>>()?;
+    for stored in request.old_object.0.at(TOLERATIONS)?.items()? {
+        if !sent.contains(&Toleration::read(&stored)?) {
+            dropped.push(stored);
+        }
+    }
+    Ok(dropped)
 }
 
 fn keeps_fixed_spec(request: &Request) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::placement;
 use crate::json::Value;
-use crate::object::Result;
+use crate::object::{Result, Toleration};
 use crate::policy::registration::{Labels, is_helm};
 use crate::policy::settings::{Enforced, Nvca};
 use crate::policy::{METADATA_CONFIG_MAP, Metadata};
@@ -118,14 +118,8 @@ impl Tolerations {
 
 /// Equal for two tolerations that Kubernetes reads as the same.
 fn fingerprint(toleration: &Value) -> Result<String> {
-    let fields = (
-        toleration.text("key")?,
-        toleration.text("operator")?,
-        toleration.text("value")?,
-        toleration.text("effect")?,
-        toleration.get("tolerationSeconds")?.integer()?,
-    );
-    Ok(format!("{fields:?}"))
+    let seconds = toleration.get("tolerationSeconds")?.integer()?;
+    Ok(format!("{:?} {seconds:?}", Toleration::read(toleration)?))
 }
 
 impl Limits {

@@ -11,7 +11,7 @@ pub use metadata::{METADATA_CONFIG_MAP, Metadata};
 use super::names::{MODEL_CACHE_NAMESPACE, nvca};
 use super::{Context, Result, update};
 use crate::admission::{Denial, Operation, Request};
-use crate::object::{ANNOTATIONS, LABELS, Object};
+use crate::object::{ANNOTATIONS, LABELS, Object, Toleration};
 use crate::policy::settings::Policy;
 
 const GX_CACHE: &str = nvca!("gxcache-client-inject");
@@ -52,6 +52,10 @@ pub fn mutate<'a>(context: &Context<'a>, object: &mut Object<'a>) -> Result {
     })?;
     if request.is_pod() && creates {
         prepare_pod(context, object, metadata)?;
+    } else if request.is_pod() {
+        let given = metadata.tolerations().map(|given| Toleration::read(&given));
+        let given = Vec::from_iter(given.flatten());
+        context.restore_tolerations(object, |dropped| given.contains(dropped))?;
     }
     Ok(())
 }

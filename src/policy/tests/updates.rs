@@ -89,3 +89,40 @@ fn without_metadata_a_pod_can_be_ungated_but_not_relabelled() {
         &["has no ConfigMap"],
     );
 }
+
+#[test]
+fn a_pod_that_is_applied_again_gets_back_the_rules_tolerations_and_nothing_else() {
+    let own = json!({"key": "own", "operator": "Exists"});
+    let configured = json!({"key": "spot", "operator": "Exists", "tolerationSeconds": 5});
+    let isolation =
+        json!({"key": "nca-id", "operator": "Equal", "value": "a", "effect": "NoExecute"});
+    let gpu = json!({"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"});
+    let tolerating = |tolerations: Json| {
+        let fields =
+            json!({"metadata": {"labels": {"nca-id": "a"}}, "spec": {"tolerations": tolerations}});
+        merged(older_pod(), fields)
+    };
+    let removed_from_the_chart = json!({"key": "former", "operator": "Exists"});
+    let stored = tolerating(json!([
+        own,
+        removed_from_the_chart,
+        configured,
+        isolation,
+        gpu
+    ]));
+    // Each route would now change or deny a new pod in ways that an update must not be.
+    let case = strict()
+        .metadata(json!({"tolerations": [configured]}))
+        .facts(|facts| facts.shared_cluster = true)
+        .updating(&stored);
+    for (route, given) in [
+        ("/mutate-miniservice", &configured),
+        ("/mutate-pod-nodeaffinity", &isolation),
+        ("/nvca-mutating-webhook", &gpu),
+    ] {
+        let patched = case.patches(route, &tolerating(json!([own])));
+        assert_eq!(patched, tolerating(json!([own, given])), "{route}");
+        case.accepts(route, &patched);
+    }
+    case.accepts("/mutate-pod-enforcement", &tolerating(json!([own])));
+}
