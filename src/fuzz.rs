@@ -144,7 +144,7 @@ pub fn review(bytes: &[u8]) {
         foreign: Vec::new(),
     };
     let facts = crate::policy::Facts {
-        proxy,
+        proxy: crate::admission::Fact::Known(proxy),
         ..state.facts("sr-example")
     };
     for route in ROUTES {

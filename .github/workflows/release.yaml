@@ -69,6 +69,11 @@ jobs:
           sed -i "s|^  repository: nvca-webhook$|  repository: $BASE/nvca-webhook|" charts/nvca-*/values.yaml
           helm package charts/* --destination dist
           for chart in dist/*.tgz; do helm push "$chart" "oci://$BASE/charts"; done
+      - name: Render the shield for those without Helm
+        run: |
+          for mode in refuse rewrite; do
+            helm template nvca-shield charts/nvca-shield --set "mode=$mode" > "dist/nvca-shield-$mode.yaml"
+          done
       - uses: actions/download-artifact@v4
         with:
           path: dist
@@ -76,7 +81,7 @@ jobs:
           merge-multiple: true
       - name: Publish the binaries
         run: |
-          (cd dist && sha256sum -- *gz > SHA256SUMS)
+          (cd dist && sha256sum -- *gz *.yaml > SHA256SUMS)
           gh release create "$GITHUB_REF_NAME" --generate-notes dist/*
         env:
           GH_TOKEN: ${{ github.token }}

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use base64::Engine;
 use base64::engine::{Simd, general_purpose::PAD};
 
-use super::Request;
+use super::{Request, Trouble};
 use crate::json::{Mismatch, quote};
 use crate::text::clip;
 
@@ -37,19 +37,33 @@ pub struct Note {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Denial {
-    pub code: u16,
+    /// Private, so that nothing but a [`Trouble`] gives the two codes that blame us.
+    code: Code,
     pub message: String,
     /// The separate faults that the message joins. Empty if there is only the message.
     pub faults: Vec<String>,
 }
 
-impl Denial {
-    /// The code of [`Self::internal`].
-    pub const INTERNAL: u16 = 500;
-    /// The code for an object or a patch that passes its size limit.
-    pub const TOO_LARGE: u16 = 413;
+/// The HTTP status that the object's sender gets.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u16)]
+pub enum Code {
+    Malformed = 400,
+    /// The object breaks a rule.
+    Forbidden = 403,
+    /// The object or its patch passes a size limit.
+    TooLarge = 413,
+    /// [`Trouble::Lasting`]. It fails a function just as a 403 does.
+    Broken = 500,
+    /// [`Trouble::Passing`]. The only one that is tried again before anyone records a failure.
+    Unavailable = 503,
+}
 
-    pub fn new(code: u16, message: impl Into<String>) -> Self {
+impl Denial {
+    /// How the message of a retryable answer begins. The shield's policies look for it.
+    pub const UNAVAILABLE: &str = "temporarily unavailable: ";
+
+    fn new(code: Code, message: impl Into<String>) -> Self {
         Self {
             code,
             message: message.into(),
@@ -57,9 +71,20 @@ impl Denial {
         }
     }
 
-    /// The object breaks a rule.
+    pub fn code(&self) -> Code {
+        self.code
+    }
+
+    pub fn malformed(message: impl Into<String>) -> Self {
+        Self::new(Code::Malformed, message)
+    }
+
     pub fn forbidden(message: impl Into<String>) -> Self {
-        Self::new(403, message)
+        Self::new(Code::Forbidden, message)
+    }
+
+    pub fn too_large(message: impl Into<String>) -> Self {
+        Self::new(Code::TooLarge, message)
     }
 
     /// The object breaks rules in several places.
@@ -67,21 +92,25 @@ impl Denial {
         let joined = Self::forbidden(faults.join("; "));
         Self { faults, ..joined }
     }
+}
 
-    /// Something that the rule needs is broken; the object may be fine. The agent retries on this
-    /// code, and gives up for good on a 403.
-    pub fn internal(message: impl Into<String>) -> Self {
-        Self::new(Self::INTERNAL, message)
+impl From<Trouble> for Denial {
+    fn from(trouble: Trouble) -> Self {
+        match trouble {
+            Trouble::Lasting(cause) => Self::new(Code::Broken, cause),
+            Trouble::Passing(cause) => {
+                // The agent fails a function over any event whose message has this word and colon.
+                let cause = cause.replace("forbidden:", "forbidden,");
+                Self::new(Code::Unavailable, format!("{}{cause}", Self::UNAVAILABLE))
+            }
+        }
     }
 }
 
 impl From<Mismatch> for Denial {
     fn from(error: Mismatch) -> Self {
         let message = error.to_string();
-        Self::new(
-            400,
-            message.strip_prefix("request.object.").unwrap_or(&message),
-        )
+        Self::malformed(message.strip_prefix("request.object.").unwrap_or(&message))
     }
 }
 
@@ -97,6 +126,11 @@ impl From<Denial> for Verdict {
 }
 
 impl Verdict {
+    /// `None` if the object is allowed.
+    pub fn code(&self) -> Option<Code> {
+        self.outcome.as_ref().err().map(Denial::code)
+    }
+
     /// The bytes that the patch takes in the answer. All else there is clipped to a small size.
     pub fn encoded_patch_size(&self) -> usize {
         match &self.outcome {
@@ -120,10 +154,14 @@ impl Verdict {
                 out.push('"');
             }
             Err(Denial { code, message, .. }) => {
-                out.push_str(&format!(
-                    r#","allowed":false,"status":{{"code":{code},"message":"#
-                ));
+                out.push_str(r#","allowed":false,"status":{"code":"#);
+                out.push_str(itoa::Buffer::new().format(*code as u16));
+                out.push_str(r#","message":"#);
                 quote(&mut out, &clip(message, MAX_MESSAGE));
+                if *code == Code::Unavailable {
+                    // The API server turns this into `Retry-After`, which its clients obey ten times.
+                    out.push_str(r#","details":{"retryAfterSeconds":1}"#);
+                }
                 out.push('}');
             }
         }

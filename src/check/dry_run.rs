@@ -90,12 +90,12 @@ impl DryRun<'_> {
     fn call(&self, route: &Route, body: &str, admission: &mut Admission) -> Result<(), Denial> {
         if body.len() > MAX_BODY {
             let message = format!("the object is larger than {} MiB", MAX_BODY >> 20);
-            return Err(Denial::new(Denial::TOO_LARGE, message));
+            return Err(Denial::too_large(message));
         }
         let document =
-            Document::parse(body).map_err(|error| Denial::new(400, error.to_string()))?;
-        let request =
-            Request::read(&document.root()).map_err(|error| Denial::new(400, error.to_string()))?;
+            Document::parse(body).map_err(|error| Denial::malformed(error.to_string()))?;
+        let request = Request::read(&document.root())
+            .map_err(|error| Denial::malformed(error.to_string()))?;
         if !(route.selects)(self.namespace_labels, &request)? {
             return Ok(());
         }
@@ -112,9 +112,9 @@ impl DryRun<'_> {
             return Ok(());
         };
         let patch =
-            serde_json::from_str(&patch).map_err(|error| Denial::internal(error.to_string()))?;
+            serde_json::from_str(&patch).map_err(|error| Denial::malformed(error.to_string()))?;
         let applied = admission.apply(route.path, verdict.rules, patch);
-        applied.map_err(|error| Denial::internal(error.to_string()))
+        applied.map_err(|error| Denial::malformed(error.to_string()))
     }
 }
 
@@ -143,10 +143,11 @@ fn guard_finding(found: &guard::Finding) -> Finding {
 
 /// Records a finding for each of a denial's faults, unless the guard's findings say them already.
 fn refuse(admission: &mut Admission, route: &Route, denial: Denial) -> Refusal {
+    let code = denial.code() as u16;
     let Denial {
-        code,
         message,
         mut faults,
+        ..
     } = denial;
     if faults.is_empty() {
         faults.push(message.clone());

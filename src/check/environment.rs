@@ -12,7 +12,7 @@ use super::settings::LIMITS_ASSUMED;
 use super::{
     Admission, DryRun, Finding, Live, Options, Place, Report, Settings, Stage, Subject, workloads,
 };
-use crate::admission::account_user;
+use crate::admission::{Fact, account_user};
 use crate::facts::ClusterState;
 use crate::policy::registration::{Labels, NEEDS_ENFORCE, is_function, is_helm};
 use crate::policy::settings::Policy;
@@ -147,13 +147,9 @@ impl Environment {
             None => self.typical_namespace(name, &mut facts, report),
         };
         if let Some(proxy) = &self.settings.proxy {
-            facts.proxy = proxy.preview(&labels);
+            facts.proxy = Fact::Known(proxy.preview(&labels));
         }
-        let metadata = facts
-            .metadata
-            .as_deref()
-            .and_then(|read| read.as_ref().ok());
-        facts.guard = guard::Facts::new(&labels, metadata, nvca);
+        facts.guard = guard::Facts::new(&labels, facts.usable_metadata(), nvca);
         if !is_function(&labels) {
             report.assume(&format!(
                 "no NVCA route applies: {name} lacks the label {WORKLOAD_TYPE}"
@@ -276,7 +272,7 @@ impl Environment {
             "these objects are a Helm {what} in a typical NVCA namespace, {name} (--namespace)"
         ));
         let mut labels = given_labels(facts).unwrap_or_else(|| self.typical_labels());
-        facts.metadata.get_or_insert_with(|| {
+        if facts.metadata == Fact::Known(None) {
             let metadata = json!({
                 "labels": labels,
                 "serviceAccountName": FUNCTION_ACCOUNT,
@@ -285,8 +281,8 @@ impl Environment {
                 "terminationGracePeriodSeconds": self.options.task.then_some(0),
             });
             let data = BTreeMap::from([("metadata".into(), metadata.to_string())]);
-            Arc::new(Metadata::parse(Some(&data)))
-        });
+            facts.metadata = Fact::Known(Some(Arc::new(Metadata::parse(Some(&data)))));
+        }
         labels.insert(WORKLOAD_TYPE.into(), "miniservice".into());
         labels.insert(NEEDS_ENFORCE.into(), "true".into());
         labels
@@ -346,7 +342,7 @@ pub fn is_administrators(object: &Value) -> bool {
 
 /// The labels in the namespace's metadata, if they say whose it is.
 fn given_labels(facts: &Facts) -> Option<Labels> {
-    let labels = &facts.metadata.as_deref()?.as_ref().ok()?.labels;
+    let labels = &facts.usable_metadata()?.labels;
     let identify = labels.contains_key("FUNCTION_ID") || labels.contains_key("TASK_ID");
     identify.then(|| labels.clone())
 }

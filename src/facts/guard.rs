@@ -7,15 +7,16 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
 use tokio::sync::watch;
 
+use super::ClusterState;
 use super::agent_config::{AgentConfig, AgentSettings};
-use super::metadata::{MetadataCache, Parsed};
+use super::metadata::MetadataCache;
 use super::rollout::Rollout;
-use super::{ClusterState, PATIENCE};
+use crate::admission::Trouble;
 use crate::controllers::status::{Check, Fault};
-use crate::k8s::{Cache, Cluster, Coalescer, Lean, Watch};
-use crate::policy::WORKLOAD_TYPE;
+use crate::k8s::{Cache, Cluster, Coalescer, Lean, Watch, trouble};
 use crate::policy::guard::{Facts, Identity, Limits, Tolerations};
 use crate::policy::settings::Policy;
+use crate::policy::{ParsedMetadata, WORKLOAD_TYPE};
 use crate::replicas::Member;
 use crate::telemetry::Readiness;
 use crate::text::is_dns_label;
@@ -29,7 +30,7 @@ pub enum GuardSource {
 pub struct Watches {
     cluster: Cluster,
     identities: Cache<Arc<Identity>>,
-    misses: Coalescer<Option<Arc<Identity>>>,
+    reads: Coalescer<Arc<Identity>>,
     metadata: Arc<MetadataCache>,
     limits: LimitsSource,
     /// `None` for a server that the chart did not install.
@@ -79,7 +80,7 @@ impl GuardSource {
         Self::Watched(Box::new(Watches {
             cluster: cluster.clone(),
             identities,
-            misses: Coalescer::new(),
+            reads: Coalescer::new(),
             metadata: metadata.unwrap_or_else(|| MetadataCache::watch(cluster, readiness).into()),
             limits,
             rollout: member.map(Rollout::watch),
@@ -93,29 +94,30 @@ impl GuardSource {
             Self::Watched(watches) => {
                 let identity = watches.known_identity(namespace)?;
                 let metadata = watches.metadata.known(namespace)?;
-                Some(watches.facts(Some(identity), Some(metadata)))
+                Some(watches.facts(Ok(identity), Ok(Some(metadata))))
             }
         }
     }
 
-    /// Asks the API server for what the watches lack. The rules decide whether they can do without
-    /// what is still missing then.
-    pub async fn fetch(&self, namespace: &str) -> Facts {
+    /// Asks the API server for what the watches lack, or for everything. The rules decide whether they
+    /// can do without what is still missing then.
+    pub async fn fetch(&self, namespace: &str, skips_caches: bool) -> Facts {
         let Self::Watched(watches) = self else {
             return self.known(namespace).unwrap_or_default();
         };
-        let synced = async {
-            watches.identities.until(|view| view.synced).await;
-            watches.metadata.until_synced().await;
-        };
-        _ = tokio::time::timeout(PATIENCE, synced).await;
-        let metadata = async {
-            match watches.metadata.known(namespace) {
-                None => watches.metadata.read(namespace).await,
-                known => known,
+        let identity = async {
+            match watches.known_identity(namespace) {
+                Some(known) if !skips_caches => Ok(known),
+                _ => watches.read_identity(namespace).await,
             }
         };
-        let (identity, metadata) = tokio::join!(watches.identity(namespace), metadata);
+        let metadata = async {
+            match watches.metadata.known(namespace) {
+                Some(known) if !skips_caches => Ok(Some(known)),
+                _ => watches.metadata.read(namespace).await,
+            }
+        };
+        let (identity, metadata) = tokio::join!(identity, metadata);
         watches.facts(identity, metadata)
     }
 
@@ -142,19 +144,30 @@ impl Watches {
         self.identities.view().items.get(namespace).cloned()
     }
 
-    /// The Namespace may have been made a moment ago.
-    async fn identity(&self, namespace: &str) -> Option<Arc<Identity>> {
-        let known = self.known_identity(namespace);
+    async fn read_identity(&self, namespace: &str) -> Result<Arc<Identity>, Trouble> {
         // The name comes from the request and goes into a URL.
-        if known.is_some() || !is_dns_label(namespace) {
-            return known;
+        if !is_dns_label(namespace) {
+            return Err(Trouble::Lasting("no Namespace can have that name".into()));
         }
-        let read = async { self.cluster.all().get(namespace).await.ok().map(identity) };
-        self.misses.run(namespace, read).await.flatten()
+        let namespaces = self.cluster.all();
+        let read = async {
+            namespaces
+                .get(namespace)
+                .await
+                .map(identity)
+                .map_err(trouble)
+        };
+        self.reads.run(namespace, read).await
     }
 
-    fn facts(&self, identity: Option<Arc<Identity>>, metadata: Option<Parsed>) -> Facts {
-        let metadata = metadata.as_deref().and_then(|parsed| parsed.as_ref().ok());
+    fn facts(
+        &self,
+        identity: Result<Arc<Identity>, Trouble>,
+        metadata: Result<Option<ParsedMetadata>, Trouble>,
+    ) -> Facts {
+        let tolerations = metadata.and_then(|parsed| {
+            Tolerations::of(parsed.as_deref().and_then(|parsed| parsed.as_ref().ok()))
+        });
         let limits = match &self.limits {
             LimitsSource::Own(limits) => Some(*limits),
             LimitsSource::Followed(settings) => {
@@ -163,8 +176,8 @@ impl Watches {
             }
         };
         Facts {
-            identity,
-            tolerations: metadata.map(Tolerations::new),
+            identity: identity.into(),
+            tolerations: tolerations.into(),
             limits,
             settings_are_changing: self.rollout.as_ref().is_some_and(Rollout::is_under_way),
         }

@@ -13,8 +13,9 @@ use serde::Deserialize;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tracing::warn;
 
-use crate::k8s::{Cache, Cluster, Coalescer, Lean, Watch, describe};
-use crate::policy::{METADATA_CONFIG_MAP, Metadata};
+use crate::admission::Trouble;
+use crate::k8s::{Cache, Cluster, Coalescer, Lean, Watch, trouble};
+use crate::policy::{METADATA_CONFIG_MAP, Metadata, ParsedMetadata};
 use crate::telemetry::logs::Throttle;
 use crate::telemetry::{METRICS, Readiness};
 use crate::text::{clip, is_dns_label};
@@ -28,7 +29,6 @@ static LARGE_TEXTS: Semaphore = Semaphore::const_new(4 << 20);
 /// For [`Metadata::weight`] over all that is kept parsed.
 const PARSED_BUDGET: usize = 8 << 20;
 
-pub type Parsed = Arc<Result<Metadata, String>>;
 type MetadataMap = Lean<ConfigMap, Data>;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -47,8 +47,8 @@ pub struct MetadataCache {
     reads_of_unkept: Coalescer<Read>,
 }
 
-/// The text, that there is no such ConfigMap, or why that is not known.
-type Read = Result<Option<Arc<Text>>, String>;
+/// `None` if there is no such ConfigMap.
+type Read = Option<Arc<Text>>;
 
 struct Text {
     json: Box<str>,
@@ -59,7 +59,7 @@ struct Text {
 
 #[derive(Default)]
 struct InUse {
-    parsed: VecDeque<Parsed>,
+    parsed: VecDeque<ParsedMetadata>,
     weight: usize,
 }
 
@@ -79,22 +79,18 @@ impl MetadataCache {
         }
     }
 
-    pub async fn until_synced(&self) {
-        self.texts.until(|view| view.synced).await;
-    }
-
     /// The namespace's metadata, if it is at hand.
-    pub fn known(&self, namespace: &str) -> Option<Parsed> {
+    pub fn known(&self, namespace: &str) -> Option<ParsedMetadata> {
         let text = self.texts.view().items.get(namespace)?.clone()?;
         Some(self.parsed(&text))
     }
 
-    /// Asks the API server, since the ConfigMap may have been made a moment ago. `None` only if it
+    /// Asks the API server, since the ConfigMap may have been made or mended a moment ago. `None` only if it
     /// says that there is none.
-    pub async fn read(&self, namespace: &str) -> Option<Parsed> {
+    pub async fn read(&self, namespace: &str) -> Result<Option<ParsedMetadata>, Trouble> {
         // The name comes from the request and goes into a URL.
         if !is_dns_label(namespace) {
-            return None;
+            return Ok(None);
         }
         let reads = if self.texts.view().items.contains_key(namespace) {
             &self.reads_of_unkept
@@ -103,27 +99,26 @@ impl MetadataCache {
         };
         let get = async {
             let api = self.cluster.within::<MetadataMap>(namespace);
-            match api.get_opt(METADATA_CONFIG_MAP).await {
-                Ok(found) => Ok(found.map(|map| Text::new(text_of(map), None))),
-                Err(error) => Err(describe(&error.into())),
-            }
+            let found = api.get_opt(METADATA_CONFIG_MAP).await.map_err(trouble)?;
+            Ok(found.map(|map| Text::new(text_of(map), None)))
         };
-        let read = reads.run(namespace, get).await;
-        match read.unwrap_or_else(|| Err("the API server did not answer in time".into())) {
-            Ok(text) => text.map(|text| self.parsed(&text)),
-            Err(cause) => {
+        match reads.run(namespace, get).await {
+            Ok(text) => Ok(text.map(|text| self.parsed(&text))),
+            Err(trouble) => {
                 static LOG: Throttle = Throttle::new();
                 if LOG.allows() {
-                    warn!(namespace, cause, "cannot read a namespace's metadata");
+                    warn!(namespace, cause = %trouble, "cannot read a namespace's metadata");
                 }
-                Some(Arc::new(Err(format!(
-                    "it could not be read ({cause}); try again"
-                ))))
+                // The watch may yet deliver what we were not allowed to read.
+                match self.texts.view().unread() {
+                    Some(_) => Err(Trouble::Passing(trouble.to_string())),
+                    None => Err(trouble),
+                }
             }
         }
     }
 
-    fn parsed(&self, text: &Text) -> Parsed {
+    fn parsed(&self, text: &Text) -> ParsedMetadata {
         let mut slot = text.parsed.lock();
         if let Some(parsed) = slot.upgrade() {
             return parsed;
@@ -206,7 +201,7 @@ impl PartialEq for Text {
 }
 
 impl InUse {
-    fn add(&mut self, parsed: Parsed) {
+    fn add(&mut self, parsed: ParsedMetadata) {
         self.weight += weight(&parsed);
         self.parsed.push_back(parsed);
         while self.weight > PARSED_BUDGET
@@ -217,7 +212,7 @@ impl InUse {
     }
 }
 
-fn weight(parsed: &Parsed) -> usize {
+fn weight(parsed: &ParsedMetadata) -> usize {
     match &**parsed {
         Ok(metadata) => metadata.weight,
         Err(problem) => size_of::<Metadata>() + problem.len(),

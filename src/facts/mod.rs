@@ -9,8 +9,5 @@ mod state;
 
 pub use guard::GuardSource;
 pub use rollout::{CHART_ANNOTATION, chart_file};
-pub use source::{FactSource, NvcaSource};
+pub use source::{FactSource, Lookup, NvcaSource};
 pub use state::ClusterState;
-
-/// How long a request waits for a watch's first list.
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(3);

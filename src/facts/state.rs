@@ -11,10 +11,11 @@ use kube::ResourceExt;
 use kube::api::{ListParams, ObjectMeta};
 use serde::Deserialize;
 
+use crate::admission::Fact;
 use crate::k8s::Cluster;
 use crate::policy::registration::Labels;
 use crate::policy::settings::Nvca;
-use crate::policy::{Facts, METADATA_CONFIG_MAP, Metadata, SCHEDULE};
+use crate::policy::{Facts, METADATA_CONFIG_MAP, Metadata, ParsedMetadata, SCHEDULE};
 use crate::text::kind_fault;
 use crate::yaml::{self, Repeats};
 
@@ -22,7 +23,7 @@ use crate::yaml::{self, Repeats};
 pub struct ClusterState {
     pub shared_cluster: bool,
     pub has_non_gpu_class: bool,
-    pub metadata: BTreeMap<String, Arc<Result<Metadata, String>>>,
+    pub metadata: BTreeMap<String, ParsedMetadata>,
     pub namespaces: BTreeMap<String, Labels>,
 }
 
@@ -153,15 +154,10 @@ impl ClusterState {
     }
 
     pub fn facts(&self, namespace: &str) -> Facts {
-        let Self {
-            shared_cluster,
-            has_non_gpu_class,
-            ..
-        } = *self;
         Facts {
-            shared_cluster,
-            has_non_gpu_class,
-            metadata: self.metadata.get(namespace).cloned(),
+            shared_cluster: Fact::Known(self.shared_cluster),
+            has_non_gpu_class: Fact::Known(self.has_non_gpu_class),
+            metadata: Fact::Known(self.metadata.get(namespace).cloned()),
             ..Facts::default()
         }
     }

@@ -7,13 +7,15 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+use super::too_slow;
+use crate::admission::Trouble;
 use crate::telemetry::METRICS;
 
 const AT_ONCE: usize = 16;
 /// Well inside the API server's usual ten seconds for a webhook.
 const DEADLINE: Duration = Duration::from_secs(5);
 
-type Latest<T> = tokio::sync::Mutex<Option<(Instant, T)>>;
+type Latest<T> = tokio::sync::Mutex<Option<(Instant, Result<T, Trouble>)>>;
 
 pub struct Coalescer<T> {
     keys: Mutex<HashMap<String, Weak<Latest<T>>>>,
@@ -29,8 +31,12 @@ impl<T: Clone> Coalescer<T> {
     }
 
     /// The result of a call for `key` that began after this one was asked for; an earlier one might miss what the
-    /// caller has just created. `None` if the deadline passes.
-    pub async fn run(&self, key: &str, call: impl Future<Output = T>) -> Option<T> {
+    /// caller has just created.
+    pub async fn run(
+        &self,
+        key: &str,
+        call: impl Future<Output = Result<T, Trouble>>,
+    ) -> Result<T, Trouble> {
         let asked = Instant::now();
         let latest = self.entry(key);
         let shared = async {
@@ -42,7 +48,8 @@ impl<T: Clone> Coalescer<T> {
             METRICS.live_reads.inc();
             latest.insert((Instant::now(), call.await)).1.clone()
         };
-        tokio::time::timeout(DEADLINE, shared).await.ok()
+        let outcome = tokio::time::timeout(DEADLINE, shared).await;
+        outcome.unwrap_or_else(|_| Err(too_slow()))
     }
 
     fn entry(&self, key: &str) -> Arc<Latest<T>> {
@@ -70,12 +77,12 @@ mod tests {
         let calls = AtomicUsize::new(0);
         let call = || async {
             tokio::task::yield_now().await;
-            calls.fetch_add(1, SeqCst)
+            Ok(calls.fetch_add(1, SeqCst))
         };
         let results = futures::future::join_all((0..20).map(|_| coalescer.run("a", call()))).await;
-        assert_eq!(results[0], Some(0));
+        assert_eq!(results[0], Ok(0));
         assert!(
-            results[1..].iter().all(|result| *result == Some(1)),
+            results[1..].iter().all(|result| *result == Ok(1)),
             "{results:?}"
         );
     }

@@ -2,6 +2,7 @@
 
 mod cache;
 mod coalesce;
+mod error;
 mod health;
 mod kubeconfig;
 pub mod lean;
@@ -19,14 +20,15 @@ use std::time::Duration;
 use anyhow::anyhow;
 pub use cache::{Cache, View};
 pub use coalesce::Coalescer;
-pub use health::failing_watches;
+pub use error::{describe, too_slow, trouble};
+pub use health::{failing_watches, unsteady_watches};
 use kube::{Api, Client, Resource};
 pub use lean::Lean;
 use mend::ManagedFields;
 pub use objects::{
     FIELD_MANAGER, apply, create, delete, is_ours, merge, owned_by, owner, replace, replace_status,
 };
-pub use reconcile::{ReconcileHandle, Reconciler, Signal, describe, spawn_reconciler};
+pub use reconcile::{ReconcileHandle, Reconciler, Signal, spawn_reconciler};
 pub use watch::Watch;
 
 /// A client, and the namespace that the server runs in.

@@ -8,6 +8,7 @@ use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
+use super::describe;
 use super::retry::Retry;
 use crate::telemetry::METRICS;
 use crate::telemetry::logs::Once;
@@ -110,24 +111,4 @@ async fn reconcile<R: Reconciler>(
         }
         sleep(retry.pause_after(error.downcast_ref())).await;
     }
-}
-
-/// An error and its causes on one line, with the API server's own words.
-pub fn describe(error: &anyhow::Error) -> String {
-    let mut parts = Vec::new();
-    for cause in error.chain() {
-        let last = match cause.downcast_ref() {
-            Some(kube::Error::Api(status)) => status.message.clone(),
-            // Its message may quote the answer, which may be a Secret.
-            Some(kube::Error::SerdeError(_)) => "the API server's answer cannot be read".into(),
-            Some(_) => format!("cannot reach the API server: {}", error.root_cause()),
-            None => {
-                parts.push(cause.to_string());
-                continue;
-            }
-        };
-        parts.push(last);
-        break;
-    }
-    parts.join(": ")
 }

@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{debug, warn};
 
 use super::cache::{Cache, Failure, NO_ANSWER_YET, View};
-use super::health::WatchHealth;
+use super::health::{CALM, WatchHealth};
 use super::retry::Retry;
 use super::transport::WATCH_OPENED;
 use super::{Signal, describe};
@@ -30,8 +30,6 @@ const POLL: Duration = Duration::from_secs(10);
 /// The API server ends each watch after this many seconds, and kube gives up on one that has not
 /// ended five seconds later. That is how a mute connection is noticed.
 const WATCH_SECONDS: u32 = 40;
-/// After this long without an error, the next pause is the shortest again.
-const CALM: Duration = Duration::from_secs(20);
 
 pub struct Watch<K> {
     name: &'static str,

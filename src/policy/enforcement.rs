@@ -56,7 +56,7 @@ pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
             }
         })?;
         if kata {
-            let plain = !has_gpu && context.facts.has_non_gpu_class;
+            let plain = !has_gpu && *context.facts.has_non_gpu_class.get()?;
             spec.0.set(
                 "runtimeClassName",
                 if plain {

@@ -27,20 +27,40 @@ pub use miniservice::{METADATA_CONFIG_MAP, Metadata};
 pub use names::{AGENT, AGENT_NAMESPACE, FUNCTION_ACCOUNT, INSTANCE_TYPE, SCHEDULE, WORKLOAD_TYPE};
 pub use routes::{Need, ROUTES, Registered, Route};
 
-use crate::admission::{Denial, Note, Request};
+use crate::admission::{Denial, Fact, Note, Request, Trouble};
 use crate::object::{Object, Toleration};
 use crate::policy::settings::Policy;
 use crate::proxy::Injection;
 
+pub type ParsedMetadata = Arc<Result<Metadata, String>>;
+
 /// What a policy may know of the cluster. Only the part that the route's [`Need`] names is filled in.
 #[derive(Clone, Default)]
 pub struct Facts {
-    pub shared_cluster: bool,
-    pub has_non_gpu_class: bool,
+    pub shared_cluster: Fact<bool>,
+    pub has_non_gpu_class: Fact<bool>,
     /// The namespace's metadata ConfigMap, if it exists, or what is wrong with it.
-    pub metadata: Option<Arc<Result<Metadata, String>>>,
-    pub proxy: Injection,
+    pub metadata: Fact<Option<ParsedMetadata>>,
+    pub proxy: Fact<Injection>,
     pub guard: guard::Facts,
+}
+
+impl Facts {
+    /// For when the cluster could not be asked at all.
+    pub fn unknown(trouble: &Trouble) -> Self {
+        Self {
+            shared_cluster: Fact::Unknown(trouble.clone()),
+            has_non_gpu_class: Fact::Unknown(trouble.clone()),
+            metadata: Fact::Unknown(trouble.clone()),
+            proxy: Fact::Unknown(trouble.clone()),
+            guard: guard::Facts::unknown(trouble),
+        }
+    }
+
+    /// The metadata, if it is known, there and usable.
+    pub fn usable_metadata(&self) -> Option<&Metadata> {
+        self.metadata.known()?.as_deref()?.as_ref().ok()
+    }
 }
 
 struct Context<'a> {

@@ -17,7 +17,7 @@ pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
         return context
             .restore_tolerations(pod, |dropped| isolates(dropped, &context.request.object));
     }
-    if context.facts.shared_cluster {
+    if *context.facts.shared_cluster.get()? {
         context.apply("shared-cluster", pod, |pod| {
             pod.edit_spec(keep_to_schedulable_nodes)
         })?;

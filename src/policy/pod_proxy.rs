@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::settings::Policy;
 use super::{Context, Result};
-use crate::admission::{Denial, MAX_BODY, Operation, Request};
+use crate::admission::{MAX_BODY, Operation, Request};
 use crate::json::{TooLarge, Value, object};
 use crate::object::{Container, Object, PodSpec, env_var, mount, same};
 use crate::proxy::{
@@ -51,11 +51,9 @@ pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
     if !needs_facts(context.request, context.settings) {
         return Ok(());
     }
-    match &context.facts.proxy {
+    let injection = context.facts.proxy.get();
+    match injection.map_err(|trouble| trouble.context("the pod cannot get the cluster's proxy"))? {
         Injection::None => Ok(()),
-        Injection::Failed(cause) => Err(Denial::internal(format!(
-            "the pod cannot get the cluster's proxy: {cause}"
-        ))),
         Injection::Ready {
             no_proxy,
             fingerprint,

@@ -279,7 +279,7 @@ impl Route {
                 let message = format!(
                     "the object holds more than {MAX_EDITED_VALUES} keys and values; make it smaller"
                 );
-                Err(Denial::new(400, message))
+                Err(Denial::malformed(message))
             }
             Rule::Mutate(mutate) => {
                 let mut object = request.object.clone();
@@ -300,6 +300,6 @@ impl From<json::TooLarge> for Denial {
             "the changes to this object would pass {} MiB; make it smaller",
             MAX_BODY >> 20
         );
-        Self::new(Self::TOO_LARGE, message)
+        Self::too_large(message)
     }
 }

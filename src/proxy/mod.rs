@@ -40,7 +40,6 @@ pub enum Injection {
         /// Objects with our names that someone else made.
         foreign: Vec<Part>,
     },
-    Failed(String),
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::inventory::{FunctionNamespace, Inventory, MetadataText};
 use super::results::{Forecast, Function, Outcome};
 use super::settings::Settings;
-use crate::admission::account_user;
+use crate::admission::{Fact, account_user};
 use crate::check::{
     Admission, CONTROLLER, DryRun, Finding, Live, Place, Severity, Stage, offspring,
 };
@@ -55,15 +55,17 @@ impl<'a> Forecaster<'a> {
             return Ok(None);
         };
         let metadata = match &namespace.metadata {
-            MetadataText::Absent => None,
-            MetadataText::Kept(text) => Some(Arc::new(Metadata::parse_text(text))),
+            MetadataText::Absent => Fact::Known(None),
+            MetadataText::Kept(text) => Fact::Known(Some(Arc::new(Metadata::parse_text(text)))),
             MetadataText::NotKept => {
                 live.state(name, &settings.proposed.nvca)?
                     .facts(name)
                     .metadata
             }
         };
-        let usable = metadata.as_deref().and_then(|parsed| parsed.as_ref().ok());
+        let usable = metadata
+            .known()
+            .and_then(|found| found.as_deref()?.as_ref().ok());
         let facts = |state: &ClusterState, policy: &Policy| Facts {
             metadata: metadata.clone(),
             guard: guard::Facts::new(&namespace.labels, usable, &policy.nvca),

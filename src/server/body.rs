@@ -1,7 +1,6 @@
 //! Reads a request's body within the limits on its size and its time, and keeps the bodies and
 //! answers of all requests within one budget of memory.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -9,7 +8,7 @@ use std::time::Duration;
 use axum::body::{Body, HttpBody};
 use http_body_util::BodyExt;
 use tokio::sync::{Notify, Semaphore};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::routes::Refusal;
 use crate::admission::MAX_BODY;
@@ -69,16 +68,20 @@ impl Budget {
         mut body: Body,
         longest: Duration,
     ) -> Result<(Vec<u8>, Share), Refusal> {
-        let outcome = timeout(longest, self.collect(&mut body)).await;
-        let outcome = outcome.unwrap_or(Err(Refusal::SlowBody));
-        if matches!(outcome, Err(Refusal::TooLarge | Refusal::Buffers)) {
-            discard(body).await;
+        match self.collect(&mut body, longest).await {
+            Err(refusal @ (Refusal::TooLarge | Refusal::Buffers)) => {
+                Err(refusal.after_discarding(body).await)
+            }
+            outcome => outcome.map_err(Refusal::closing),
         }
-        outcome
     }
 
     /// The share grows with what arrives, to at most twice that: announcing a body reserves nothing.
-    async fn collect(self: &Arc<Self>, body: &mut Body) -> Result<(Vec<u8>, Share), Refusal> {
+    async fn collect(
+        self: &Arc<Self>,
+        body: &mut Body,
+        longest: Duration,
+    ) -> Result<(Vec<u8>, Share), Refusal> {
         if body.size_hint().lower() > MAX_BODY as u64 {
             return Err(Refusal::TooLarge);
         }
@@ -91,15 +94,18 @@ impl Budget {
             budget: self.clone(),
             size: 0,
         };
-        let mut must_give_way = pin!(async {
-            sleep(STALLED).await;
-            self.exhausted.notified().await;
-        });
+        // The time that we keep a body waiting for room is not its sender's, so it moves this on.
+        let mut began = Instant::now();
         loop {
+            let must_give_way = async {
+                sleep_until(began + STALLED).await;
+                self.exhausted.notified().await;
+            };
             let frame = tokio::select! {
                 biased;
                 frame = body.frame() => frame,
-                () = &mut must_give_way => return Err(Refusal::Stalled),
+                () = must_give_way => return Err(Refusal::Stalled),
+                () = async { sleep_until(began + longest).await } => return Err(Refusal::SlowBody),
             };
             let Some(frame) = frame else {
                 return Ok((bytes, share));
@@ -111,7 +117,7 @@ impl Budget {
                 return Err(Refusal::TooLarge);
             }
             if arrived > share.size {
-                share.wait_to_grow((2 * arrived).min(whole)).await?;
+                began += share.wait_to_grow((2 * arrived).min(whole)).await?;
                 bytes.reserve_exact(share.size - bytes.len());
             }
             bytes.extend_from_slice(&data);
@@ -152,18 +158,20 @@ impl Share {
     }
 
     /// Grows the share for a body. A small one makes stalled bodies give way, and waits for that.
-    async fn wait_to_grow(&mut self, size: usize) -> Result<(), Refusal> {
+    /// Returns how long it waited.
+    async fn wait_to_grow(&mut self, size: usize) -> Result<Duration, Refusal> {
         let more = size - self.size;
         let outcome = self.add_leaving(ANSWER_RESERVE, more);
         if outcome.is_ok() || size > LARGE {
-            return outcome;
+            return outcome.map(|()| Duration::ZERO);
         }
+        let began = Instant::now();
         self.budget.exhausted.notify_waiters();
         let _place = WAITING.try_acquire().map_err(|_| Refusal::Buffers)?;
         for _ in 0..ROOM_POLLS {
             sleep(ROOM_POLL).await;
             if self.add_leaving(ANSWER_RESERVE, more).is_ok() {
-                return Ok(());
+                return Ok(began.elapsed());
             }
             self.budget.exhausted.notify_waiters();
         }
@@ -200,18 +208,19 @@ impl Drop for Share {
 }
 
 /// Closing on a client that is still sending resets the connection, and it would never see our answer.
-pub async fn discard(mut body: Body) {
+/// Returns whether the body was read to its end.
+pub async fn discard(mut body: Body) -> bool {
     let Ok(_place) = DISCARDING.try_acquire() else {
-        return;
+        return false;
     };
     let read_all = async {
         let mut room = 2 * MAX_BODY;
-        while let Ok(Some(Ok(frame))) = timeout(Duration::from_secs(1), body.frame()).await {
-            let Some(left) = room.checked_sub(frame.data_ref().map_or(0, |data| data.len())) else {
-                break;
+        loop {
+            let Some(frame) = timeout(Duration::from_secs(1), body.frame()).await.ok()? else {
+                return Some(());
             };
-            room = left;
+            room = room.checked_sub(frame.ok()?.data_ref().map_or(0, |data| data.len()))?;
         }
     };
-    _ = timeout(Duration::from_secs(10), read_all).await;
+    timeout(Duration::from_secs(10), read_all).await == Ok(Some(()))
 }

@@ -1,6 +1,7 @@
 //! HTTP and TLS: listeners, limits, routes, probes and the drain at shutdown.
 
 mod body;
+mod deadline;
 mod findings;
 mod listener;
 mod review;
@@ -9,6 +10,7 @@ mod tls;
 mod turns;
 
 pub use body::Budget;
+pub use deadline::{Deadline, LONGEST_TIMEOUT, caller_timeout};
 pub use listener::{Listener, Phase};
-pub use routes::{App, Refusal, Routers};
+pub use routes::{App, Refusal, Routers, json_response};
 pub use tls::Acceptor;

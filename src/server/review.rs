@@ -8,13 +8,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::sync::Semaphore;
+use tokio::time::timeout_at;
 use tracing::{debug, info};
 
 use super::body::{LARGE, Share};
-use super::findings;
 use super::routes::Refusal;
-use crate::admission::{Denial, MAX_BODY, Request, Verdict};
-use crate::facts::FactSource;
+use super::{Deadline, findings};
+use crate::admission::{Code, MAX_BODY, Request, Verdict};
+use crate::facts::{FactSource, Lookup};
 use crate::json::Document;
 use crate::policy::settings::Policy;
 use crate::policy::{Facts, Need, Route};
@@ -41,6 +42,8 @@ pub enum Outcome {
     Denied,
     /// Denied because something that the rule needs is broken, and not for the object's fault.
     Failed,
+    /// Denied for a passing trouble, so that the sender tries again.
+    Unavailable,
 }
 
 /// A review on its way to an answer.
@@ -49,8 +52,10 @@ struct Review {
     body: Vec<u8>,
     share: Share,
     is_large: bool,
+    deadline: Deadline,
     /// Facts that the caches did not have.
     fetched: Option<Facts>,
+    has_read_afresh: bool,
 }
 
 /// The last two cases are rare, so the body is simply parsed again after them.
@@ -58,12 +63,6 @@ enum Attempt {
     Done(Answer),
     NeedsFacts(Review, Lookup),
     NeedsLargeTurn(Review),
-}
-
-struct Lookup {
-    need: Need,
-    namespace: String,
-    dry_run: bool,
 }
 
 impl Reviewer {
@@ -80,13 +79,16 @@ impl Reviewer {
         route: &'static Route,
         body: Vec<u8>,
         share: Share,
+        deadline: Deadline,
     ) -> Result<Answer, Refusal> {
         let mut review = Review {
             route,
             is_large: body.len() > LARGE,
             body,
             share,
+            deadline,
             fetched: None,
+            has_read_afresh: false,
         };
         loop {
             // The rare steps are boxed, to keep every request's future small.
@@ -97,7 +99,7 @@ impl Reviewer {
             };
             review = match attempt {
                 Attempt::Done(answer) => return Ok(answer),
-                Attempt::NeedsFacts(review, lookup) => Box::pin(self.fetch(review, lookup)).await?,
+                Attempt::NeedsFacts(review, lookup) => Box::pin(self.fetch(review, lookup)).await,
                 Attempt::NeedsLargeTurn(review) => Review {
                     is_large: true,
                     ..review
@@ -106,24 +108,20 @@ impl Reviewer {
         }
     }
 
-    async fn fetch(&self, mut review: Review, lookup: Lookup) -> Result<Review, Refusal> {
-        let facts = self
-            .fact_source
-            .fetch(lookup.need, &lookup.namespace, lookup.dry_run);
-        review.fetched = Some(facts.await.ok_or(Refusal::NotSynced)?);
-        Ok(review)
+    async fn fetch(&self, mut review: Review, lookup: Lookup) -> Review {
+        review.fetched = Some(self.fact_source.fetch(&lookup, review.deadline.0).await);
+        // Only the guard has two facts, of which the caches may have given one.
+        review.has_read_afresh = lookup.skips_caches || lookup.need != Need::Guard;
+        review
     }
 
     async fn attempt_in_turn(self: &Arc<Self>, mut review: Review) -> Result<Attempt, Refusal> {
         // No cache counts fetched metadata, so the review does while it waits.
-        let metadata = review
-            .fetched
-            .as_ref()
-            .and_then(|facts| facts.metadata.as_deref());
-        if let Some(Ok(metadata)) = metadata {
+        if let Some(metadata) = review.fetched.as_ref().and_then(Facts::usable_metadata) {
             review.share.add(metadata.weight)?;
         }
-        let turn = self.large_turn.clone().acquire_owned().await;
+        let turn = timeout_at(review.deadline.0, self.large_turn.clone().acquire_owned());
+        let turn = turn.await.map_err(|_| Refusal::Buffers)?;
         let reviewer = self.clone();
         let work = tokio::task::spawn_blocking(move || {
             let _turn = turn;
@@ -139,11 +137,7 @@ impl Reviewer {
         let need = route.need(&request, &self.settings);
         let known = || self.fact_source.known(need, &request.namespace);
         let Some(facts) = review.fetched.clone().or_else(known) else {
-            let lookup = Lookup {
-                need,
-                namespace: request.namespace.into_owned(),
-                dry_run: request.dry_run,
-            };
+            let lookup = lookup(&request, need, false);
             return Ok(Attempt::NeedsFacts(review, lookup));
         };
         let max_patch = if review.is_large {
@@ -152,10 +146,16 @@ impl Reviewer {
             SMALL_PATCH
         };
         let verdict = route.decide_within(max_patch, &request, &self.settings, &facts);
-        let is_too_large =
-            matches!(&verdict.outcome, Err(denial) if denial.code == Denial::TOO_LARGE);
-        if is_too_large && !review.is_large {
-            return Ok(Attempt::NeedsLargeTurn(review));
+        match verdict.code() {
+            Some(Code::TooLarge) if !review.is_large => return Ok(Attempt::NeedsLargeTurn(review)),
+            // A denial can cost a running function, so it never rests on a watch alone.
+            Some(Code::Forbidden | Code::Broken)
+                if !review.has_read_afresh && self.fact_source.may_be_stale(need) =>
+            {
+                let lookup = lookup(&request, need, true);
+                return Ok(Attempt::NeedsFacts(review, lookup));
+            }
+            _ => {}
         }
         // The answer takes over the body's share. It is built only if its patch fits the budget.
         review.share.grow_to(verdict.encoded_patch_size())?;
@@ -170,13 +170,25 @@ impl Reviewer {
     }
 }
 
+fn lookup(request: &Request, need: Need, skips_caches: bool) -> Lookup {
+    Lookup {
+        need,
+        namespace: request.namespace.to_string(),
+        dry_run: request.dry_run,
+        skips_caches,
+    }
+}
+
 impl Outcome {
     fn of(verdict: &Verdict) -> Self {
         match &verdict.outcome {
             Ok(None) => Self::Allowed,
             Ok(Some(_)) => Self::Patched,
-            Err(denial) if denial.code == Denial::INTERNAL => Self::Failed,
-            Err(_) => Self::Denied,
+            Err(denial) => match denial.code() {
+                Code::Broken => Self::Failed,
+                Code::Unavailable => Self::Unavailable,
+                Code::Malformed | Code::Forbidden | Code::TooLarge => Self::Denied,
+            },
         }
     }
 }
@@ -198,7 +210,7 @@ fn log(route: &Route, request: &Request, verdict: &Verdict) {
             namespace = short(&request.namespace),
             name = short(&request.name),
             user = short(&request.user),
-            code = denial.code,
+            code = denial.code() as u16,
             reason = clip(&denial.message, 500),
             "denied"
         ),

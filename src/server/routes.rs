@@ -11,6 +11,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use tracing::warn;
 
+use super::Deadline;
 use super::body::{Budget, discard};
 use super::review::{Answer, Outcome, Reviewer};
 use crate::admission::BadReview;
@@ -45,8 +46,9 @@ pub enum Refusal {
         "this route needs a client certificate that tls.clientCaFile and tls.clientNames accept"
     )]
     UnknownClient,
-    #[error("the server has not read the cluster yet; try again")]
-    NotSynced,
+    /// The rest of the body is still on its way, so the connection cannot be used again.
+    #[error(transparent)]
+    Closing(Box<Self>),
 }
 
 pub struct App {
@@ -124,10 +126,7 @@ impl App {
 impl Routers {
     pub fn new(readiness: &Readiness, admissions: Router) -> Self {
         let refusing = |refusal: Refusal| {
-            probes(readiness).fallback(async move |body| {
-                discard(body).await;
-                refusal
-            })
+            probes(readiness).fallback(async move |body| refusal.after_discarding(body).await)
         };
         // `with_state` builds each handler's service now instead of on each request.
         Routers {
@@ -148,9 +147,10 @@ impl Endpoint {
         let began = Instant::now();
         let _in_flight = metrics.enter();
         let (head, body) = request.into_parts();
+        let deadline = Deadline::of(&head);
         let answer = async {
             let (body, share) = app.budget.read(body, app.body_timeout).await?;
-            app.reviewer.answer(route, body, share).await
+            app.reviewer.answer(route, body, share, deadline).await
         };
         let (verdict, response) = match answer.await {
             Err(refusal) => ("refused", refusal.into_response()),
@@ -158,18 +158,18 @@ impl Endpoint {
                 let (verdict, counter) = match outcome {
                     Outcome::Allowed => ("allowed", &metrics.allowed),
                     Outcome::Patched => ("patched", &metrics.patched),
-                    Outcome::Denied | Outcome::Failed => ("denied", &metrics.denied),
+                    Outcome::Denied | Outcome::Failed | Outcome::Unavailable => {
+                        ("denied", &metrics.denied)
+                    }
                 };
                 counter.inc();
-                if outcome == Outcome::Failed {
+                if matches!(outcome, Outcome::Failed | Outcome::Unavailable) {
                     metrics.internal_denials.inc();
                 }
-                let mut response = Response::new(Body::from(json));
-                response.headers_mut().insert(
-                    header::CONTENT_TYPE,
-                    HeaderValue::from_static("application/json"),
-                );
-                (verdict, response)
+                if outcome == Outcome::Unavailable {
+                    metrics.retryable_answers.inc();
+                }
+                (verdict, json_response(json))
             }
         };
         let took = began.elapsed();
@@ -181,6 +181,15 @@ impl Endpoint {
         }
         response
     }
+}
+
+pub fn json_response(json: impl Into<Body>) -> Response {
+    let mut response = Response::new(json.into());
+    let content_type = HeaderValue::from_static("application/json");
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, content_type);
+    response
 }
 
 fn probes(readiness: &Readiness) -> Router {
@@ -207,7 +216,7 @@ fn probes(readiness: &Readiness) -> Router {
         .route("/metrics", get(metrics))
 }
 
-async fn unknown_route(request: Request) -> (StatusCode, &'static str) {
+async fn unknown_route(request: Request) -> impl IntoResponse {
     static LOG: Throttle = Throttle::new();
     METRICS.unknown.get_or_create(&[("kind", "route")]).inc();
     if LOG.allows() {
@@ -216,27 +225,42 @@ async fn unknown_route(request: Request) -> (StatusCode, &'static str) {
             "unknown route; the agent may be newer than this webhook"
         );
     }
-    discard(request.into_body()).await;
+    let is_read = discard(request.into_body()).await;
     (
         StatusCode::NOT_FOUND,
+        (!is_read).then_some([(header::CONNECTION, "close")]),
         "nvca-webhook has no such route; if the NVCA operator registered it, upgrade nvca-webhook\n",
     )
 }
 
 impl Refusal {
-    pub(super) fn bad_review(error: impl Into<BadReview>) -> Self {
+    pub fn bad_review(error: impl Into<BadReview>) -> Self {
         Self::BadReview(error.into().to_string())
+    }
+
+    pub(super) fn closing(self) -> Self {
+        Self::Closing(Box::new(self))
+    }
+
+    pub(super) async fn after_discarding(self, body: Body) -> Self {
+        if discard(body).await {
+            self
+        } else {
+            self.closing()
+        }
     }
 
     fn status_and_reason(&self) -> (StatusCode, &'static str) {
         match self {
             Self::BadReview(_) | Self::BrokenBody => (StatusCode::BAD_REQUEST, "malformed"),
             Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
-            Self::SlowBody | Self::Stalled => (StatusCode::REQUEST_TIMEOUT, "slow_body"),
+            Self::SlowBody => (StatusCode::REQUEST_TIMEOUT, "slow_body"),
+            // It is we who lack the memory, and the API server repeats a 429 but not a 408.
+            Self::Stalled => (StatusCode::TOO_MANY_REQUESTS, "slow_body"),
             Self::Buffers => (StatusCode::TOO_MANY_REQUESTS, "buffers"),
             Self::Connections => (StatusCode::TOO_MANY_REQUESTS, "connections"),
             Self::UnknownClient => (StatusCode::FORBIDDEN, "client_certificate"),
-            Self::NotSynced => (StatusCode::SERVICE_UNAVAILABLE, "not_synced"),
+            Self::Closing(refusal) => refusal.status_and_reason(),
         }
     }
 
@@ -257,13 +281,13 @@ impl IntoResponse for Refusal {
         self.count();
         let status = self.status_and_reason().0;
         let mut response = (status, format!("{self}\n")).into_response();
-        if matches!(
-            status,
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE
-        ) {
-            response
-                .headers_mut()
-                .insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        let headers = response.headers_mut();
+        if status == StatusCode::TOO_MANY_REQUESTS {
+            headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        // Otherwise the API server would send its next review into it.
+        if let Self::Closing(_) = self {
+            headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
         response
     }

@@ -21,6 +21,7 @@ use x509_parser::prelude::{FromDer, X509Certificate};
 
 use super::turns::Turns;
 use crate::config::Tls;
+use crate::controllers::certs::Presented;
 use crate::files;
 use crate::pki::Cert;
 use crate::telemetry::logs::Once;
@@ -30,13 +31,15 @@ const COSTLY_PUBLIC_KEY: usize = 400;
 
 pub struct Acceptor {
     config: Arc<ArcSwap<ServerConfig>>,
+    presented: Arc<Presented>,
     /// `None` if anyone may ask for admissions; empty if any client of the CA may.
     client_names: Option<Vec<String>>,
     pub(super) turns: Turns,
 }
 
 impl Acceptor {
-    pub fn new(tls: &Tls, resolver: Arc<dyn ResolvesServerCert>) -> anyhow::Result<Self> {
+    pub fn new(tls: &Tls, presented: Arc<Presented>) -> anyhow::Result<Self> {
+        let resolver: Arc<dyn ResolvesServerCert> = presented.clone();
         let config = Arc::new(ArcSwap::from_pointee(server_config(tls, &resolver)?));
         if let Some(path) = &tls.client_ca_file {
             follow_client_ca(path, tls.clone(), resolver, config.clone());
@@ -44,6 +47,7 @@ impl Acceptor {
         let has_client_ca = tls.client_ca_file.is_some();
         Ok(Self {
             config,
+            presented,
             client_names: has_client_ca.then(|| tls.client_names.clone()),
             // The count follows the container's CPU limit.
             turns: Turns::start(std::thread::available_parallelism().map_or(1, usize::from)),
@@ -58,8 +62,14 @@ impl Acceptor {
     ) -> io::Result<TlsStream<TcpStream>> {
         let hello = LazyConfigAcceptor::new(Default::default(), socket);
         let start = timeout_at(deadline, hello).await??;
+        // Under the operator we are called as soon as we listen. An alert would fail the admission.
+        let key = tokio::select! {
+            biased;
+            key = self.presented.wait() => key,
+            () = hang_up(&start.io) => return Err(io::ErrorKind::UnexpectedEof.into()),
+            () = sleep_until(deadline) => return Err(io::Error::other("there is no certificate yet")),
+        };
         let config = self.config.load_full();
-        let key = config.cert_resolver.resolve(start.client_hello());
         if !key.is_some_and(|key| is_costly(&key)) {
             return timeout_at(deadline, start.into_stream(config)).await?;
         }

@@ -15,7 +15,8 @@ use tracing::warn;
 use super::OwnServer;
 use super::compare::{Comparison, MAX_BYTES, Response, Rules, Skipped, compare};
 use super::ledger::Ledger;
-use crate::admission::{Operation, Request};
+use crate::admission::{Fact, Operation, Request};
+use crate::facts::Lookup;
 use crate::json::Document;
 use crate::k8s::Cluster;
 use crate::pki::elapsed;
@@ -158,8 +159,14 @@ impl Worker {
     fn gather(&self, own: &OwnServer, need: Need, namespace: &str) -> Option<Facts> {
         let known = own.facts.known(need, namespace);
         known.or_else(|| {
-            self.runtime
-                .block_on(own.facts.fetch(need, namespace, true))
+            let lookup = Lookup {
+                need,
+                namespace: namespace.into(),
+                dry_run: true,
+                skips_caches: false,
+            };
+            let deadline = tokio::time::Instant::now() + A_MOMENT;
+            Some(self.runtime.block_on(own.facts.fetch(&lookup, deadline)))
         })
     }
 
@@ -170,8 +177,8 @@ impl Worker {
         };
         match need {
             Need::RuntimeClass => {
-                let class = |has_non_gpu_class| Facts {
-                    has_non_gpu_class,
+                let class = |exists| Facts {
+                    has_non_gpu_class: Fact::Known(exists),
                     ..Facts::default()
                 };
                 (self.seen_with_class && explains(&class(true)))
@@ -204,17 +211,19 @@ impl Worker {
 
     fn remember(&mut self, need: Need, namespace: &str, facts: Facts) {
         match need {
-            Need::RuntimeClass if facts.has_non_gpu_class => self.seen_with_class = true,
-            Need::RuntimeClass => self.seen_without_class = true,
-            Need::Metadata if matches!(facts.metadata.as_deref(), Some(Ok(_))) => {
+            Need::RuntimeClass => {
+                self.seen_with_class |= facts.has_non_gpu_class == Fact::Known(true);
+                self.seen_without_class |= facts.has_non_gpu_class == Fact::Known(false);
+            }
+            Need::Metadata if facts.usable_metadata().is_some() => {
                 self.seen_metadata
                     .retain(|(name, seen)| name != namespace || seen.metadata != facts.metadata);
                 self.seen_metadata.push_front((namespace.into(), facts));
                 self.seen_metadata.truncate(REMEMBERED_VERSIONS);
                 let mut total = 0;
                 self.seen_metadata.retain(|(name, seen)| {
-                    let metadata = seen.metadata.as_deref().into_iter().flatten();
-                    total += name.len() + metadata.map(|metadata| metadata.weight).sum::<usize>();
+                    total +=
+                        name.len() + seen.usable_metadata().map_or(0, |metadata| metadata.weight);
                     total <= REMEMBERED_BYTES
                 });
             }

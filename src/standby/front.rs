@@ -26,17 +26,17 @@ use super::compare::{self, Skipped};
 use super::comparer::Comparer;
 use super::ledger::{Fallback, Ledger};
 use super::report::REPORT_PATH;
-use crate::config::{Answer, Standby, parse_duration};
+use crate::admission::{self, Denial, Trouble, Verdict};
+use crate::config::{Answer, Standby};
+use crate::json::Document;
 use crate::policy::{ROUTES, Route};
-use crate::server::{Budget, Refusal};
+use crate::server::{Budget, Deadline, LONGEST_TIMEOUT, Refusal, caller_timeout, json_response};
 use crate::telemetry::logs::Throttle;
 use crate::telemetry::{METRICS, Readiness, RouteMetrics};
 use crate::text::clip;
 
 /// Calls to the agent's server at one time. More wait for their turn, within their time limit.
 pub const MAX_CALLS: usize = 64;
-/// The longest `timeoutSeconds` that a webhook can have.
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Front {
     pub settings: Standby,
@@ -110,10 +110,18 @@ impl Front {
     ) -> Result<Response, Refusal> {
         let began = Instant::now();
         let in_flight = metrics.enter();
-        let (head, body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
+        let deadline = Deadline::of(&head);
         let review = self.read(body, self.body_timeout).await?;
         let Some(own) = own else {
-            return Ok(self.pass_on(&head.uri, review).await);
+            let patience = deadline.0 - tokio::time::Instant::now();
+            return match self.pass_on(&head.uri, review.clone(), patience).await {
+                Ok(reply) => Ok(reply.into_response()),
+                Err(trouble) => {
+                    metrics.retryable_answers.inc();
+                    retryable_answer(&review, trouble)
+                }
+            };
         };
         match self.ask_agent(&head, &review).await {
             Ok((server, reply, response)) => {
@@ -129,6 +137,7 @@ impl Front {
             Err(fallback) => {
                 // Our own server counts the request again.
                 drop(in_flight);
+                head.extensions.insert(deadline);
                 let request = Request::from_parts(head, review.into());
                 Ok(self.answer_ourselves(&own, fallback, request).await)
             }
@@ -145,10 +154,7 @@ impl Front {
             return Err(Fallback::Down);
         }
         // Our own answer must still be in time.
-        let patience = self
-            .settings
-            .fallback_after
-            .min(caller_timeout(&head.uri) / 2);
+        let patience = self.settings.fallback_after.min(time_limit(&head.uri) / 2);
         let reply = match timeout(patience, self.call(&server, &head.uri, review.clone())).await {
             Ok(Ok(reply)) => reply,
             // The server is there, and the next answer may be one that fits.
@@ -205,27 +211,39 @@ impl Front {
             );
         }
         let review = self.read(body, self.body_timeout).await?;
-        let response = self.pass_on(&head.uri, review).await;
-        if response.status() == StatusCode::OK {
-            self.ledger.note_unknown_route(path);
+        match self.pass_on(&head.uri, review, time_limit(&head.uri)).await {
+            Ok(reply) => {
+                if reply.status == StatusCode::OK {
+                    self.ledger.note_unknown_route(path);
+                }
+                Ok(reply.into_response())
+            }
+            // Not a denial, since the route may fail open. The API server repeats this call.
+            Err(trouble) => {
+                let retry = [(header::RETRY_AFTER, "1")];
+                Ok((
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    retry,
+                    format!("{trouble}\n"),
+                )
+                    .into_response())
+            }
         }
-        Ok(response)
     }
 
-    /// For when we have no answer of our own: the agent's server gets all the time that there is.
-    async fn pass_on(&self, uri: &Uri, review: Bytes) -> Response {
-        let cause = match self.agent.best() {
-            None => "no pod of the agent is running".into(),
-            Some(server) => {
-                match timeout(caller_timeout(uri), self.call(&server, uri, review)).await {
-                    Ok(Ok(reply)) => return reply.into_response(),
-                    Ok(Err(error)) => format!("{error:#}"),
-                    Err(_) => "it gave no answer in time".into(),
-                }
-            }
-        };
-        let message = format!("the standby needs the agent's server for this request: {cause}\n");
-        (StatusCode::SERVICE_UNAVAILABLE, message).into_response()
+    /// For when we have no answer of our own.
+    async fn pass_on(
+        &self,
+        uri: &Uri,
+        review: Bytes,
+        patience: Duration,
+    ) -> Result<Reply, Trouble> {
+        let server = self.agent.best();
+        let server = server.ok_or_else(|| needs_the_agent("no pod of the agent is running"))?;
+        match timeout(patience, self.call(&server, uri, review)).await {
+            Ok(reply) => reply.map_err(|error| needs_the_agent(&format!("{error:#}"))),
+            Err(_) => Err(needs_the_agent("it gave no answer in time")),
+        }
     }
 
     async fn call(&self, server: &AgentServer, uri: &Uri, review: Bytes) -> anyhow::Result<Reply> {
@@ -258,8 +276,7 @@ impl Front {
             let sign = "keys in a function's metadata (the standby's log names them)";
             report.unfollowed.insert(sign.into());
         }
-        let json = serde_json::json!(report).to_string();
-        ([(header::CONTENT_TYPE, "application/json")], json)
+        json_response(serde_json::json!(report).to_string())
     }
 }
 
@@ -276,15 +293,24 @@ impl IntoResponse for Reply {
     }
 }
 
-/// The API server says in the query how long it will wait, as in `?timeout=10s`.
-fn caller_timeout(uri: &Uri) -> Duration {
-    let mut parameters = uri.query().unwrap_or_default().split('&');
-    let given =
-        parameters.find_map(|parameter| parse_duration(parameter.strip_prefix("timeout=")?));
-    // No API server asks for less than a second, and no other caller may make the agent look down.
-    given.map_or(LONGEST_TIMEOUT, |given| {
-        given.clamp(Duration::from_secs(1), LONGEST_TIMEOUT)
-    })
+/// All the time that the agent's server may take.
+fn time_limit(uri: &Uri) -> Duration {
+    caller_timeout(uri).unwrap_or(LONGEST_TIMEOUT)
+}
+
+/// Only the agent's server could have answered, and it did not.
+fn needs_the_agent(cause: &str) -> Trouble {
+    Trouble::Passing(format!(
+        "the standby needs the agent's server for this request: {cause}"
+    ))
+}
+
+fn retryable_answer(review: &[u8], trouble: Trouble) -> Result<Response, Refusal> {
+    let document = Document::from_bytes(review).map_err(Refusal::bad_review)?;
+    let request = admission::Request::read(&document.root()).map_err(Refusal::bad_review)?;
+    Ok(json_response(
+        Verdict::from(Denial::from(trouble)).encode(&request),
+    ))
 }
 
 /// An API server refuses an answer that is about another request.

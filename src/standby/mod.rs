@@ -36,7 +36,7 @@ use crate::controllers::certs::CertificateState;
 use crate::facts::agent_config::AgentConfig;
 use crate::facts::{FactSource, GuardSource, NvcaSource};
 use crate::k8s::pods::literal_env;
-use crate::k8s::{Cache, Cluster, Signal, Watch, failing_watches};
+use crate::k8s::{Cache, Cluster, Signal, Watch, unsteady_watches};
 use crate::policy::AGENT;
 use crate::policy::settings::{Policy, Unfollowed};
 use crate::server::{App, Budget, Routers};
@@ -131,7 +131,7 @@ pub fn start(
     let routers = Routers::new(readiness, front.router());
     tokio::spawn(async move {
         loop {
-            let is_cut_off = !failing_watches().is_empty();
+            let is_cut_off = !unsteady_watches().is_empty();
             let patience = settings.fallback_after;
             front.agent.probe(&prober, patience, is_cut_off).await;
             tokio::time::sleep(PROBE_INTERVAL).await;
@@ -229,7 +229,7 @@ impl Supervisor {
         } else {
             AgentState::Silent
         };
-        let failing = failing_watches().into_iter();
+        let failing = unsteady_watches().into_iter();
         let longest = failing
             .map(|watch| (watch.name, watch.since.elapsed()))
             .max_by_key(|(_, length)| *length);

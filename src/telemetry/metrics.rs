@@ -19,6 +19,7 @@ pub struct Metrics {
     in_flight: By<Gauge>,
     verdicts: By<Counter, 2>,
     internal_denials: By<Counter>,
+    retryable_answers: By<Counter>,
     pub buffered_bytes: Gauge,
     pub refusals: By<Counter>,
     pub unknown: By<Counter>,
@@ -79,7 +80,12 @@ impl Metrics {
             internal_denials: add(
                 r,
                 "internal_denials",
-                "Denials with code 500: something that a rule needs is broken",
+                "Denials for trouble of ours, and no fault of the object: codes 500 and 503",
+            ),
+            retryable_answers: add(
+                r,
+                "retryable_answers",
+                "Denials with code 503, after which the sender tries again",
             ),
             buffered_bytes: add(r, "buffered_bytes", "Memory that requests and answers hold"),
             refusals: add(
@@ -191,6 +197,7 @@ pub struct RouteMetrics {
     pub patched: Counter,
     pub denied: Counter,
     pub internal_denials: Counter,
+    pub retryable_answers: Counter,
 }
 
 impl RouteMetrics {
@@ -210,6 +217,9 @@ impl RouteMetrics {
             denied: verdict("denied"),
             internal_denials: METRICS
                 .internal_denials
+                .get_or_create_owned(&[("webhook", path)]),
+            retryable_answers: METRICS
+                .retryable_answers
                 .get_or_create_owned(&[("webhook", path)]),
         }
     }

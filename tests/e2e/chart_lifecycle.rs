@@ -67,10 +67,12 @@ fn each_helm_installs_upgrades_and_rolls_back_the_other_charts() {
     cluster.namespace("nvca-system");
     for (name, namespace, kind) in [
         ("nvca-standby", "nvca-system", "Deployment"),
+        ("nvca-shield", "default", "ValidatingAdmissionPolicy"),
         ("webhook-pki", "cert-manager", "Certificate"),
     ] {
         let folder = format!("charts/{name}");
-        let team = || cluster.list(kind, namespace)[0]["metadata"]["labels"]["team"].clone();
+        let objects = || cluster.list(kind, if name == "nvca-shield" { "" } else { namespace });
+        let team = || objects()[0]["metadata"]["labels"]["team"].clone();
         for helm in HELMS {
             let run = |args: &[&str]| {
                 let line = [&[helm, "-n", namespace], args].concat();
@@ -82,7 +84,7 @@ fn each_helm_installs_upgrades_and_rolls_back_the_other_charts() {
             run(&["rollback", name]);
             assert_eq!(team(), Value::Null, "{helm} {name}");
             run(&["uninstall", name]);
-            assert!(cluster.list(kind, namespace).is_empty(), "{helm} {name}");
+            assert!(objects().is_empty(), "{helm} {name}");
         }
     }
 }

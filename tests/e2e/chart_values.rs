@@ -30,13 +30,16 @@ fn pod_specs(values: &Value) -> Vec<Value> {
 }
 
 #[test]
-fn the_standbys_copy_of_the_common_helpers_is_the_same() {
+fn each_copy_of_the_common_helpers_is_the_same() {
     let helpers = |chart: Chart| {
         let text = chart.read("templates/_common.tpl");
         text.replace(&format!("\"{}.", chart.name()), "\"chart.")
     };
     let standby = Chart::at(project("charts/nvca-standby"));
     assert_eq!(helpers(standby), helpers(Chart::main()));
+    // The shield runs no pods, and so needs only the first few.
+    let shield = Chart::at(project("charts/nvca-shield"));
+    assert!(helpers(Chart::main()).starts_with(&helpers(shield)));
 }
 
 #[test]

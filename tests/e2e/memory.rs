@@ -6,7 +6,7 @@ use crate::support::cluster::{Cluster, scratch};
 use crate::support::objects::{decode, merged, metadata_config_map, pod, review};
 use crate::support::server::Server;
 use crate::support::wire::Wire;
-use crate::support::{assert_has, eventually};
+use crate::support::{assert_has, eventually, until};
 use crate::watches::{admit, reader};
 
 #[track_caller]
@@ -107,4 +107,17 @@ fn bodies_that_are_announced_or_stall_get_no_other_admission_refused() {
         server.metric("buffered_bytes") == f64::from(14 << 20)
     });
     assert_eq!(admit(&server, "sr-example")["allowed"], true);
+
+    // The API server repeats a 429, and must not send its next review into a closed connection.
+    let given_way = until("a stalled body's answer", || {
+        let has_answer = |hog: &&mut Wire| {
+            hog.0.get_ref().set_nonblocking(true).unwrap();
+            hog.0.get_ref().peek(&mut [0]).is_ok()
+        };
+        hogs.iter_mut()
+            .find(has_answer)
+            .map(Wire::receive)
+            .ok_or("none")
+    });
+    assert_has(given_way, &[" 429 ", "retry-after: 1", "connection: close"]);
 }

@@ -368,19 +368,9 @@ fn nothing_is_answered_from_a_watch_that_has_not_synced() {
     );
     blind.wait_until_unready("nodes is forbidden");
     assert_has(blind.log(), &["serving plain HTTP"]);
-    for route in ["mutate-pod-nodeaffinity", "mutate-miniservice"] {
-        let request = crate::support::cluster::client(None)
-            .build()
-            .unwrap()
-            .post(format!("http://127.0.0.1:{}/{route}", blind.port));
-        assert_eq!(
-            request
-                .body(review(&pod("sr-1/p")).to_string())
-                .send()
-                .unwrap()
-                .status(),
-            503
-        );
+    for route in ["/mutate-pod-nodeaffinity", "/mutate-miniservice"] {
+        let answer = crate::watches::ask(&blind, route, &pod("sr-1/p"));
+        crate::watches::assert_retryable(&answer["status"], "is forbidden, ");
     }
 }
 

@@ -130,7 +130,7 @@ fn what_is_no_review_or_past_a_limit_is_refused_with_the_reason() {
             .announce("/validate", 10)
             .send("{")
             .receive(),
-        &[" 408 ", "server.bodyTimeout"],
+        &[" 408 ", "connection: close", "server.bodyTimeout"],
     );
     assert_has(
         Wire::open(&server).post("/mutate-something-new", "{}"),

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Duration;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -14,8 +15,9 @@ use serde_json::{Value, json};
 use crate::support::cluster::{Api, Cluster};
 use crate::support::objects::*;
 use crate::support::pki::{Ca, Pair};
+use crate::support::relay::Relay;
 use crate::support::server::Server;
-use crate::support::{assert_has, binary, eventually, settles, until};
+use crate::support::{Background, assert_has, binary, eventually, settles, until};
 
 pub const NAMESPACE: &str = "nvca-system";
 const HOST: &str = "nvca.nvca-system.svc";
@@ -204,6 +206,13 @@ impl Setup {
 
     /// Runs a replica, which the API server then calls.
     fn standby(&self, answer: &str) -> Server {
+        let server = self.launch(answer, self.cluster.port).ready();
+        register(&self.cluster, &self.ca, server.port);
+        server
+    }
+
+    /// Starts a replica that reaches the API server through `port`.
+    fn launch(&self, answer: &str, port: u16) -> Server {
         let cluster = &self.cluster;
         let mut command = Command::new(binary());
         command.arg("serve").env_clear();
@@ -214,13 +223,11 @@ impl Setup {
         command
             .env(
                 "KUBECONFIG",
-                cluster.kubeconfig_of(NAMESPACE, "nvca-standby", cluster.port),
+                cluster.kubeconfig_of(NAMESPACE, "nvca-standby", port),
             )
             .env("NVCA_AGENT_LOG_LEVEL", "trace")
             .env("NVCA_STANDBY_ANSWER", answer);
-        let server = Server::spawn(&mut command, &cluster.path("")).ready();
-        register(cluster, &self.ca, server.port);
-        server
+        Server::spawn(&mut command, &cluster.path(""))
     }
 
     /// Makes a pod of the agent's as a kubelet would report it, with its server on `port`.
@@ -541,4 +548,51 @@ fn settings_are_followed_and_an_unready_replica_only_passes_reviews_on() {
     register(cluster, &setup.ca, standby.port);
     standby.wait_until_ready();
     assert_eq!(standby.metric("comparisons_total"), 0.0);
+}
+
+#[test]
+fn a_standby_answers_retryably_keeps_what_it_knows_and_steps_back_from_a_flapping_watch() {
+    let setup = Setup::new();
+    let cluster = &setup.cluster;
+    cluster
+        .delete("ConfigMap", "nvca-system/agent-config")
+        .unwrap();
+    let network = Relay::to(&[cluster.port]);
+    let standby = setup.launch("self", network.port);
+    standby.wait_until_unready("agent-config does not exist");
+    let status = standby.ask(DEFAULTS, &review(&pod("functions/p")))["status"].take();
+    crate::watches::assert_retryable(&status, "no pod of the agent is running");
+
+    cluster.put(&agent_config("agent-config", ""));
+    standby.wait_until_ready();
+    let lists_of_nodes = || {
+        let calls = cluster.audit().into_iter();
+        calls
+            .filter(|(call, _)| call.starts_with("list nodes"))
+            .count()
+    };
+    let listed = lists_of_nodes();
+    cluster.put(&agent_config("agent-config", "TimeSlicingGPUEnabled"));
+    eventually("the new attribute", || {
+        let answer = standby.ask("/mutate-pod-enforcement", &review(&pod("functions/p")));
+        decode(&answer["patch"]).contains("gpu.shared")
+    });
+    standby.wait_until_ready();
+    assert_eq!(lists_of_nodes(), listed);
+
+    // The connection is lost for one second in ten.
+    let agent = AgentServer::start(&setup.ca.issue(&[HOST]), marks("agent"));
+    setup.agent_pod("agent", agent.port, true);
+    let port = cluster.port;
+    let mut seconds = 0;
+    let _flapping = Background::every(Duration::from_secs(1), move || {
+        if seconds % 10 == 0 {
+            network.set_backends(Vec::new());
+            network.sever(port);
+        } else {
+            network.set_backends(vec![port]);
+        }
+        seconds += 1;
+    });
+    standby.wait_until_unready("the agent's server answers");
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::cluster::Cluster;
-use crate::support::objects::{decode, metadata_config_map, object, pod, review};
+use crate::support::objects::{decode, merged, metadata_config_map, object, pod, review};
 use crate::support::relay::Relay;
 use crate::support::server::Server;
 use crate::support::wire::Wire;
@@ -13,27 +13,57 @@ const HEALTHY: &str = r#"watch_healthy{watch="metadata"}"#;
 
 /// A plain HTTP server that reads the cluster through `port`, as a service account.
 pub fn reader(cluster: &Cluster, port: u16) -> Server {
+    reader_with(cluster, port, json!({}))
+}
+
+/// With more settings.
+pub fn reader_with(cluster: &Cluster, port: u16, settings: Value) -> Server {
     cluster.namespace("reader");
     cluster.put(&object("ServiceAccount", "reader/reader", json!({})));
     cluster.grant(
         "system:serviceaccount:reader:reader",
         &["", "node.k8s.io"],
-        &["configmaps", "nodes", "runtimeclasses"],
+        &["configmaps", "namespaces", "nodes", "runtimeclasses"],
         &["get", "list", "watch"],
     );
     let config =
         json!({"agent": {"kubeconfigPath": cluster.kubeconfig_of("reader", "reader", port)}});
     let folder = cluster.path("");
-    Server::spawn(&mut Server::command(&config, &folder), &folder).ready()
+    Server::spawn(
+        &mut Server::command(&merged(config, settings), &folder),
+        &folder,
+    )
+    .ready()
 }
 
 /// The server's `response` to a new pod in `namespace`.
 pub fn admit(server: &Server, namespace: &str) -> Value {
-    let review = review(&pod(&format!("{namespace}/p")));
-    let answer = Wire::open(server).post("/mutate-miniservice", &review.to_string());
+    ask(
+        server,
+        "/mutate-miniservice",
+        &pod(&format!("{namespace}/p")),
+    )
+}
+
+/// The `response` of a plain HTTP server to a new object.
+pub fn ask(server: &Server, route: &str, object: &Value) -> Value {
+    let answer = Wire::open(server).post(route, &review(object).to_string());
     let (head, body) = answer.split_once("\r\n\r\n").unwrap();
     assert_has(head, &[" 200 "]);
     serde_json::from_str::<Value>(body).unwrap()["response"].take()
+}
+
+#[track_caller]
+pub fn assert_retryable(status: &Value, cause: &str) {
+    assert_eq!(status["code"], 503, "{status}");
+    assert_eq!(status["details"]["retryAfterSeconds"], 1);
+    let message = status["message"].as_str().unwrap();
+    assert!(
+        message.starts_with("temporarily unavailable: "),
+        "{message}"
+    );
+    assert!(!message.contains("forbidden:"), "{message}");
+    assert_has(message, &[cause]);
 }
 
 #[test]
@@ -64,14 +94,10 @@ fn a_broken_watch_is_reported_and_resumed_and_a_mute_one_catches_up() {
     settles("the watch's health", 0.0, || server.metric(HEALTHY));
     assert!(sees("first"));
 
-    // The agent gives up for good on a 403, so a failed look-up must not say that there is none.
+    // A denial costs a function, so a failed look-up must not say that there is none.
     label("sr-2", "new");
     let status = admit(&server, "sr-2")["status"].take();
-    assert_eq!(status["code"], 500);
-    assert_has(
-        status.to_string(),
-        &["cannot reach the API server", "try again"],
-    );
+    assert_retryable(&status, "cannot reach the API server");
     assert_has(server.log(), &["cannot read a namespace's metadata"]);
     assert_eq!(server.metric("internal_denials_total"), 1.0);
 

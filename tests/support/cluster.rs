@@ -44,6 +44,11 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    /// With more flags for the API server.
+    pub fn start_with(flags: &[&str]) -> Self {
         let folder = scratch();
         let ca = Ca::new("cluster");
         let port = free_port();
@@ -113,7 +118,7 @@ impl Cluster {
         // OpenShift turns this plug-in on, and it asks more of whoever sets an owner.
         command.arg("--enable-admission-plugins=OwnerReferencesPermissionEnforcement");
         // As on any cluster with GPUs, whose device plug-in is privileged.
-        command.arg("--allow-privileged");
+        command.arg("--allow-privileged").args(flags);
         let process = Process::spawn(
             command.env("GOGC", "400").env("NO_PROXY", "*"),
             at("apiserver.log").as_ref(),
@@ -149,20 +154,23 @@ impl Cluster {
     /// With the controllers that collect garbage, empty namespaces and count quotas.
     pub fn with_controllers() -> Self {
         let mut cluster = Self::start();
+        cluster.run_controllers("garbagecollector,namespace,resourcequota");
+        cluster
+    }
+
+    /// Starts the controller manager with the named controllers.
+    pub fn run_controllers(&mut self, names: &str) {
         let mut command = Command::new("kube-controller-manager");
-        command.arg("--kubeconfig").arg(&cluster.kubeconfig).args([
+        command.arg("--kubeconfig").arg(&self.kubeconfig).args([
             "--secure-port=0",
             "--leader-elect=false",
             "--kube-api-qps=200",
         ]);
         command
-            .arg("--controllers=garbagecollector,namespace,resourcequota")
+            .arg(format!("--controllers={names}"))
             .env("NO_PROXY", "*");
-        cluster.others.push(Process::spawn(
-            &mut command,
-            &cluster.path("controllers.log"),
-        ));
-        cluster
+        self.others
+            .push(Process::spawn(&mut command, &self.path("controllers.log")));
     }
 
     /// The cluster that `E2E_KUBECONFIG` names, which has kubelets, or else a local one.

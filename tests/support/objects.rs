@@ -97,6 +97,17 @@ pub fn pod(place: &str) -> Value {
     )
 }
 
+/// A Deployment, ReplicaSet, StatefulSet or Job of one [`pod`], labelled `app` with its name.
+pub fn gpu_workload(kind: &str, place: &str) -> Value {
+    let labels = json!({"app": place.rsplit('/').next()});
+    let template = json!({"metadata": {"labels": labels}, "spec": pod(place)["spec"]});
+    let spec = match kind {
+        "Job" => json!({"template": merged(template, json!({"spec": {"restartPolicy": "Never"}}))}),
+        _ => json!({"template": template, "selector": {"matchLabels": labels}}),
+    };
+    object(kind, place, json!({"spec": spec}))
+}
+
 /// A pod without the API token's volume and mounts, which get a random name from the API server.
 pub fn without_token(mut pod: Value) -> Value {
     fn remove_from(owner: &mut Value, key: &str) {

@@ -10,14 +10,15 @@ use super::caches::{Caches, NamespaceState, ObjectStates, Origin};
 use super::objects::Objects;
 use super::rollout;
 use super::source::{self, Current};
+use crate::admission::Trouble;
 use crate::config::Proxy;
 use crate::controllers::certs::Configurations;
 use crate::controllers::status::ProxyReport;
-use crate::k8s::{Cluster, Coalescer, Lean, Signal, describe};
+use crate::k8s::{Cluster, Coalescer, Lean, Signal, trouble};
 use crate::proxy::{Injection, Key, Part, Settings};
 use crate::replicas::Member;
 use crate::telemetry::Readiness;
-use crate::text::{clip, is_dns_label};
+use crate::text::is_dns_label;
 
 pub struct Injector {
     pub(super) current: watch::Receiver<Current>,
@@ -111,22 +112,14 @@ impl Injector {
     }
 
     /// Asks the API server about the namespace, and sets it up unless this is a dry run.
-    pub async fn prepare(&self, namespace: &str, dry_run: bool) -> Injection {
+    pub async fn prepare(&self, namespace: &str, dry_run: bool) -> Result<Injection, Trouble> {
         // The name comes from the request and goes into a URL.
         if !is_dns_label(namespace) {
-            return Injection::None;
+            return Ok(Injection::None);
         }
-        let set_up = async {
-            let outcome = self.set_up(namespace, dry_run).await;
-            outcome.unwrap_or_else(|error| Injection::Failed(clip(&describe(&error), 1000)))
-        };
+        let set_up = async { self.set_up(namespace, dry_run).await.map_err(trouble) };
         let key = format!("{namespace}/{dry_run}");
-        let outcome = self.preparations.run(&key, set_up).await;
-        outcome.unwrap_or_else(|| {
-            Injection::Failed(format!(
-                "the API server was too slow to set up {namespace}; try again"
-            ))
-        })
+        self.preparations.run(&key, set_up).await
     }
 
     async fn set_up(&self, namespace: &str, dry_run: bool) -> anyhow::Result<Injection> {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::placement;
+use crate::admission::{Fact, Trouble};
 use crate::json::Value;
 use crate::object::{Result, Toleration};
 use crate::policy::registration::{Labels, is_helm};
@@ -22,12 +23,11 @@ pub const IDENTITY_LABELS: [&str; 8] = [
     "TASK_ID",
 ];
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Facts {
-    /// `None` if the Namespace could not be read.
-    pub identity: Option<Arc<Identity>>,
-    /// `None` if the metadata ConfigMap is absent or broken.
-    pub tolerations: Option<Tolerations>,
+    pub identity: Fact<Arc<Identity>>,
+    /// Also unknown if the metadata ConfigMap is absent or broken.
+    pub tolerations: Fact<Tolerations>,
     /// `None` while the agent's settings are not known, which skips the rule `limits`.
     pub limits: Option<Limits>,
     /// `/mutate-guard` may have seen this pod under other settings, or not at all.
@@ -66,17 +66,47 @@ pub(super) enum Missing {
 impl Facts {
     pub fn new(namespace: &Labels, metadata: Option<&Metadata>, nvca: &Nvca) -> Self {
         Self {
-            identity: Some(Arc::new(Identity::new(namespace))),
-            tolerations: metadata.map(Tolerations::new),
+            identity: Fact::Known(Arc::new(Identity::new(namespace))),
+            tolerations: Tolerations::of(metadata).into(),
             limits: Some(Limits::new(nvca)),
             settings_are_changing: false,
         }
     }
 
+    pub fn unknown(trouble: &Trouble) -> Self {
+        Self {
+            identity: Fact::Unknown(trouble.clone()),
+            tolerations: Fact::Unknown(trouble.clone()),
+            limits: None,
+            settings_are_changing: false,
+        }
+    }
+
+    pub(super) fn known_identity(&self) -> Option<&Identity> {
+        self.identity.known().map(Arc::as_ref)
+    }
+
+    /// Why a fact is missing, in words that follow "the guard".
+    pub(super) fn trouble(&self, missing: Missing) -> Trouble {
+        let trouble = match missing {
+            Missing::Namespace => self.identity.get().err(),
+            Missing::Metadata => self.tolerations.get().err(),
+        };
+        trouble.map_or(Trouble::Lasting(missing.to_string()), |trouble| {
+            trouble.context(missing)
+        })
+    }
+
     /// The namespace is known not to be a Helm function's.
     pub(super) fn is_unguarded(&self) -> bool {
-        let identity = self.identity.as_ref();
+        let identity = self.known_identity();
         identity.is_some_and(|identity| !identity.is_helm)
+    }
+}
+
+impl Default for Facts {
+    fn default() -> Self {
+        Self::unknown(&Trouble::Lasting("it is not in the cluster's state".into()))
     }
 }
 
@@ -100,7 +130,10 @@ impl Identity {
 }
 
 impl Tolerations {
-    pub fn new(metadata: &Metadata) -> Self {
+    /// `metadata` is `None` if the ConfigMap is absent or broken.
+    pub fn of(metadata: Option<&Metadata>) -> Result<Self, Trouble> {
+        let metadata =
+            metadata.ok_or_else(|| Trouble::Lasting("it is absent or unusable".into()))?;
         let mut watched = BTreeSet::new();
         for toleration in metadata.tolerations() {
             let key = toleration.text("key");
@@ -108,7 +141,7 @@ impl Tolerations {
                 watched.extend(fingerprint(&toleration));
             }
         }
-        Self(watched)
+        Ok(Self(watched))
     }
 
     pub(super) fn contains(&self, toleration: &Value) -> Result<bool> {

@@ -9,7 +9,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use super::facts::Missing;
 use super::{Exception, Facts, Mode, Rule, Settings};
-use crate::admission::Request;
+use crate::admission::{Request, Trouble};
 use crate::text::{clip, printable};
 
 /// Findings of one kind beyond this many are only counted.
@@ -42,6 +42,8 @@ pub struct Findings {
     pub warned: List,
     /// What an enforced rule could not judge, for lack of a fact.
     pub undecided: List,
+    /// Why. One that lasts comes first, since trying again would not help.
+    pub(super) trouble: Option<Trouble>,
 }
 
 #[derive(Debug, Default)]
@@ -136,7 +138,7 @@ impl<'a> Inspection<'a> {
             request,
             settings,
             facts,
-            exceptions: settings.exceptions_for(facts.identity.as_deref()).collect(),
+            exceptions: settings.exceptions_for(facts.known_identity()).collect(),
             excused: HashSet::new(),
             hasher: RandomState::new(),
             is_excusing: false,
@@ -201,7 +203,7 @@ impl<'a> Inspection<'a> {
             return;
         }
         let exceptions = self.exceptions.iter().copied();
-        let identity = self.facts.identity.as_deref();
+        let identity = self.facts.known_identity();
         let missing = match Exception::any_allows(exceptions, item.rule, &id, identity) {
             Some(true) => return,
             Some(false) => lack.map(|(fact, _)| fact),
@@ -209,7 +211,12 @@ impl<'a> Inspection<'a> {
         };
         let list = match (mode, missing) {
             (Mode::Enforce, None) => &mut self.findings.refused,
-            (Mode::Enforce, Some(_)) => &mut self.findings.undecided,
+            (Mode::Enforce, Some(fact)) => {
+                if !matches!(self.findings.trouble, Some(Trouble::Lasting(_))) {
+                    self.findings.trouble = Some(self.facts.trouble(fact));
+                }
+                &mut self.findings.undecided
+            }
             // A rule that only warns keeps quiet about what it could not judge.
             _ if lack.is_some() => return,
             _ => &mut self.findings.warned,
@@ -224,7 +231,7 @@ impl<'a> Inspection<'a> {
             item: clip(&id, MAX_SHOWN),
             path: clip(&place.path.to_string(), MAX_SHOWN),
             fix: match missing {
-                Some(fact) if mode == Mode::Enforce => format!("the guard {fact}, so try again"),
+                Some(fact) if mode == Mode::Enforce => format!("the guard {fact}"),
                 _ => clip(fix, MAX_SHOWN),
             },
         });

@@ -24,7 +24,7 @@ pub(super) fn inspect(inspection: &mut Inspection, workload: &Workload) -> Resul
     for key in IDENTITY_LABELS {
         let value = workload.pod.label(key)?.unwrap_or_default();
         let place = at!("metadata.labels");
-        match &inspection.facts.identity {
+        match inspection.facts.known_identity() {
             Some(identity) if identity.label(key) == value => {}
             Some(_) => inspection.found_about(&LABEL, key, place),
             None => inspection.lacks(Missing::Namespace, &LABEL, key, place, &value),

@@ -67,7 +67,7 @@ fn are_enforced(inspection: &Inspection) -> Option<bool> {
     if !flags.functions && !flags.tasks {
         return Some(false);
     }
-    let identity = inspection.facts.identity.as_ref()?;
+    let identity = inspection.facts.known_identity()?;
     let has = |label| !identity.label(label).is_empty();
     Some(flags.functions && has("FUNCTION_ID") || flags.tasks && has("TASK_ID"))
 }

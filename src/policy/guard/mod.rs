@@ -29,6 +29,7 @@ use super::settings::Policy;
 use super::{Context, Result};
 use crate::admission::{Denial, Note, Operation, Request};
 use crate::object::{self, Object, pod_spec_path};
+use crate::text::printable;
 use findings::Inspection;
 use workload::Workload;
 
@@ -119,11 +120,13 @@ pub(super) fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result 
         if !settings.enforces(item.rule) {
             return Ok(false);
         }
-        let allowed = settings.allows(item.rule, &item.id(subject), facts.identity.as_deref());
-        let lacking = || format!("the guard {}; try again", facts::Missing::Namespace);
-        allowed
-            .map(|allowed| !allowed)
-            .ok_or_else(|| Denial::internal(lacking()))
+        match settings.allows(item.rule, &item.id(subject), facts.known_identity()) {
+            Some(allowed) => Ok(!allowed),
+            None => Err(facts
+                .trouble(facts::Missing::Namespace)
+                .context("guard")
+                .into()),
+        }
     };
     let request = context.request;
     let stored = match request.operation {
@@ -156,11 +159,11 @@ pub(super) fn validate<'a>(context: &Context<'a>, _: &Object<'a>) -> Result {
     for line in findings.warned.lines() {
         context.warn(format!("guard: {line}"));
     }
-    // A fault that is certain comes first: the agent retries after a 500, and that would not help.
-    let (listed, deny): (_, fn(String) -> Denial) = if findings.refused.is_empty() {
-        (&findings.undecided, Denial::internal)
+    // A fault that is certain comes first, since trying again would not help.
+    let (listed, trouble) = if findings.refused.is_empty() {
+        (&findings.undecided, findings.trouble.as_ref())
     } else {
-        (&findings.refused, Denial::forbidden)
+        (&findings.refused, None)
     };
     if listed.is_empty() {
         return Ok(());
@@ -168,7 +171,13 @@ pub(super) fn validate<'a>(context: &Context<'a>, _: &Object<'a>) -> Result {
     for finding in listed.iter() {
         context.acted(finding.rule.name());
     }
-    Err(deny(Vec::from_iter(listed.lines()).join("; ")))
+    let Some(trouble) = trouble else {
+        return Err(Denial::forbidden(Vec::from_iter(listed.lines()).join("; ")));
+    };
+    let items = Vec::from_iter(listed.iter().map(|finding| printable(&finding.item)));
+    Err(trouble
+        .context(format!("the guard cannot judge {}", items.join(", ")))
+        .into())
 }
 
 /// What the rules find in a request, less what an exception allows or the stored object has too.

@@ -68,14 +68,14 @@ fn inspect_toleration(inspection: &mut Inspection, toleration: &Value, place: Pl
     // Host and account isolation taint a node with its tenant's label.
     let names_one_value = matches!(&*toleration.text("operator")?, "" | "Equal");
     if IDENTITY_LABELS.contains(&&*key) && names_one_value {
-        match &facts.identity {
+        match facts.known_identity() {
             Some(identity) if identity.label(&key) == toleration.text("value")? => return Ok(()),
             Some(_) => {}
             None => missing = Some(Missing::Namespace),
         }
     }
     // NVCA's webhook adds the tolerations that the administrator configured.
-    match &facts.tolerations {
+    match facts.tolerations.known() {
         Some(configured) if configured.contains(toleration)? => return Ok(()),
         Some(_) => {}
         None => missing = missing.or(Some(Missing::Metadata)),

@@ -10,7 +10,7 @@ pub use metadata::{METADATA_CONFIG_MAP, Metadata};
 
 use super::names::{MODEL_CACHE_NAMESPACE, nvca};
 use super::{Context, Result, update};
-use crate::admission::{Denial, Operation, Request};
+use crate::admission::{Denial, Operation, Request, Trouble};
 use crate::object::{ANNOTATIONS, LABELS, Object, Toleration};
 use crate::policy::settings::Policy;
 
@@ -100,11 +100,12 @@ fn prepare_pod<'a>(context: &Context<'a>, pod: &mut Object<'a>, metadata: &'a Me
 
 fn metadata<'a>(context: &Context<'a>) -> Result<&'a Metadata> {
     let namespace = &context.request.namespace;
-    match context.facts.metadata.as_deref() {
+    match context.facts.metadata.get()?.as_deref() {
         Some(Ok(metadata)) => Ok(metadata),
-        Some(Err(problem)) => Err(Denial::internal(format!(
+        Some(Err(problem)) => Err(Trouble::Lasting(format!(
             "the ConfigMap {METADATA_CONFIG_MAP} in {namespace} is unusable: {problem}"
-        ))),
+        ))
+        .into()),
         None => Err(Denial::forbidden(format!(
             "the namespace {namespace} has no ConfigMap {METADATA_CONFIG_MAP}; NVCA makes it when it deploys the function"
         ))),

@@ -22,7 +22,7 @@ fn only_the_rules_that_changed_the_pod_are_named() {
 fn a_denial_names_the_rule_that_denied_and_no_other() {
     let case = case()
         .attributes("KataRuntimeIsolation,AccountIsolation")
-        .facts(|facts| facts.shared_cluster = true);
+        .facts(|facts| facts.shared_cluster = Fact::Known(true));
     let rules = |route| case.decide(route, &pod(json!({}))).rules;
     assert_eq!(rules("/mutate-pod-nodeaffinity"), ["account-isolation"]);
     assert_eq!(rules("/validate"), ["limits"]);

@@ -27,7 +27,7 @@ fn the_model_cache_namespace_needs_no_metadata_and_gets_no_change() {
     let writer = storage(&[("modelcache", "m")], json!({}));
     let case = case().request(json!({"namespace": "nvca-modelcache-init"}));
     case.clone()
-        .facts(|facts| facts.metadata = None)
+        .facts(|facts| facts.metadata = Fact::Known(None))
         .accepts(ROUTE, &writer);
     case.metadata(json!({"labels": {"a": "b"}}))
         .accepts(ROUTE, &writer);
@@ -101,7 +101,7 @@ fn the_ephemeral_cache_makes_the_mounts_that_are_there_writable() {
 
 #[test]
 fn without_usable_metadata_only_the_utils_pod_and_pure_bookkeeping_pass() {
-    let absent = case().facts(|facts| facts.metadata = None);
+    let absent = case().facts(|facts| facts.metadata = Fact::Known(None));
     let old = pod(json!({"metadata": {"finalizers": ["a"]}}));
     absent.rejects(ROUTE, &old, 403, &["nvcf-miniservice-metadata"]);
     let broken = case().metadata(json!({"envVars": [{"name": "A", "value": 5}]}));

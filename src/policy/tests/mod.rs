@@ -8,6 +8,7 @@ mod pods;
 mod properties;
 mod proxy;
 mod registration;
+mod retryable;
 mod updates;
 mod validators;
 
@@ -82,7 +83,7 @@ impl Case {
 
     fn metadata(self, metadata: Json) -> Self {
         let parsed = Metadata::parse(Some(&[("metadata".into(), metadata.to_string())].into()));
-        self.facts(|facts| facts.metadata = Some(Arc::new(parsed)))
+        self.facts(|facts| facts.metadata = Fact::Known(Some(Arc::new(parsed))))
     }
 
     fn with_storage(mut self) -> Self {
@@ -148,7 +149,7 @@ impl Case {
     #[track_caller]
     pub fn rejects(&self, route: &str, object: &Json, code: u16, parts: &[&str]) {
         let denial = self.decide(route, object).outcome.unwrap_err();
-        assert_eq!(denial.code, code, "{}", denial.message);
+        assert_eq!(denial.code() as u16, code, "{}", denial.message);
         crate::testing::assert_has(&denial.message, parts);
     }
 }
@@ -196,7 +197,7 @@ fn what_a_route_has_no_rule_for_is_allowed_unchanged() {
     let strict = case()
         .attributes("KataRuntimeIsolation,HostIsolation")
         .with_storage()
-        .facts(|facts| facts.metadata = None);
+        .facts(|facts| facts.metadata = Fact::Known(None));
     for route in ROUTES {
         for fields in [
             json!({"operation": "DELETE"}),

@@ -7,7 +7,7 @@ const OLD_TYPE: &str = "node.kubernetes.io/instance-type";
 
 #[test]
 fn on_a_shared_cluster_every_term_requires_schedulable_nodes() {
-    let shared = case().facts(|facts| facts.shared_cluster = true);
+    let shared = case().facts(|facts| facts.shared_cluster = Fact::Known(true));
     let key = &format!("{P}/schedule");
     let schedule = is_in(key, json!(["true"]));
     let zone = is_in("zone", json!(["z"]));
@@ -181,7 +181,7 @@ fn kata_uses_the_non_gpu_class_only_if_it_exists_and_no_container_has_a_gpu() {
     let class = |exists, pod: &Json| {
         let case = case()
             .attributes("KataRuntimeIsolation")
-            .facts(|facts| facts.has_non_gpu_class = exists);
+            .facts(|facts| facts.has_non_gpu_class = Fact::Known(exists));
         case.patches(ENFORCEMENT, pod)["spec"]["runtimeClassName"].take()
     };
     assert_eq!(class(true, &pod(json!({}))), "kata-qemu");

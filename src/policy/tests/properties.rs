@@ -133,7 +133,7 @@ fn any_case() -> impl Strategy<Value = Case> {
             "tolerations": [{"key": "spot", "tolerationSeconds": 45}], "nodeAffinityKey": format!("{P}/instance-type"), "nodeAffinityValue": "v",
         });
         let case = case().flags(&flags.join(",")).attributes(&format!("{isolation},{}", attributes.join(","))).metadata(metadata);
-        super::proxy::active(case.facts(|facts| facts.shared_cluster = shared), &[])
+        super::proxy::active(case.facts(|facts| facts.shared_cluster = Fact::Known(shared)), &[])
     })
 }
 
@@ -151,7 +151,7 @@ fn is_deserved(route: &str, denial: &Denial) -> bool {
         "/validate-instance-type-nodeaffinity" => "must select one instance type",
         _ => return false,
     };
-    denial.code == 403 && denial.message.contains(reason)
+    denial.code() == crate::admission::Code::Forbidden && denial.message.contains(reason)
 }
 
 #[test]

@@ -8,12 +8,12 @@ const ROUTE: &str = "/mutate-pod-proxy";
 pub fn active(case: Case, foreign: &[Part]) -> Case {
     let no_proxy = NoProxy::default().with(".svc,localhost").into();
     case.facts(|facts| {
-        facts.proxy = Injection::Ready {
+        facts.proxy = crate::admission::Fact::Known(Injection::Ready {
             no_proxy,
             fingerprint: "f1".into(),
             has_ca: true,
             foreign: foreign.into(),
-        }
+        })
     })
 }
 

@@ -78,7 +78,7 @@ fn a_new_image_in_a_template_is_judged() {
 
 #[test]
 fn without_metadata_a_pod_can_be_ungated_but_not_relabelled() {
-    let case = strict().facts(|facts| facts.metadata = None);
+    let case = strict().facts(|facts| facts.metadata = Fact::Known(None));
     let ungated = merged(older_pod(), json!({"spec": {"schedulingGates": null}}));
     case.accepts("/mutate-miniservice", &ungated);
     let annotated = merged(ungated, json!({"metadata": {"annotations": {"note": "b"}}}));
@@ -113,7 +113,7 @@ fn a_pod_that_is_applied_again_gets_back_the_rules_tolerations_and_nothing_else(
     // Each route would now change or deny a new pod in ways that an update must not be.
     let case = strict()
         .metadata(json!({"tolerations": [configured]}))
-        .facts(|facts| facts.shared_cluster = true)
+        .facts(|facts| facts.shared_cluster = Fact::Known(true))
         .updating(&stored);
     for (route, given) in [
         ("/mutate-miniservice", &configured),

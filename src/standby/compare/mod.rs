@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use self::normal::{differing_paths, normal};
-use crate::admission::{Denial, Request};
+use crate::admission::{Code, Request};
 use crate::json::Document;
 use crate::policy::settings::Policy;
 use crate::policy::{Facts, Need, Route};
@@ -101,6 +101,10 @@ impl Response {
 pub fn compare(rules: Rules, review: &[u8], response: &Response) -> Result<Comparison> {
     let review: Value = parse(review)?;
     let theirs = response.outcome(&review["request"]["object"])?.normal();
+    // After the swap the agent's server is ours, and its passing trouble is no verdict.
+    if theirs == Outcome::Denied(Code::Unavailable as u16) {
+        return Err(Skipped);
+    }
     let ours = rules.decide(&review)?.normal();
     if ours == theirs {
         return Ok(Comparison::Equal);
@@ -134,8 +138,10 @@ impl Rules<'_> {
                 &review["request"]["object"],
                 patch.unwrap_or_default().as_bytes(),
             ),
-            Err(denial) if denial.code == Denial::TOO_LARGE => Err(Skipped),
-            Err(denial) => Ok(Outcome::Denied(denial.code)),
+            Err(denial) if matches!(denial.code(), Code::TooLarge | Code::Unavailable) => {
+                Err(Skipped)
+            }
+            Err(denial) => Ok(Outcome::Denied(denial.code() as u16)),
         }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::*;
+use crate::admission::Fact;
 use crate::config::{Config, Env};
 use crate::facts::ClusterState;
 use crate::policy::Metadata;
@@ -51,7 +52,7 @@ impl Case {
     fn with_rules<T>(&self, work: impl FnOnce(Rules) -> T) -> T {
         let data = [("metadata".into(), self.metadata.to_string())].into();
         let facts = Facts {
-            metadata: Some(Arc::new(Metadata::parse(Some(&data)))),
+            metadata: Fact::Known(Some(Arc::new(Metadata::parse(Some(&data))))),
             ..Facts::default()
         };
         work(Rules {

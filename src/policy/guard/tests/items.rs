@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
+use crate::admission::{Fact, Trouble};
 
 struct Row {
     item: String,
@@ -541,13 +542,15 @@ fn limits_are_judged_by_the_namespace_and_the_agents_settings() {
 
 #[test]
 fn only_an_enforced_rule_that_needs_a_missing_fact_denies_and_then_with_500() {
-    let no_metadata = guarded().facts(|known| known.guard.tolerations = None);
+    let no_metadata = guarded()
+        .facts(|known| known.guard.tolerations = super::super::Tolerations::of(None).into());
     let tolerant = tolerating(json!({"operator": "Exists"}));
     no_metadata.accepts(VALIDATE, &pod(json!({})));
     no_metadata.rejects(VALIDATE, &tolerant, 500, &["nvcf-miniservice-metadata"]);
     no_metadata.updating(&tolerant).accepts(VALIDATE, &tolerant);
 
-    let no_namespace = guarded().facts(|known| known.guard.identity = None);
+    let refused = Trouble::Lasting("no permission".into());
+    let no_namespace = guarded().facts(|known| known.guard.identity = Fact::Unknown(refused));
     let plain = pod(json!({}));
     let relabelled = pod(json!({"metadata": {"labels": {"nca-id": "other"}}}));
     let privileged = secured(json!({"privileged": true}));

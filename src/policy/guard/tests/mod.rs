@@ -58,7 +58,7 @@ impl Case {
         let Err(denial) = self.decide(VALIDATE, object).outcome else {
             return Vec::new();
         };
-        assert_eq!(denial.code, 403, "{}", denial.message);
+        assert_eq!(denial.code() as u16, 403, "{}", denial.message);
         let findings = denial.message.split("; ");
         let items = findings.filter_map(|finding| Some(finding.split_once(" at ")?.0.into()));
         items.collect()
