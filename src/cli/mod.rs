@@ -1,6 +1,5 @@
 //! The command line. It wires the other modules together.
 
-mod allocator;
 mod check;
 mod dev;
 mod options;

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tracing::{info, warn};
 
 use super::startup::{self, Inputs};
-use super::{allocator, dev, provenance};
+use super::{dev, provenance};
 use crate::config::Config;
 use crate::facts::ClusterState;
 use crate::server::{App, Listener, Phase};
@@ -36,7 +36,6 @@ pub struct Args {
 const FINISH_WITHIN: Duration = Duration::from_secs(15);
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    allocator::shorten_purge_delay();
     let provenance = args.provenance.check()?;
     let config = if args.dev {
         dev::config(args.config.as_deref())?

@@ -23,6 +23,8 @@ impl Server {
         let port = free_port();
         let probes = free_port();
         command
+            // As in the image.
+            .env("MIMALLOC_PURGE_DELAY", "10")
             .env("NVCA_WEBHOOK_SVC_ADDRESS", format!("127.0.0.1:{port}"))
             .env("NVCA_SERVER_PROBE_ADDRESS", format!("127.0.0.1:{probes}"));
         Self {
