@@ -20,7 +20,7 @@ const LAYERS: &[&[&str]] = &[
     &["facts"],
     &["server", "check"],
     &["standby", "scan"],
-    &["diagnosis"],
+    &["status"],
     &["cli"],
 ];
 

@@ -4,8 +4,8 @@ use std::process::ExitCode;
 
 use super::options::{Connection, namespace};
 use super::{block_on, print};
-use crate::diagnosis::{self, Diagnosis, Installation};
 use crate::k8s::{Cluster, in_time};
+use crate::status::{self, Diagnosis, Installation};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 if healthy, 1 if not, 2 if there is nothing to look at.")]
@@ -38,8 +38,7 @@ pub struct Target {
 impl Target {
     pub async fn find(&self) -> anyhow::Result<(Cluster, Vec<Installation>)> {
         let cluster = self.connection.open().await?;
-        let found =
-            diagnosis::find(&cluster, self.name.as_deref(), self.namespace.as_deref()).await?;
+        let found = status::find(&cluster, self.name.as_deref(), self.namespace.as_deref()).await?;
         Ok((cluster, found))
     }
 }
