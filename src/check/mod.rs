@@ -3,19 +3,30 @@
 //! Every object goes through the server's own routes in [`DryRun`]. For a chart, `chart` adds the
 //! stages before and after the webhook. Each stage yields [`Finding`]s, and [`Report`] prints them.
 
+#[path = "../simulate/admission.rs"]
 mod admission;
+#[path = "../simulate/chart/mod.rs"]
 mod chart;
+#[path = "../simulate/defaults.rs"]
 mod defaults;
+#[path = "../simulate/dry_run.rs"]
 mod dry_run;
+#[path = "../simulate/environment.rs"]
 mod environment;
+#[path = "../simulate/fields.rs"]
 pub mod fields;
+#[path = "../finding/mod.rs"]
 mod finding;
 mod input;
+#[path = "../simulate/kinds.rs"]
 mod kinds;
+#[path = "../k8s/live.rs"]
 mod live;
 mod objects;
+#[path = "../report/mod.rs"]
 mod report;
 mod settings;
+#[path = "../simulate/workloads.rs"]
 mod workloads;
 
 use std::collections::BTreeSet;

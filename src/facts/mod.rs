@@ -1,5 +1,6 @@
 //! What a route must know of the cluster before its rule runs.
 
+#[path = "../installation/watch.rs"]
 pub mod agent_config;
 mod guard;
 mod metadata;

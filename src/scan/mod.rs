@@ -4,7 +4,9 @@
 //! `check` does. Only the findings are kept. Nothing is written to the cluster.
 
 mod forecast;
+#[path = "../facts/inventory.rs"]
 mod inventory;
+#[path = "../k8s/pages.rs"]
 mod pages;
 mod results;
 mod settings;

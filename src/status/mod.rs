@@ -7,6 +7,7 @@ mod agent;
 mod certificates;
 mod conditions;
 mod functions;
+#[path = "../installation/list.rs"]
 mod installation;
 mod permissions;
 mod proxy;

@@ -3,6 +3,7 @@
 //! A difference is never excused by where it is. [`upstream`] works out what NVIDIA's server would
 //! answer to this very request, and only an answer that is exactly that counts as expected.
 
+#[path = "../../object/normal.rs"]
 mod normal;
 mod upstream;
 

@@ -11,6 +11,7 @@
 mod agent;
 mod decoding;
 mod entry_service;
+#[path = "../../check/helm.rs"]
 mod helm;
 mod images;
 mod instance;
