@@ -8,6 +8,7 @@ const LAYERS: &[&[&str]] = &[
     &["text"],
     &["address", "api", "json", "yaml"],
     &["object"],
+    &["finding"],
     &["admission"],
     &["pki"],
     &["proxy"],
@@ -15,18 +16,23 @@ const LAYERS: &[&[&str]] = &[
     &["config"],
     &["telemetry"],
     &["files", "k8s"],
+    &["installation"],
     &["replicas"],
     &["controllers"],
     &["facts"],
-    &["server", "check"],
-    &["standby", "scan"],
-    &["status"],
+    &["server"],
+    &["standby"],
+    &["simulate"],
+    &["report"],
+    &["check", "scan", "status"],
     &["cli"],
 ];
 
-/// Everything up to this module is pure: it has no use for these crates and parts of `std`.
+/// Everything up to the first is pure, and so is the second: it has no use for these crates and parts of `std`.
 const LAST_PURE: &str = "policy";
-const IMPURE: [&str; 5] = [
+const ALSO_PURE: &str = "simulate";
+const IMPURE: [&str; 6] = [
+    "std::process",
     "tokio::",
     "kube::Api",
     "kube::Client",
@@ -105,7 +111,7 @@ fn faults(module: &str, code: &str, root: &str) -> Vec<String> {
             faults.push(format!("imports {imported}, which is not below {module}"));
         }
     }
-    if layer(module) <= layer(LAST_PURE) {
+    if layer(module) <= layer(LAST_PURE) || module == ALSO_PURE {
         let used = IMPURE.into_iter().filter(|name| code.contains(name));
         faults.extend(used.map(|name| format!("uses {name}, but {module} is pure")));
     }

@@ -25,3 +25,17 @@ pub fn assert_has(text: &str, parts: &[&str]) {
         .iter()
         .for_each(|part| assert!(text.contains(part), "no {part:?} in: {text}"));
 }
+
+/// Holds a file of the project to `text`. With `UPDATE_GENERATED` set, it is written again.
+#[track_caller]
+pub fn assert_generated(path: &str, text: &str) {
+    let path = format!("{}/{path}", env!("CARGO_MANIFEST_DIR"));
+    if std::env::var_os("UPDATE_GENERATED").is_some() {
+        std::fs::write(&path, text).unwrap();
+    }
+    let stored = std::fs::read_to_string(&path).unwrap_or_default();
+    assert!(
+        stored == text,
+        "{path} is out of date; run with UPDATE_GENERATED=1"
+    );
+}

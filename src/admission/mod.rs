@@ -6,7 +6,7 @@ mod verdict;
 
 pub use fact::{Fact, Trouble};
 pub use request::{BadReview, Operation, Request, account_user};
-pub use verdict::{Code, Denial, Note, Verdict};
+pub use verdict::{Code, Denial, Verdict};
 
 /// Largest review that is read, and largest patch that is written.
 pub const MAX_BODY: usize = 7 << 20;

@@ -6,8 +6,9 @@ use base64::Engine;
 use base64::engine::{Simd, general_purpose::PAD};
 
 use super::{Request, Trouble};
+use crate::finding::{Finding, Id, Severity, Stage};
 use crate::json::{Mismatch, quote};
-use crate::text::clip;
+use crate::text::{clip, printable};
 
 /// In characters. A message can quote the object, and so be as large.
 const MAX_MESSAGE: usize = 16 << 10;
@@ -21,18 +22,10 @@ static BASE64: LazyLock<Simd> = LazyLock::new(|| Simd::standard(PAD));
 pub struct Verdict {
     /// The JSON Patch if the object is allowed and changes.
     pub outcome: Result<Option<String>, Denial>,
-    pub warnings: Vec<String>,
+    /// What refuses nothing. The sender sees the warnings, and only the server's log the notes.
+    pub findings: Vec<Finding>,
     /// The rules that changed or denied the object, for the API server's audit log.
     pub rules: Vec<&'static str>,
-    pub notes: Vec<Note>,
-}
-
-/// A finding of the guard, for the server to log and count. It is no part of the answer.
-#[derive(Debug, PartialEq)]
-pub struct Note {
-    pub rule: &'static str,
-    pub mode: &'static str,
-    pub text: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,8 +33,8 @@ pub struct Denial {
     /// Private, so that nothing but a [`Trouble`] gives the two codes that blame us.
     code: Code,
     pub message: String,
-    /// The separate faults that the message joins. Empty if there is only the message.
-    pub faults: Vec<String>,
+    /// The broken rules that the message tells of. Empty unless the code is [`Code::Forbidden`].
+    pub findings: Vec<Finding>,
 }
 
 /// The HTTP status that the object's sender gets.
@@ -67,7 +60,7 @@ impl Denial {
         Self {
             code,
             message: message.into(),
-            faults: Vec::new(),
+            findings: Vec::new(),
         }
     }
 
@@ -79,18 +72,31 @@ impl Denial {
         Self::new(Code::Malformed, message)
     }
 
-    pub fn forbidden(message: impl Into<String>) -> Self {
-        Self::new(Code::Forbidden, message)
-    }
-
     pub fn too_large(message: impl Into<String>) -> Self {
         Self::new(Code::TooLarge, message)
     }
 
-    /// The object breaks rules in several places.
-    pub fn for_faults(faults: Vec<String>) -> Self {
-        let joined = Self::forbidden(faults.join("; "));
-        Self { faults, ..joined }
+    /// The object breaks rules.
+    pub fn forbidden(findings: Vec<Finding>) -> Self {
+        let lines = Vec::from_iter(findings.iter().map(line));
+        let joined = Self::new(Code::Forbidden, lines.join("; "));
+        Self { findings, ..joined }
+    }
+}
+
+/// A finding as the API server passes it on. It drops a warning that holds a control character.
+fn line(finding: &Finding) -> String {
+    if finding.stage() != Stage::Guard || finding.id == Id::MoreItems {
+        return finding.problem();
+    }
+    let path = finding.path.as_deref().unwrap_or_default();
+    let fix = finding.fix.as_deref().unwrap_or_default();
+    printable(&format!("{} at {path}: {fix}", finding.rule()))
+}
+
+impl From<Finding> for Denial {
+    fn from(finding: Finding) -> Self {
+        Self::forbidden(vec![finding])
     }
 }
 
@@ -118,9 +124,8 @@ impl From<Denial> for Verdict {
     fn from(denial: Denial) -> Self {
         Self {
             outcome: Err(denial),
-            warnings: Vec::new(),
+            findings: Vec::new(),
             rules: Vec::new(),
-            notes: Vec::new(),
         }
     }
 }
@@ -129,6 +134,25 @@ impl Verdict {
     /// `None` if the object is allowed.
     pub fn code(&self) -> Option<Code> {
         self.outcome.as_ref().err().map(Denial::code)
+    }
+
+    /// What the object's sender is told beside the outcome.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let warnings = self.findings.iter();
+        let warnings = warnings.filter(|finding| finding.severity == Severity::Warning);
+        warnings.map(|finding| match finding.stage() {
+            Stage::Guard => format!("guard: {}", line(finding)),
+            _ => line(finding),
+        })
+    }
+
+    /// Those that refuse the object, and then the others.
+    pub fn all_findings(&self) -> impl Iterator<Item = &Finding> {
+        let denial = self.outcome.as_ref().err();
+        denial
+            .into_iter()
+            .flat_map(|denial| &denial.findings)
+            .chain(&self.findings)
     }
 
     /// The bytes that the patch takes in the answer. All else there is clipped to a small size.
@@ -165,9 +189,9 @@ impl Verdict {
                 out.push('}');
             }
         }
-        if !self.warnings.is_empty() {
-            let warnings = self.warnings.iter().take(MAX_WARNINGS);
-            let warnings = Vec::from_iter(warnings.map(|warning| clip(warning, MAX_WARNING)));
+        let warnings = self.warnings().take(MAX_WARNINGS);
+        let warnings = Vec::from_iter(warnings.map(|warning| clip(&warning, MAX_WARNING)));
+        if !warnings.is_empty() {
             out.push_str(&format!(r#","warnings":{}"#, serde_json::json!(warnings)));
         }
         if !self.rules.is_empty() {

@@ -25,27 +25,12 @@ mod tests {
 
     use super::*;
 
-    /// `UPDATE_GENERATED=1 cargo test` writes them again.
     #[test]
     fn the_charts_crds_match_the_types() {
         for crd in [AdmissionServer::crd(), CertificateRevocationRequest::crd()] {
-            let path = format!(
-                "{}/charts/nvca-webhook/crds/{}.yaml",
-                env!("CARGO_MANIFEST_DIR"),
-                crd.spec.names.plural
-            );
-            let yaml = format!(
-                "# Generated from src/api.\n{}",
-                serde_saphyr::to_string(&crd).unwrap()
-            );
-            if std::env::var_os("UPDATE_GENERATED").is_some() {
-                std::fs::write(&path, &yaml).unwrap();
-            }
-            assert_eq!(
-                std::fs::read_to_string(&path).unwrap(),
-                yaml,
-                "run with UPDATE_GENERATED=1"
-            );
+            let path = format!("charts/nvca-webhook/crds/{}.yaml", crd.spec.names.plural);
+            let yaml = serde_saphyr::to_string(&crd).unwrap();
+            crate::testing::assert_generated(&path, &format!("# Generated from src/api.\n{yaml}"));
         }
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 
-use super::ChartOptions;
+use crate::simulate::chart::ChartOptions;
 use crate::yaml::{self, Repeats};
 
 /// Every function is rendered under this name.

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::{Place, Unreadable};
+use crate::finding::{Place, Unreadable};
 use crate::yaml::{self, FileError};
 
 pub enum Input {

@@ -1,50 +1,25 @@
 //! `check`: says what would become of a chart, or of other objects, without creating anything.
 //!
-//! Every object goes through the server's own routes in [`DryRun`]. For a chart, `chart` adds the
-//! stages before and after the webhook. Each stage yields [`Finding`]s, and [`Report`] prints them.
+//! It gathers the input, hands it to `simulate`, and gives the results to a [`Report`].
 
-#[path = "../simulate/admission.rs"]
-mod admission;
-#[path = "../simulate/chart/mod.rs"]
-mod chart;
-#[path = "../simulate/defaults.rs"]
-mod defaults;
-#[path = "../simulate/dry_run.rs"]
-mod dry_run;
-#[path = "../simulate/environment.rs"]
-mod environment;
-#[path = "../simulate/fields.rs"]
-pub mod fields;
-#[path = "../finding/mod.rs"]
-mod finding;
+mod helm;
 mod input;
-#[path = "../simulate/kinds.rs"]
-mod kinds;
-#[path = "../k8s/live.rs"]
-mod live;
 mod objects;
-#[path = "../report/mod.rs"]
-mod report;
-mod settings;
-#[path = "../simulate/workloads.rs"]
-mod workloads;
+mod target;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 
+use self::input::Input;
+pub use self::target::{StateSource, Target};
+use crate::finding::{Place, Unreadable};
 use crate::k8s::describe;
-pub use admission::Admission;
-pub use chart::ChartOptions;
-use chart::{Chart, ValidationPolicy};
-pub use dry_run::{CONTROLLER, DryRun, offspring};
-pub use environment::{Environment, StateSource};
-pub use finding::{Finding, Place, Severity, Stage, Subject, Unreadable};
-use input::Input;
-pub use live::Live;
-pub use report::{Output, Report};
-pub use settings::{Options, Settings};
+use crate::policy::registration::is_function;
+use crate::report::Report;
+use crate::simulate::chart::{self, Chart, ChartOptions, ValidationPolicy};
+use crate::text::clip;
 
 /// What no check of a chart can know.
 const NEVER_CHECKED: &str = "whether images exist and pods start, and the API server's rarer rules";
@@ -53,16 +28,16 @@ const NEVER_CHECKED: &str = "whether images exist and pods start, and the API se
 pub fn run(
     paths: &[PathBuf],
     options: &ChartOptions,
-    environment: &Environment,
+    target: &Target,
     report: &mut Report,
 ) -> anyhow::Result<String> {
-    let policy = ValidationPolicy::new(options, environment.options.config.as_ref())?;
+    let policy = ValidationPolicy::new(options, target.environment.settings.file())?;
     let mut run = Run {
         options,
         policy: &policy,
-        environment,
+        target,
         report,
-        objects: objects::Checker::new(environment),
+        objects: objects::Checker::new(target),
         chart: None,
         has_charts: false,
         has_rendered: false,
@@ -76,7 +51,7 @@ pub fn run(
 struct Run<'a> {
     options: &'a ChartOptions,
     policy: &'a ValidationPolicy,
-    environment: &'a Environment,
+    target: &'a Target<'a>,
     report: &'a mut Report,
     objects: objects::Checker<'a>,
     /// The chart that the next file may be more of.
@@ -115,7 +90,9 @@ impl<'a> Run<'a> {
             Some(chart) => chart,
             None => self.begin_chart(name)?,
         };
-        chart.add_file(name, text, self.report);
+        self.unchecked
+            .insert("crds/, unless it was rendered with --include-crds".into());
+        chart.read(name, text, |source| clip(source, 1000), self.report);
         self.chart = Some(chart);
         Ok(())
     }
@@ -126,8 +103,10 @@ impl<'a> Run<'a> {
             !self.options.no_chart,
             "is a Helm chart; leave out --no-chart, or render it first"
         );
-        let mut chart = self.begin_chart(&path.display().to_string())?;
-        chart.render(path, self.report)?;
+        let name = path.display().to_string();
+        let mut chart = self.begin_chart(&name)?;
+        let text = helm::render(path, &self.target.default_namespace, self.options)?;
+        chart.read(&name, &text, |source| locate(path, source), self.report);
         self.unchecked.extend(chart.finish(self.report));
         Ok(())
     }
@@ -135,13 +114,25 @@ impl<'a> Run<'a> {
     fn begin_chart(&mut self, name: &str) -> anyhow::Result<Chart<'a>> {
         self.end_chart();
         self.has_charts = true;
-        Chart::new(
+        let namespace = self
+            .target
+            .namespace(&self.target.default_namespace, self.report)?;
+        ensure!(
+            is_function(&namespace.labels),
+            "is a chart, and {} is not a function's namespace; pick one with --namespace",
+            namespace.name
+        );
+        if self.policy.policy.is_none() {
+            self.report
+                .assume("no chart policy, so only what every policy refuses is refused (--policy)");
+        }
+        Ok(Chart::new(
             name,
             self.options,
             self.policy,
-            self.environment,
-            self.report,
-        )
+            &self.target.environment,
+            namespace,
+        ))
     }
 
     fn end_chart(&mut self) {
@@ -169,5 +160,14 @@ impl<'a> Run<'a> {
             unchecked.push(objects::NOT_CHECKED.into());
         }
         unchecked.join("; ")
+    }
+}
+
+/// Where a template is: in the chart's folder, if it was given as one. A subchart may be an archive.
+fn locate(chart: &Path, source: &str) -> String {
+    let path = source.split_once('/').map(|(_, inside)| chart.join(inside));
+    match path.filter(|path| path.is_file()) {
+        Some(path) => path.display().to_string(),
+        None => clip(source, 1000),
     }
 }

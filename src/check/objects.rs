@@ -5,29 +5,31 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::environment::{Namespace, is_administrators};
-use super::fields::text;
-use super::{
-    Admission, CONTROLLER, Environment, Finding, Place, Report, Stage, Unreadable, kinds, offspring,
-};
+use super::Target;
+use crate::finding::{Finding, Id, Place, Unreadable};
 use crate::k8s::describe;
 use crate::policy::registration::{is_function, is_helm};
+use crate::report::Report;
+use crate::simulate::fields::text;
+use crate::simulate::{
+    Admission, CONTROLLER, Namespace, is_administrators, kinds, offspring, template_hint,
+};
 use crate::text::{is_dns_label, kind_fault};
-use crate::yaml::{self, Chunk, Repeats};
+use crate::yaml::{self, Repeats};
 
 pub const NOT_CHECKED: &str = "quotas, NVIDIA's own chart validation and the API server's schema \
     checks, for what is not a chart (--policy makes it one)";
 
 pub struct Checker<'a> {
-    environment: &'a Environment,
+    target: &'a Target<'a>,
     /// Each is read once, or else holds why it could not be.
     namespaces: BTreeMap<String, Result<Namespace, String>>,
 }
 
 impl<'a> Checker<'a> {
-    pub fn new(environment: &'a Environment) -> Self {
+    pub fn new(target: &'a Target<'a>) -> Self {
         Self {
-            environment,
+            target,
             namespaces: BTreeMap::new(),
         }
     }
@@ -61,13 +63,14 @@ impl<'a> Checker<'a> {
     }
 
     fn check(&mut self, place: Place, object: Value, report: &mut Report) {
-        let environment = self.environment;
-        let name = environment.namespace_of(&object);
+        let target = self.target;
+        let environment = &target.environment;
+        let name = target.namespace_of(&object);
         let namespace = self.namespaces.entry(name.into()).or_insert_with(|| {
             if !is_dns_label(name) {
                 return Err("metadata.namespace is not the name of a namespace".into());
             }
-            let namespace = environment.namespace(name, report);
+            let namespace = target.namespace(name, report);
             namespace.map_err(|error| describe(&error))
         });
         let namespace = match namespace {
@@ -78,7 +81,7 @@ impl<'a> Checker<'a> {
             }
         };
 
-        let warning = misplaced(&object, namespace, environment);
+        let warning = misplaced(&object, namespace, target);
         let mut admission = Admission::new(place, object);
         admission.add(warning);
         environment.submit(&mut admission, namespace);
@@ -94,7 +97,7 @@ impl<'a> Checker<'a> {
 }
 
 /// Why a verdict of "admitted" would mislead.
-fn misplaced(object: &Value, namespace: &Namespace, environment: &Environment) -> Option<Finding> {
+fn misplaced(object: &Value, namespace: &Namespace, target: &Target) -> Option<Finding> {
     if is_administrators(object) {
         return None;
     }
@@ -102,10 +105,9 @@ fn misplaced(object: &Value, namespace: &Namespace, environment: &Environment) -
         let kind = text(&object["kind"]);
         let version = text(&object["apiVersion"]);
         let message = format!("by default NVCA cannot create the kind {kind} of {version}");
-        return Some(Finding::warning(Stage::Kinds, "kind", message));
+        return Some(Id::Kind.warning(message));
     }
-    let is_placed =
-        environment.options.namespace.is_some() || object["metadata"]["namespace"].is_string();
+    let is_placed = target.given_namespace.is_some() || object["metadata"]["namespace"].is_string();
     if is_placed || is_function(&namespace.labels) {
         return None;
     }
@@ -113,7 +115,7 @@ fn misplaced(object: &Value, namespace: &Namespace, environment: &Environment) -
         "was checked in {}, where no NVCA route applies; pick a function's with --namespace",
         namespace.name
     );
-    Some(Finding::warning(Stage::Input, "namespace", message))
+    Some(Id::WrongNamespace.finding(message))
 }
 
 /// Why this cannot be the object that its author meant.
@@ -138,15 +140,5 @@ fn fault(object: &Value) -> Option<String> {
             Some(format!("a {kind} has the apiVersion {right}"))
         }
         _ => kind_fault(kind, kinds::STANDARD.map(|(_, kind)| kind)),
-    }
-}
-
-/// What to add to the message about a chunk that gives no object.
-pub fn template_hint(chunk: &Chunk) -> &'static str {
-    let is_template = |line: &str| line.contains("{{") && !line.trim_start().starts_with('#');
-    if chunk.text().lines().any(is_template) {
-        "; this looks like a Helm template, so name its chart's folder instead"
-    } else {
-        ""
     }
 }

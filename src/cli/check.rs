@@ -7,11 +7,11 @@ use std::process::ExitCode;
 use anyhow::bail;
 
 use super::options::{Connection, Overrides, namespace};
-use crate::check::{
-    self, ChartOptions, Environment, Live, Options, Output, Report, Settings, StateSource,
-};
+use crate::check::{self, StateSource, Target};
 use crate::config;
-use crate::facts::ClusterState;
+use crate::report::{Output, Report};
+use crate::simulate::Options;
+use crate::simulate::chart::ChartOptions;
 
 const EXAMPLES: &str =
     "Exit status: 0 if nothing is refused, 1 if something is, 2 on unreadable input.
@@ -28,7 +28,7 @@ pub struct Args {
     /// A chart's folder or archive, YAML or JSON files, folders of them, or - for standard input
     #[arg(value_name = "CHART|FILE|FOLDER|-")]
     inputs: Vec<PathBuf>,
-    /// The agent's config file, or an NVCFBackend [default: limits are enforced]
+    /// The agent's config file, or an NVCFBackend [default: with --live, the settings in force; else limits are enforced]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
@@ -69,25 +69,29 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         }
         args.inputs.push("-".into());
     }
+    let config = args.config.as_deref().map(config::read_file).transpose()?;
+    let mut changes = args.overrides.changes(args.guard);
+    changes.validate_instance_type = args.validate_instance_type;
     let options = Options {
-        config: args.config.as_deref().map(config::read_file).transpose()?,
-        flags: args.overrides.feature_flags,
-        attributes: args.overrides.attributes,
-        namespace: args.namespace,
+        changes,
         user: args.user,
         as_is: args.as_is,
         task: args.chart.task,
-        guard: args.guard,
-        validate_instance_type: args.validate_instance_type,
     };
-    let settings = Settings::new(&options)?;
-    let source = match &args.cluster_state {
-        Some(path) => StateSource::File(ClusterState::read_file(path, &settings.policy.nvca)?),
-        None if args.live => StateSource::Live(Live::connect(args.connection.open())?.into()),
-        None => StateSource::Assumed,
+    let live = args.live.then(|| args.connection.open()).transpose()?;
+    let source = match (args.cluster_state, &live) {
+        (Some(path), _) => StateSource::File(path),
+        (None, Some(live)) => StateSource::Live(live),
+        (None, None) => StateSource::Assumed,
     };
     let mut report = Report::new(&args.output);
-    let environment = Environment::new(options, settings, source, &mut report)?;
-    let not_checked = check::run(&args.inputs, &args.chart, &environment, &mut report)?;
+    let target = Target::new(
+        options,
+        config.as_ref(),
+        &source,
+        args.namespace,
+        &mut report,
+    )?;
+    let not_checked = check::run(&args.inputs, &args.chart, &target, &mut report)?;
     Ok(report.finish(&not_checked)?.into())
 }

@@ -16,6 +16,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use crate::k8s::describe;
+use crate::report::print;
 use crate::text::printable;
 
 /// An admission webhook for clusters that run the NVIDIA Cluster Agent (NVCA).
@@ -75,23 +76,4 @@ pub fn run() -> ExitCode {
         _ = writeln!(std::io::stderr(), "error: {}", printable(&describe(&error)));
         ExitCode::from(2)
     })
-}
-
-/// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
-fn print(text: &str) -> anyhow::Result<()> {
-    let mut out = std::io::stdout().lock();
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(anyhow::Error::new(error).context("cannot write the output"))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Runs one short conversation with a cluster.
-fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?
-        .block_on(work)
 }

@@ -2,8 +2,12 @@
 
 use std::path::PathBuf;
 
-use crate::k8s::Cluster;
+use crate::installation::Changes;
+use crate::k8s::{Cluster, Live};
 use crate::text::is_dns_label;
+
+/// As many as kubectl gives a call that is told to wait.
+const RETRIES: usize = 10;
 
 /// How to reach a cluster, as for kubectl.
 #[derive(clap::Args)]
@@ -17,8 +21,12 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn open(&self) -> anyhow::Result<Cluster> {
-        Cluster::connect(self.kubeconfig.as_deref(), self.context.clone(), None).await
+    pub fn open(&self) -> anyhow::Result<Live> {
+        Live::connect(|| {
+            let cluster =
+                Cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref(), None)?;
+            Ok(cluster.with_retries(RETRIES))
+        })
     }
 }
 
@@ -33,10 +41,21 @@ pub struct Overrides {
         value_parser = trimmed,
         allow_hyphen_values = true
     )]
-    pub feature_flags: Vec<String>,
+    feature_flags: Vec<String>,
     /// Cluster attributes on top of the agent's; Name=false turns one off
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
-    pub attributes: Vec<String>,
+    attributes: Vec<String>,
+}
+
+impl Overrides {
+    pub fn changes(&self, enforce_guard: bool) -> Changes {
+        Changes {
+            flags: self.feature_flags.clone(),
+            attributes: self.attributes.clone(),
+            enforce_guard,
+            validate_instance_type: false,
+        }
+    }
 }
 
 fn trimmed(text: &str) -> Result<String, std::convert::Infallible> {

@@ -10,11 +10,11 @@ use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, ResourceExt};
 
 use super::status::Target;
-use super::{block_on, print};
 use crate::api::{CertificateRevocationRequest, INSTALLATION, RevocationSpec, SignerClass};
 use crate::config::parse_duration;
-use crate::k8s::{in_time, owner};
+use crate::k8s::{Cluster, in_time, owner};
 use crate::pki::revocation::is_done;
+use crate::report::print;
 use crate::text::printable;
 
 #[derive(clap::Args)]
@@ -37,8 +37,9 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    block_on(async {
-        let (api, name) = in_time(request(&args.target)).await?;
+    let live = args.target.connection.open()?;
+    live.run(async {
+        let (api, name) = in_time(request(&args.target, &live.cluster)).await?;
         if !args.wait {
             return Ok(ExitCode::SUCCESS);
         }
@@ -52,8 +53,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     })
 }
 
-async fn request(target: &Target) -> anyhow::Result<(Api<CertificateRevocationRequest>, String)> {
-    let (cluster, mut sites) = target.find().await?;
+async fn request(
+    target: &Target,
+    cluster: &Cluster,
+) -> anyhow::Result<(Api<CertificateRevocationRequest>, String)> {
+    let survey = target.survey(cluster).await;
+    let mut sites = target.pick(&survey)?;
     sites.retain(|site| !site.is_operators());
     let site = match &sites[..] {
         [site] => site,

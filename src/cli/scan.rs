@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::options::{Connection, Overrides, namespace};
-use crate::check::{Live, Output, Report};
 use crate::config;
+use crate::report::{Output, Report};
 use crate::scan::{self, Proposal};
 
 const EXAMPLES: &str = "Exit status: 0 if all would be admitted, 1 if something would be refused, \
@@ -17,8 +17,12 @@ Examples:
   nvca-webhook scan --guard -o yaml > exceptions.yaml
   nvca-webhook scan --guard --values exceptions.yaml";
 
+const FORMATS: &str = "The report's format: text, json, sarif, github, or yaml, which is the chart \
+values with the exceptions that today's functions need";
+
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
+#[command(mut_arg("format", |format| format.help(FORMATS).hide_possible_values(true)))]
 pub struct Args {
     /// Enforce every rule of the guard; its exceptions still hold
     #[arg(long)]
@@ -43,16 +47,14 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut proposal = Proposal {
         values: Vec::new(),
-        flags: args.overrides.feature_flags,
-        attributes: args.overrides.attributes,
-        enforce_guard: args.guard,
+        changes: args.overrides.changes(args.guard),
         agent_namespace: args.agent_namespace,
     };
     for path in &args.values {
         let values = config::read_file(path)?;
         proposal.values.push((path.display().to_string(), values));
     }
-    let live = Live::connect(args.connection.open())?;
+    let live = args.connection.open()?;
     let mut report = Report::new(&args.output);
     scan::run(&live, &proposal, args.namespace.as_deref(), &mut report)?;
     Ok(report.finish(scan::NOT_CHECKED)?.into())

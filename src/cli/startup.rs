@@ -53,7 +53,7 @@ pub async fn start(
         dev,
     } = inputs;
     let listener = Listener::bind(&config.server.address)?;
-    let mut parts = Parts::connect(&config, state.is_some(), readiness).await?;
+    let mut parts = Parts::connect(&config, state.is_some(), readiness)?;
     let acceptor = parts.start_tls()?;
     let routers = match config.standby {
         Some(settings) => parts.start_standby(settings, traces)?,
@@ -75,7 +75,7 @@ pub async fn start(
 }
 
 impl<'a> Parts<'a> {
-    async fn connect(
+    fn connect(
         config: &'a Config,
         has_state: bool,
         readiness: &'a Readiness,
@@ -93,7 +93,7 @@ impl<'a> Parts<'a> {
             || config.tls.source.iter().any(Source::needs_cluster);
         if needs_cluster {
             let kubeconfig = config.kubeconfig.as_deref();
-            let cluster = Cluster::connect(kubeconfig, None, config.namespace.clone()).await?;
+            let cluster = Cluster::connect(kubeconfig, None, config.namespace.clone())?;
             if config.tls.source.is_some() {
                 parts.member = join(&cluster, config);
             }

@@ -3,9 +3,10 @@
 use std::process::ExitCode;
 
 use super::options::{Connection, namespace};
-use super::{block_on, print};
-use crate::k8s::{Cluster, in_time};
-use crate::status::{self, Diagnosis, Installation};
+use crate::installation::{Installation, Survey};
+use crate::k8s::Cluster;
+use crate::report::{Answer, AnswerFormat};
+use crate::status::{self, Status};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 if healthy, 1 if not, 2 if there is nothing to look at.")]
@@ -13,13 +14,7 @@ pub struct Args {
     #[command(flatten)]
     target: Target,
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
+    output: AnswerFormat,
 }
 
 /// Which installation, in which cluster.
@@ -32,34 +27,26 @@ pub struct Target {
     #[arg(short, long, value_parser = namespace)]
     namespace: Option<String>,
     #[command(flatten)]
-    connection: Connection,
+    pub connection: Connection,
 }
 
 impl Target {
-    pub async fn find(&self) -> anyhow::Result<(Cluster, Vec<Installation>)> {
-        let cluster = self.connection.open().await?;
-        let found = status::find(&cluster, self.name.as_deref(), self.namespace.as_deref()).await?;
-        Ok((cluster, found))
+    pub async fn survey(&self, cluster: &Cluster) -> Survey {
+        Survey::read(cluster, self.namespace.as_deref()).await
+    }
+
+    pub fn pick<'a>(&self, survey: &'a Survey) -> anyhow::Result<Vec<&'a Installation>> {
+        survey.pick(self.name.as_deref(), self.namespace.as_deref())
     }
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let diagnoses = block_on(in_time(async {
-        let (cluster, installations) = args.target.find().await?;
-        let diagnoses = installations.iter().map(|one| Diagnosis::of(one, &cluster));
-        Ok(futures::future::join_all(diagnoses).await)
-    }))?;
-    let healthy = diagnoses.iter().all(|diagnosis| diagnosis.healthy);
-    let output = match args.output {
-        Format::Json => {
-            let report = serde_json::json!({"healthy": healthy, "installations": diagnoses});
-            format!("{report:#}\n")
-        }
-        Format::Text => {
-            let reports: Vec<_> = diagnoses.iter().map(Diagnosis::to_string).collect();
-            reports.join("\n")
-        }
-    };
-    print(&output)?;
-    Ok(u8::from(!healthy).into())
+    let live = args.target.connection.open()?;
+    let status = live.run(async {
+        let cluster = live.cluster.with_deadline(status::PATIENCE);
+        let survey = args.target.survey(&cluster).await;
+        anyhow::Ok(Status::of(&args.target.pick(&survey)?, &survey, &cluster).await)
+    })?;
+    status.print(args.output)?;
+    Ok(u8::from(!status.healthy).into())
 }

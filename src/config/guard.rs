@@ -144,7 +144,7 @@ fn exception(entry: &Value) -> std::result::Result<Exception, String> {
 /// Why no finding can ever match `allowed`. That errs on the safe side, so it is only a warning.
 fn idle_item(allowed: &str) -> Option<String> {
     let name = allowed.split_inclusive(':').next()?;
-    let known = Vec::from_iter(guard::items().map(|item| item.id("")));
+    let known = Vec::from_iter(guard::items().map(|item| item.about("")));
     if !allowed.contains('/') || known.iter().any(|known| known == name) {
         return None;
     }

@@ -11,11 +11,10 @@ mod tls;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-#[cfg(test)]
 pub use nvca::STORAGE_VARIABLE;
 pub use proxy::{Proxy, ProxySource};
 use reader::Reader;
-pub use reader::{Env, Error, parse_duration};
+pub use reader::{Env, Error, parse_duration, variable_name};
 use serde_json::Value;
 pub use server::{Server, Telemetry};
 pub use standby::{Answer, Standby};
@@ -69,13 +68,11 @@ impl Config {
     }
 
     /// The feature flags and the attributes that a file lists.
-    pub fn lists(file: &Value) -> Result<(Vec<String>, Vec<String>), Error> {
-        let list = |key| {
-            Ok(Reader::new(file, &Env::new())
-                .list(key)?
-                .unwrap_or_default())
-        };
-        Ok((list("agent.featureFlags")?, list("cluster.attributes")?))
+    pub fn lists(file: &Value, env: &Env) -> Result<(Vec<String>, Vec<String>), Error> {
+        let reader = Reader::new(file, env);
+        let flags = reader.list("agent.featureFlags")?.unwrap_or_default();
+        let attributes = reader.list("cluster.attributes")?.unwrap_or_default();
+        Ok((flags, attributes))
     }
 
     pub fn new(file: &Value, env: &Env) -> Result<Self, Error> {

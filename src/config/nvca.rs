@@ -30,6 +30,7 @@ impl Nvca {
         let gpu_class = reader
             .variable("NVCA_KATA_RUNTIME_CLASS")
             .or(reader.variable("NVCA_KATA_RUNTIME_CLASS_GPU"));
+        let class_in_file = storage_class_in_file(reader)?;
         Ok(Self {
             enabled: reader.switch("nvcaRoutes.enabled")?.unwrap_or(true),
             flags: Flags::read(reader)?,
@@ -37,13 +38,15 @@ impl Nvca {
             dcgm_annotations,
             dcgm_port,
             utils_resources: utils_resources(reader)?,
-            storage_class: storage_class(reader),
+            storage_needs_metadata: class_in_file.is_some(),
+            storage_class: storage_class(reader).or(class_in_file),
             kata_gpu_class: gpu_class.unwrap_or("kata-qemu-nvidia-gpu").into(),
             kata_non_gpu_class: reader
                 .variable("NVCA_KATA_RUNTIME_CLASS_NON_GPU")
                 .unwrap_or("kata-qemu")
                 .into(),
             unfollowed: unfollowed(reader)?,
+            dialect: Default::default(),
         })
     }
 }
@@ -81,13 +84,6 @@ fn unfollowed(reader: &Reader) -> Result<Vec<Unfollowed>> {
     let flags = reader.list("agent.featureFlags")?.unwrap_or_default();
     if last_word(&flags, parse_flag, CORDON_SIGNAL) == Some(true) {
         signs.push(Unfollowed::NodeCordonSignal);
-    }
-    let storage = reader.structure("agent.internalPersistentStorage")?;
-    let asks_for_storage = storage.is_some_and(|storage| {
-        storage["enabled"] != false && storage.as_object().is_none_or(|keys| !keys.is_empty())
-    });
-    if asks_for_storage && reader.variable(STORAGE_VARIABLE).is_none() {
-        signs.push(Unfollowed::PersistentStorageKey);
     }
     Ok(signs)
 }
@@ -177,6 +173,13 @@ fn utils_resources(reader: &Reader) -> Result<BTreeMap<String, String>> {
 }
 
 pub const STORAGE_VARIABLE: &str = "NVCA_INTERNAL_PERSISTENT_STORAGE_CONFIG_JSON_BASE64";
+
+/// It counts only without the variable.
+fn storage_class_in_file(reader: &Reader) -> Result<Option<String>> {
+    let class = reader.string("agent.internalPersistentStorage.storageClassName")?;
+    let class = class.map(|class| class.trim().to_owned());
+    Ok(class.filter(|class| !class.is_empty() && reader.variable(STORAGE_VARIABLE).is_none()))
+}
 
 fn storage_class(reader: &Reader) -> Option<String> {
     #[derive(Default, serde::Deserialize)]

@@ -271,7 +271,7 @@ fn scalar(value: &Value) -> Option<String> {
 }
 
 /// `webhook.svcAddress` becomes `NVCA_WEBHOOK_SVC_ADDRESS`.
-fn variable_name(key: &str) -> String {
+pub fn variable_name(key: &str) -> String {
     let mut name = String::from("NVCA_");
     let mut previous = '.';
     for character in key.chars() {

@@ -141,6 +141,7 @@ fn a_secret_beats_the_files_and_takes_their_base_names() {
         source,
         Some(Source::Secret(SecretKeys {
             name: "certs".into(),
+            namespace: None,
             cert: "server.crt".into(),
             key: "server.key".into()
         }))
@@ -330,19 +331,23 @@ fn an_unknown_flag_or_attribute_gets_a_warning_with_the_nearest_name() {
 
 #[test]
 fn the_signs_of_a_newer_agent_are_noted() {
-    use crate::policy::settings::Unfollowed::{NodeCordonSignal, PersistentStorageKey};
+    use crate::policy::settings::Unfollowed::NodeCordonSignal;
 
-    let signs = |text, env| read(text, env).unwrap().policy.nvca.unfollowed;
-    let storage = "agent: {internalPersistentStorage: {storageClassName: fast}}";
+    let signs = |text| read(text, &[]).unwrap().policy.nvca.unfollowed;
     assert_eq!(
-        signs("agent: {featureFlags: [NodeCordonSignal]}", &[]),
+        signs("agent: {featureFlags: [NodeCordonSignal]}"),
         [NodeCordonSignal]
     );
-    assert_eq!(signs(storage, &[]), [PersistentStorageKey]);
-    assert_eq!(signs(storage, &[(STORAGE_VARIABLE, "e30=")]), []);
-    assert_eq!(signs("agent: {featureFlags: [-NodeCordonSignal]}", &[]), []);
-    assert_eq!(
-        signs("agent: {internalPersistentStorage: {enabled: false}}", &[]),
-        []
-    );
+    assert_eq!(signs("agent: {featureFlags: [-NodeCordonSignal]}"), []);
+}
+
+#[test]
+fn the_files_storage_class_counts_only_without_the_variable() {
+    let storage = |env| {
+        let file = "agent: {internalPersistentStorage: {storageClassName: fast}}";
+        let nvca = read(file, env).unwrap().policy.nvca;
+        (nvca.storage_class, nvca.storage_needs_metadata)
+    };
+    assert_eq!(storage(&[]), (Some("fast".into()), true));
+    assert_eq!(storage(&[(STORAGE_VARIABLE, "e30=")]), (None, false));
 }

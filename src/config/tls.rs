@@ -36,6 +36,8 @@ pub enum Source {
 #[derive(Clone, Debug, PartialEq)]
 pub struct SecretKeys {
     pub name: String,
+    /// `None` for the server's own.
+    pub namespace: Option<String>,
     pub cert: String,
     pub key: String,
 }
@@ -220,6 +222,7 @@ fn secret_source(
     };
     Ok(Source::Secret(SecretKeys {
         name: name.into(),
+        namespace: reader.name("agent.systemNamespace")?,
         cert: base_name(cert_file).unwrap_or("tls.crt".into()),
         key: base_name(key_file).unwrap_or("tls.key".into()),
     }))

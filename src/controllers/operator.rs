@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use tracing::error;
 
-use crate::controllers::certs::{Configurations, OPERATOR_CONFIGURATION};
+use crate::controllers::certs::Configurations;
+use crate::installation::OPERATOR_CONFIGURATION;
 use crate::k8s::Signal;
 use crate::replicas::Member;
 use crate::telemetry::METRICS;

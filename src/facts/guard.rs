@@ -8,11 +8,11 @@ use kube::ResourceExt;
 use tokio::sync::watch;
 
 use super::ClusterState;
-use super::agent_config::{AgentConfig, AgentSettings};
 use super::metadata::MetadataCache;
 use super::rollout::Rollout;
 use crate::admission::Trouble;
 use crate::controllers::status::{Check, Fault};
+use crate::installation::{AgentSettings, AgentWatch};
 use crate::k8s::{Cache, Cluster, Coalescer, Lean, Watch, trouble};
 use crate::policy::guard::{Facts, Identity, Limits, Tolerations};
 use crate::policy::settings::Policy;
@@ -75,7 +75,7 @@ impl GuardSource {
             LimitsSource::Own(Limits::new(&settings.nvca))
         } else {
             let namespace = &settings.guard.agent_namespace;
-            LimitsSource::Followed(AgentConfig::follow(cluster, namespace))
+            LimitsSource::Followed(AgentWatch::follow(cluster, namespace))
         };
         Self::Watched(Box::new(Watches {
             cluster: cluster.clone(),

@@ -1,19 +1,23 @@
 //! The function namespaces, and all else in the cluster that bears on a pod's admission.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use anyhow::ensure;
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, ServiceAccount};
+use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
+use k8s_openapi::api::batch::v1::{CronJob, Job};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod, ServiceAccount};
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 use kube::api::{ApiResource, ListParams};
 
-use super::{Pages, Settings};
-use crate::check::Live;
-use crate::facts::ClusterState;
+use super::ClusterState;
+use crate::admission::Fact;
+use crate::finding::Unreadable;
+use crate::k8s::{Live, Pages};
 use crate::object::{LABELS, Object};
-use crate::policy::guard::IDENTITY_LABELS;
+use crate::policy::guard::{self, IDENTITY_LABELS};
 use crate::policy::registration::{Labels, NEEDS_ENFORCE};
-use crate::policy::{METADATA_CONFIG_MAP, WORKLOAD_TYPE};
+use crate::policy::settings::Nvca;
+use crate::policy::{Facts, METADATA_CONFIG_MAP, Metadata, WORKLOAD_TYPE};
 
 /// Tenants can write their metadata. What does not fit in this is read again when it is needed.
 const METADATA_BUDGET: usize = 48 << 20;
@@ -23,9 +27,8 @@ pub struct Inventory {
     namespaces: BTreeMap<String, FunctionNamespace>,
     /// The value of each priority class. The cluster's default one is also under the empty name.
     pub priorities: BTreeMap<String, i64>,
-    /// What the routes know of nodes and RuntimeClasses, under each of the two settings.
-    pub state_in_force: ClusterState,
-    pub state_proposed: ClusterState,
+    /// What could not be read in a function's namespace.
+    pub unreadable: Vec<Unreadable>,
 }
 
 #[derive(Default)]
@@ -33,11 +36,11 @@ pub struct FunctionNamespace {
     /// Those that a selector or a rule reads.
     pub labels: Labels,
     pub tokenless_accounts: BTreeSet<String>,
-    pub metadata: MetadataText,
+    metadata: MetadataText,
 }
 
 #[derive(Default)]
-pub enum MetadataText {
+enum MetadataText {
     #[default]
     Absent,
     Kept(Box<str>),
@@ -45,25 +48,65 @@ pub enum MetadataText {
 }
 
 impl Inventory {
-    pub fn read(live: &Live, settings: &Settings, only: Option<&str>) -> anyhow::Result<Self> {
+    /// The kinds that make pods, each before the kinds that it makes.
+    pub fn workload_kinds() -> Vec<ApiResource> {
+        vec![
+            ApiResource::erase::<Deployment>(&()),
+            ApiResource::erase::<StatefulSet>(&()),
+            ApiResource::erase::<ReplicaSet>(&()),
+            ApiResource::erase::<CronJob>(&()),
+            ApiResource::erase::<Job>(&()),
+            ApiResource::erase::<Pod>(&()),
+        ]
+    }
+
+    /// `only` narrows it to one namespace.
+    pub fn read(live: &Live, only: Option<&str>) -> anyhow::Result<Self> {
         let mut inventory = Self::default();
         inventory.read_namespaces(live, only)?;
-        let Some(any_namespace) = inventory.namespaces.keys().next() else {
-            ensure!(
-                only.is_none() && settings.were_found,
-                "found no namespace of NVCA's functions, which have the label {WORKLOAD_TYPE}; \
-                 check the context and --namespace"
-            );
-            return Ok(inventory);
-        };
-        inventory.state_in_force = live.state(any_namespace, &settings.in_force.nvca)?;
-        inventory.state_proposed = live.state(any_namespace, &settings.proposed.nvca)?;
-        inventory.read_metadata(live, only)?;
-        if settings.proposed.guard.is_on() {
-            inventory.read_accounts(live, only)?;
-            inventory.read_priorities(live)?;
+        if !inventory.namespaces.is_empty() {
+            let unreadable = inventory.read_metadata(live, only)?;
+            inventory.note(unreadable);
         }
         Ok(inventory)
+    }
+
+    /// Adds what only the guard's rules read.
+    pub fn read_for_guard(&mut self, live: &Live, only: Option<&str>) -> anyhow::Result<()> {
+        let unreadable = self.read_accounts(live, only)?;
+        self.note(unreadable);
+        self.read_priorities(live)
+    }
+
+    /// Keeps those of a list's unreadable objects that are a function's.
+    pub fn note(&mut self, mut unreadable: Vec<Unreadable>) {
+        unreadable.retain(|one| self.namespaces.contains_key(&one.place.file));
+        self.unreadable.extend(unreadable);
+    }
+
+    /// What the routes know in one of the namespaces.
+    pub fn facts(
+        &self,
+        live: &Live,
+        name: &str,
+        cluster: &ClusterState,
+        nvca: &Nvca,
+    ) -> anyhow::Result<Facts> {
+        let mut facts = cluster.facts(name);
+        let Some(namespace) = self.namespaces.get(name) else {
+            return Ok(facts);
+        };
+        facts.metadata = Fact::Known(match &namespace.metadata {
+            MetadataText::Absent => None,
+            MetadataText::Kept(text) => Some(Arc::new(Metadata::parse_text(text))),
+            MetadataText::NotKept => {
+                let mut state = ClusterState::default();
+                state.read_namespace(live, name)?;
+                state.metadata.remove(name)
+            }
+        });
+        facts.guard = guard::Facts::new(&namespace.labels, facts.usable_metadata(), nvca);
+        Ok(facts)
     }
 
     pub fn namespace_count(&self) -> usize {
@@ -91,10 +134,15 @@ impl Inventory {
             }
             self.namespaces.insert(object.name()?.into(), namespace);
             Ok(())
-        })
+        })?;
+        Ok(())
     }
 
-    fn read_metadata(&mut self, live: &Live, only: Option<&str>) -> anyhow::Result<()> {
+    fn read_metadata(
+        &mut self,
+        live: &Live,
+        only: Option<&str>,
+    ) -> anyhow::Result<Vec<Unreadable>> {
         let kind = ApiResource::erase::<ConfigMap>(&());
         let params = ListParams::default().fields(&format!("metadata.name={METADATA_CONFIG_MAP}"));
         let mut room = METADATA_BUDGET;
@@ -112,7 +160,11 @@ impl Inventory {
         })
     }
 
-    fn read_accounts(&mut self, live: &Live, only: Option<&str>) -> anyhow::Result<()> {
+    fn read_accounts(
+        &mut self,
+        live: &Live,
+        only: Option<&str>,
+    ) -> anyhow::Result<Vec<Unreadable>> {
         let kind = ApiResource::erase::<ServiceAccount>(&());
         Pages::new(live, &kind, only).each(ListParams::default(), |name, account: &Object| {
             let is_tokenless = account.0.get("automountServiceAccountToken")? == false.into();
@@ -132,6 +184,7 @@ impl Inventory {
                 self.priorities.insert(String::new(), value);
             }
             Ok(())
-        })
+        })?;
+        Ok(())
     }
 }

@@ -10,11 +10,9 @@
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 
-use crate::config::{self, Config};
+use crate::installation::{Launch, Settings};
 use crate::k8s::{Cache, Watch};
 use crate::replicas::{INSTALLATION, Member, Replica};
-
-pub const CHART_ANNOTATION: &str = "nvca-webhook.io/config";
 
 /// Each item says whether its object has other guard settings than this replica.
 pub struct Rollout {
@@ -44,15 +42,10 @@ impl Rollout {
     }
 }
 
-/// The config file of the chart's pods.
-pub fn chart_file(deployment: &Deployment) -> Option<&str> {
-    let meta = deployment.spec.as_ref()?.template.metadata.as_ref()?;
-    Some(meta.annotations.as_ref()?.get(CHART_ANNOTATION)?)
-}
-
 /// That of the pods that the Deployment makes now. A config that cannot be read has the guard off.
 fn guard_digest(deployment: &Deployment) -> Option<String> {
-    let file = config::parse(chart_file(deployment)?).unwrap_or_default();
-    let config = Config::new(&file, &config::environment());
-    Some(config.map_or(String::new(), |config| config.policy.guard.digest()))
+    let launch = Launch::of(deployment);
+    launch.chart_file.as_ref()?;
+    let settings = Settings::of_chart(&launch);
+    Some(settings.map_or(String::new(), |settings| settings.policy().guard.digest()))
 }

@@ -70,7 +70,7 @@ impl FactSource {
                 facts.has_non_gpu_class =
                     Fact::Known(class.is_answered().then(|| class.one().is_some())?);
             }
-            (Need::Metadata, NvcaSource::Watched(watches)) => {
+            (Need::Metadata | Need::StorageMetadata, NvcaSource::Watched(watches)) => {
                 facts.metadata = Fact::Known(Some(watches.metadata.known(namespace)?));
             }
         }

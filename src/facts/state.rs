@@ -12,7 +12,7 @@ use kube::api::{ListParams, ObjectMeta};
 use serde::Deserialize;
 
 use crate::admission::Fact;
-use crate::k8s::Cluster;
+use crate::k8s::{Cluster, Live};
 use crate::policy::registration::Labels;
 use crate::policy::settings::Nvca;
 use crate::policy::{Facts, METADATA_CONFIG_MAP, Metadata, ParsedMetadata, SCHEDULE};
@@ -23,6 +23,10 @@ use crate::yaml::{self, Repeats};
 pub struct ClusterState {
     pub shared_cluster: bool,
     pub has_non_gpu_class: bool,
+    /// Kata is on, and the cluster is known to lack the RuntimeClass of GPU pods, which is this.
+    pub missing_class: Option<String>,
+    /// What each of Kata's RuntimeClasses adds to a pod's resources, as far as that is known.
+    pub pod_overheads: BTreeMap<String, serde_json::Value>,
     pub metadata: BTreeMap<String, ParsedMetadata>,
     pub namespaces: BTreeMap<String, Labels>,
 }
@@ -108,49 +112,56 @@ impl ClusterState {
         Ok(())
     }
 
-    /// Reads what bears on one namespace.
-    pub async fn read_live(
-        cluster: &Cluster,
-        namespace: &str,
-        nvca: &Nvca,
-    ) -> anyhow::Result<Self> {
-        let labels = cluster
-            .all::<Namespace>()
-            .get_metadata(namespace)
-            .await?
-            .labels()
-            .clone();
+    /// Reads what bears on every namespace.
+    pub async fn read_cluster(cluster: &Cluster, nvca: &Nvca) -> anyhow::Result<Self> {
         let shared_nodes = ListParams::default()
             .labels(&shared_node_selector(nvca))
             .limit(1);
-        let has_non_gpu_class = cluster
-            .all::<RuntimeClass>()
-            .get_metadata_opt(&nvca.kata_non_gpu_class)
-            .await?
-            .is_some();
-        let config_map = cluster
-            .within::<ConfigMap>(namespace)
-            .get_opt(METADATA_CONFIG_MAP)
-            .await?;
-        Ok(Self {
-            shared_cluster: !cluster
-                .all::<Node>()
-                .list_metadata(&shared_nodes)
-                .await?
-                .items
-                .is_empty(),
-            has_non_gpu_class,
-            metadata: config_map
-                .map(|map| {
-                    (
-                        namespace.into(),
-                        Arc::new(Metadata::parse(map.data.as_ref())),
-                    )
-                })
-                .into_iter()
-                .collect(),
-            namespaces: [(namespace.into(), labels)].into(),
-        })
+        let shared_nodes = cluster.all::<Node>().list_metadata(&shared_nodes).await?;
+        let mut state = Self {
+            shared_cluster: !shared_nodes.items.is_empty(),
+            ..Self::default()
+        };
+        let for_gpus = nvca.attributes.kata.then_some(&nvca.kata_gpu_class);
+        for name in for_gpus.into_iter().chain([&nvca.kata_non_gpu_class]) {
+            let Some(class) = cluster.all::<RuntimeClass>().get_opt(name).await? else {
+                state.missing_class = state
+                    .missing_class
+                    .or(for_gpus.filter(|own| *own == name).cloned());
+                continue;
+            };
+            state.has_non_gpu_class |= *name == nvca.kata_non_gpu_class;
+            if nvca.attributes.kata {
+                let overhead = class.overhead.and_then(|overhead| overhead.pod_fixed);
+                state
+                    .pod_overheads
+                    .insert(name.clone(), serde_json::json!(overhead));
+            }
+        }
+        Ok(state)
+    }
+
+    /// Adds what bears on one namespace.
+    pub fn read_namespace(&mut self, live: &Live, name: &str) -> anyhow::Result<()> {
+        let read = live.read(async |cluster| {
+            let namespace = cluster.all::<Namespace>().get_metadata(name).await?;
+            let config_map = cluster
+                .within::<ConfigMap>(name)
+                .get_opt(METADATA_CONFIG_MAP)
+                .await?;
+            Ok((namespace, config_map))
+        });
+        let (namespace, config_map) =
+            read.with_context(|| format!("reading the namespace {name}"))?;
+        self.namespaces
+            .insert(name.into(), namespace.labels().clone());
+        if let Some(config_map) = config_map {
+            self.metadata.insert(
+                name.into(),
+                Arc::new(Metadata::parse(config_map.data.as_ref())),
+            );
+        }
+        Ok(())
     }
 
     pub fn facts(&self, namespace: &str) -> Facts {

@@ -1,72 +1,23 @@
-//! What `check` and `scan` have to say about an object, before it is given a format.
+//! The one type for all that a rule or a command has to say, and the catalogue of its ids.
+//!
+//! A finding stays a value from the rule that makes it to the last renderer: code decides by its
+//! [`Id`], and never by its words.
 
-use std::fmt;
+mod catalogue;
+mod id;
+mod subject;
 
-use serde::Serialize;
+pub use catalogue::{Id, Stage};
+pub use id::Severity;
+use serde::ser::{Serialize, SerializeStruct, Serializer};
+pub use subject::{Place, Subject, Unreadable};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Severity {
-    /// The object or the chart is refused.
-    Error,
-    Warning,
-    /// Worth knowing, but nothing to fix.
-    Note,
-}
-
-/// The steps between a file and a running pod, in their order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(into = "&str")]
-pub enum Stage {
-    Input,
-    Hooks,
-    Decoding,
-    Kinds,
-    Rewrites,
-    ObjectRules,
-    EntryService,
-    Images,
-    Agent,
-    WorkloadConfig,
-    Quotas,
-    Webhook,
-    Guard,
-    ApiServer,
-}
-
-impl From<Stage> for &'static str {
-    fn from(stage: Stage) -> Self {
-        match stage {
-            Stage::Input => "input",
-            Stage::Hooks => "hooks",
-            Stage::Decoding => "decoding",
-            Stage::Kinds => "kinds",
-            Stage::Rewrites => "rewrites",
-            Stage::ObjectRules => "object-rules",
-            Stage::EntryService => "entry-service",
-            Stage::Images => "images",
-            Stage::Agent => "agent",
-            Stage::WorkloadConfig => "workload-config",
-            Stage::Quotas => "quotas",
-            Stage::Webhook => "webhook",
-            Stage::Guard => "guard",
-            Stage::ApiServer => "api-server",
-        }
-    }
-}
-
-impl fmt::Display for Stage {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str((*self).into())
-    }
-}
-
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
+    pub id: Id,
     pub severity: Severity,
-    pub stage: Stage,
-    /// A short name that stays the same from run to run. At the webhook it is the route's path.
-    pub rule: String,
+    /// What follows the colon in an item of the guard, as in `host/hostPath:/mnt`. A tenant wrote it.
+    pub about: String,
     /// The field at fault.
     pub path: Option<String>,
     pub message: String,
@@ -75,33 +26,30 @@ pub struct Finding {
     pub assumption: Option<String>,
 }
 
-impl Finding {
-    pub fn error(stage: Stage, rule: impl Into<String>, message: impl Into<String>) -> Self {
-        Self {
-            severity: Severity::Error,
-            stage,
-            rule: rule.into(),
+impl Id {
+    /// With the catalogue's severity and fix.
+    pub fn finding(self, message: impl Into<String>) -> Finding {
+        Finding {
+            id: self,
+            severity: self.severity(),
+            about: String::new(),
             path: None,
             message: message.into(),
-            fix: None,
+            fix: self.fix().map(String::from),
             assumption: None,
         }
     }
 
-    pub fn warning(stage: Stage, rule: impl Into<String>, message: impl Into<String>) -> Self {
-        Self {
-            severity: Severity::Warning,
-            ..Self::error(stage, rule, message)
-        }
+    pub fn warning(self, message: impl Into<String>) -> Finding {
+        self.finding(message).with_severity(Severity::Warning)
     }
 
-    pub fn note(stage: Stage, rule: impl Into<String>, message: impl Into<String>) -> Self {
-        Self {
-            severity: Severity::Note,
-            ..Self::error(stage, rule, message)
-        }
+    pub fn note(self, message: impl Into<String>) -> Finding {
+        self.finding(message).with_severity(Severity::Note)
     }
+}
 
+impl Finding {
     pub fn at(mut self, path: impl Into<String>) -> Self {
         self.path = Some(path.into());
         self
@@ -112,8 +60,21 @@ impl Finding {
         self
     }
 
+    pub fn with_severity(self, severity: Severity) -> Self {
+        Self { severity, ..self }
+    }
+
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
+    }
+
+    pub fn stage(&self) -> Stage {
+        self.id.stage()
+    }
+
+    /// Its name within its stage: a route's path, or a guard's item as an exception spells it.
+    pub fn rule(&self) -> String {
+        self.id.about(&self.about)
     }
 
     /// The message, after the path if there is one.
@@ -125,89 +86,17 @@ impl Finding {
     }
 }
 
-/// Where an object was read.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Place {
-    pub file: String,
-    pub line: Option<usize>,
-    /// The chart's template that it was rendered from.
-    pub template: Option<String>,
-}
-
-impl Place {
-    pub fn file(file: impl Into<String>) -> Self {
-        Self {
-            file: file.into(),
-            ..Self::default()
-        }
+impl Serialize for Finding {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = serializer.serialize_struct("Finding", 8)?;
+        fields.serialize_field("id", &self.id)?;
+        fields.serialize_field("severity", &self.severity)?;
+        fields.serialize_field("stage", self.stage().name())?;
+        fields.serialize_field("rule", &self.rule())?;
+        fields.serialize_field("path", &self.path)?;
+        fields.serialize_field("message", &self.message)?;
+        fields.serialize_field("fix", &self.fix)?;
+        fields.serialize_field("assumption", &self.assumption)?;
+        fields.end()
     }
-
-    /// The file and line that an author would edit. A rendered line is not the template's.
-    pub fn editable(&self) -> (&str, usize) {
-        match &self.template {
-            Some(template) => (template, 1),
-            None => (&self.file, self.line.unwrap_or(1)),
-        }
-    }
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match (&self.template, self.line) {
-            (Some(template), _) => out.write_str(template),
-            (None, Some(line)) => write!(out, "{}:{line}", self.file),
-            (None, None) => out.write_str(&self.file),
-        }
-    }
-}
-
-/// What a finding is about: an object or, with an empty kind, all that stands in one place.
-#[derive(Clone, Debug, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Subject {
-    #[serde(flatten)]
-    pub place: Place,
-    pub kind: String,
-    pub name: String,
-    /// The workload that would make this object, if the input does not have it itself.
-    pub made_by: Option<String>,
-}
-
-impl Subject {
-    pub fn named(place: Place, kind: impl Into<String>, name: impl Into<String>) -> Self {
-        Self {
-            place,
-            kind: kind.into(),
-            name: name.into(),
-            made_by: None,
-        }
-    }
-
-    pub fn whole(place: Place) -> Self {
-        Self::named(place, "", "")
-    }
-}
-
-impl fmt::Display for Subject {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}", self.place)?;
-        for (separator, part) in [
-            (": ", self.kind.as_str()),
-            (" ", self.name.as_str()),
-            (" of ", self.made_by.as_deref().unwrap_or_default()),
-        ] {
-            if !part.is_empty() {
-                write!(out, "{separator}{part}")?;
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Input that gave no object.
-#[derive(Serialize)]
-pub struct Unreadable {
-    #[serde(flatten)]
-    pub place: Place,
-    pub message: String,
 }

@@ -1,22 +1,23 @@
-//! Follows the operator's ConfigMap `agent-config`, which holds the settings of the NVCA rules.
+//! Follows the agent's settings: the operator's ConfigMap `agent-config`, and its Deployment.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ObjectMeta;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use crate::config::{self, Config, Env};
+use super::settings::{AGENT_CONFIG, AGENT_CONFIG_KEY};
+use super::{Launch, Settings};
+use crate::config::Env;
 use crate::k8s::{Cache, Cluster, Signal, Watch};
+use crate::policy::AGENT;
 use crate::policy::settings::Policy;
 
-pub const AGENT_CONFIG: &str = "agent-config";
-pub const AGENT_CONFIG_KEY: &str = "config.yaml";
-
-/// What the ConfigMap says.
+/// What the operator's objects say.
 #[derive(Clone, Default)]
 pub struct AgentSettings {
     /// The latest content that could be used. It stays when a later one cannot.
@@ -25,12 +26,18 @@ pub struct AgentSettings {
     pub problem: Option<String>,
     /// When the content last changed, by the API server's clock.
     pub changed_at: Option<Timestamp>,
+    /// The variables that the Deployment gives the server now.
+    pub env: Env,
 }
 
 /// The watch, and what was last made of it.
-pub struct AgentConfig {
+pub struct AgentWatch {
     cache: Cache<Content>,
-    parsed: Option<(Option<String>, Env)>,
+    deployment: Option<Cache<Launch>>,
+    /// The last one seen, which stands while the Deployment is being replaced.
+    launch: Launch,
+    /// The text that the settings were made from, with this launch.
+    parsed: Option<Option<String>>,
     settings: AgentSettings,
 }
 
@@ -40,18 +47,17 @@ struct Content {
     written_at: Option<Timestamp>,
 }
 
-impl AgentConfig {
-    /// Yields the settings at each change. It needs `list` and `watch` on that one ConfigMap.
+impl AgentWatch {
+    /// Yields the settings at each change. It needs `list` and `watch` on the ConfigMap alone.
     pub fn follow(cluster: &Cluster, namespace: &str) -> watch::Receiver<AgentSettings> {
         let signal = Signal::default();
         let mut changes = signal.listen();
         let mut config = Self::watch(cluster, namespace, &signal);
-        let env = config::environment();
-        let (sender, receiver) = watch::channel(config.look(&env).clone());
+        let (sender, receiver) = watch::channel(config.look().clone());
         tokio::spawn(async move {
             loop {
                 changes.wait(Duration::from_secs(60)).await;
-                sender.send_replace(config.look(&env).clone());
+                sender.send_replace(config.look().clone());
             }
         });
         receiver
@@ -72,13 +78,38 @@ impl AgentConfig {
             });
         Self {
             cache,
+            deployment: None,
+            launch: Launch::default(),
             parsed: None,
             settings: AgentSettings::default(),
         }
     }
 
-    /// The settings of a server that has the file and the variables `env`.
-    pub fn look(&mut self, env: &Env) -> &AgentSettings {
+    /// Also follows the variables and arguments of the agent's server.
+    pub fn with_deployment(mut self, cluster: &Cluster, signal: &Signal) -> Self {
+        let deployment = Watch::new("agent-deployment", cluster.own::<Deployment>())
+            .named(AGENT)
+            .raising(signal)
+            .polled()
+            .spawn(|deployment| Launch::of(&deployment));
+        self.deployment = Some(deployment);
+        self
+    }
+
+    pub fn look(&mut self) -> &AgentSettings {
+        let mut is_relaunched = false;
+        if let Some(deployment) = &self.deployment {
+            if let Some(cause) = deployment.view().unread() {
+                self.settings.problem =
+                    Some(format!("cannot read the Deployment {AGENT}: {cause}"));
+                return &self.settings;
+            }
+            if let Some(launch) = deployment.current().flatten() {
+                is_relaunched = launch != self.launch;
+                self.settings.env.clone_from(&launch.env);
+                self.launch = launch;
+            }
+        }
         let view = self.cache.view();
         let Some(content) = view.one() else {
             self.parsed = None;
@@ -89,16 +120,16 @@ impl AgentConfig {
             return &self.settings;
         };
         match &self.parsed {
-            Some((text, used)) if *text == content.text && used == env => return &self.settings,
+            Some(text) if *text == content.text && !is_relaunched => return &self.settings,
             // A write that leaves the file as it was is no change.
-            Some((text, _)) if *text == content.text => {}
+            Some(text) if *text == content.text => {}
             _ => self.settings.changed_at = content.written_at,
         }
-        self.parsed = Some((content.text.clone(), env.clone()));
-        match parse_policy(content.text.as_deref(), env) {
+        self.parsed = Some(content.text.clone());
+        match Settings::of_agent(content.text.as_deref(), &self.launch) {
             Ok(usable) => {
                 info!("took up the settings of the ConfigMap {AGENT_CONFIG}");
-                self.settings.usable = Some(Arc::new(usable));
+                self.settings.usable = Some(Arc::new(usable.config.policy));
                 self.settings.problem = None;
             }
             Err(error) => {
@@ -109,16 +140,6 @@ impl AgentConfig {
         }
         &self.settings
     }
-}
-
-fn parse_policy(text: Option<&str>, env: &Env) -> anyhow::Result<Policy> {
-    let file = config::parse(text.unwrap_or_default())?;
-    // An empty file would turn every enforcement off, and no operator writes one.
-    anyhow::ensure!(
-        !file.is_null(),
-        "its key {AGENT_CONFIG_KEY} is absent or empty"
-    );
-    Ok(Config::new(&file, env)?.policy)
 }
 
 /// The last write by anyone who owns a part of a ConfigMap's `data`, else its creation.
@@ -139,18 +160,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-
-    #[test]
-    fn an_empty_or_contradictory_file_gives_no_settings() {
-        let parse = |text| parse_policy(text, &Env::new());
-        let problem = |text| parse(text).err().unwrap().to_string();
-        assert!(problem(None).contains("config.yaml is absent or empty"));
-        assert!(problem(Some("# nothing\n")).contains("absent or empty"));
-        let both = "cluster: {attributes: [HostIsolation, AccountIsolation]}";
-        assert!(problem(Some(both)).contains("cannot both be on"));
-        let good = parse(Some("\u{feff}agent:\r\n  featureFlags: [GXCache]\r\n"));
-        assert!(good.unwrap().nvca.flags.gx_cache);
-    }
 
     #[test]
     fn a_label_that_someone_else_sets_is_no_write_to_the_data() {

@@ -25,6 +25,13 @@ pub fn describe(error: &anyhow::Error) -> String {
     parts.join(": ")
 }
 
+/// Something that may be unreadable, with the reason.
+pub type Read<T> = Result<T, String>;
+
+pub fn readable<T>(result: Result<T, impl Into<anyhow::Error>>) -> Read<T> {
+    result.map_err(|error| describe(&error.into()))
+}
+
 /// For a call that an admission waited for.
 pub fn trouble(error: impl Into<anyhow::Error>) -> Trouble {
     let error = error.into();

@@ -6,8 +6,10 @@ mod error;
 mod health;
 mod kubeconfig;
 pub mod lean;
+mod live;
 mod mend;
 mod objects;
+mod pages;
 pub mod pods;
 mod reconcile;
 mod retry;
@@ -20,15 +22,18 @@ use std::time::Duration;
 use anyhow::anyhow;
 pub use cache::{Cache, View};
 pub use coalesce::Coalescer;
-pub use error::{describe, too_slow, trouble};
+pub use error::{Read, describe, readable, too_slow, trouble};
 pub use health::{failing_watches, unsteady_watches};
 use kube::{Api, Client, Resource};
 pub use lean::Lean;
+pub use live::Live;
 use mend::ManagedFields;
 pub use objects::{
     FIELD_MANAGER, apply, create, delete, is_ours, merge, owned_by, owner, replace, replace_status,
 };
+pub use pages::{Pages, for_each};
 pub use reconcile::{ReconcileHandle, Reconciler, Signal, spawn_reconciler};
+use transport::Manner;
 pub use watch::Watch;
 
 /// A client, and the namespace that the server runs in.
@@ -36,33 +41,55 @@ pub use watch::Watch;
 pub struct Cluster {
     pub client: Client,
     pub namespace: String,
-    client_with_managed_fields: Client,
+    /// Without any limit.
+    bare_client: Client,
+    manner: Manner,
 }
 
 impl Cluster {
     /// Uses the file if one is named, else `KUBECONFIG`, `~/.kube/config` or the pod's service account.
-    pub async fn connect(
+    pub fn connect(
         kubeconfig: Option<&Path>,
-        context: Option<String>,
+        context: Option<&str>,
         namespace: Option<String>,
     ) -> anyhow::Result<Self> {
-        let mut config = kubeconfig::load(kubeconfig, context).await?;
-        // Each caller has its own deadline and retries.
-        config.default_retry = false;
-        config.connect_timeout = Some(Duration::from_secs(5));
-        let namespace = namespace.unwrap_or_else(|| config.default_namespace.clone());
-        let client = kubeconfig::client(config)?;
+        let bare_client = kubeconfig::connect(kubeconfig, context)?;
         Ok(Self {
-            client: transport::with_limits(client.clone(), ManagedFields::Emptied),
-            client_with_managed_fields: transport::with_limits(client, ManagedFields::Kept),
-            namespace,
+            client: transport::with_limits(bare_client.clone(), Manner::SERVER),
+            namespace: namespace.unwrap_or_else(|| bare_client.default_namespace().into()),
+            bare_client,
+            manner: Manner::SERVER,
         })
     }
 
     /// The same cluster, whose objects say who wrote each field. Only for those that no tenant can write.
     pub fn with_managed_fields(&self) -> Self {
+        self.with(Manner {
+            managed_fields: ManagedFields::Kept,
+            ..self.manner
+        })
+    }
+
+    /// The same cluster, where a call that is told to wait is repeated so many times.
+    pub fn with_retries(&self, retries: usize) -> Self {
+        self.with(Manner {
+            retries,
+            ..self.manner
+        })
+    }
+
+    /// The same cluster, where each call may take this long.
+    pub fn with_deadline(&self, deadline: Duration) -> Self {
+        self.with(Manner {
+            deadline,
+            ..self.manner
+        })
+    }
+
+    fn with(&self, manner: Manner) -> Self {
         Self {
-            client: self.client_with_managed_fields.clone(),
+            client: transport::with_limits(self.bare_client.clone(), manner),
+            manner,
             ..self.clone()
         }
     }

@@ -28,8 +28,6 @@ use super::mend::{Lines, ManagedFields, mend};
 const MAX_PAGE: usize = 2 << 20;
 /// Answers above this are read one at a time.
 const LARGE: usize = 256 << 10;
-/// For a whole answer. A list over all namespaces can take a busy API server this long.
-const DEADLINE: Duration = Duration::from_secs(45);
 /// For a watch to open, and between two parts of an answer that has begun.
 const SILENCE: Duration = Duration::from_secs(10);
 
@@ -45,9 +43,29 @@ struct NoAnswer(Duration);
 
 type Answer = Response<UnsyncBoxBody<Bytes, BoxError>>;
 
+/// What differs from one caller to another.
+#[derive(Clone, Copy)]
+pub struct Manner {
+    pub managed_fields: ManagedFields,
+    /// For a whole answer.
+    pub deadline: Duration,
+    /// How often a call is repeated when a busy API server says to wait.
+    pub retries: usize,
+}
+
+impl Manner {
+    /// Each of a server's loops has its own retries. A list over all namespaces can take a busy
+    /// API server this long.
+    pub const SERVER: Self = Self {
+        managed_fields: ManagedFields::Emptied,
+        deadline: Duration::from_secs(45),
+        retries: 0,
+    };
+}
+
 struct Transport {
     client: Client,
-    managed_fields: ManagedFields,
+    manner: Manner,
     large_answer: Arc<Semaphore>,
     /// For each list whose pages were too large, by path: how many objects to ask for now.
     page_sizes: Mutex<HashMap<String, usize>>,
@@ -65,11 +83,11 @@ impl AsRef<[u8]> for Buffered {
     }
 }
 
-pub fn with_limits(client: Client, managed_fields: ManagedFields) -> Client {
+pub fn with_limits(client: Client, manner: Manner) -> Client {
     let namespace = client.default_namespace().to_owned();
     let transport = Arc::new(Transport {
         client,
-        managed_fields,
+        manner,
         large_answer: Arc::new(Semaphore::new(1)),
         page_sizes: Mutex::default(),
     });
@@ -79,6 +97,24 @@ pub fn with_limits(client: Client, managed_fields: ManagedFields) -> Client {
 
 impl Transport {
     async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Answer, BoxError> {
+        let (head, body) = request.into_parts();
+        let body = body.collect_bytes().await?;
+        let mut retries = self.manner.retries;
+        loop {
+            let request = Request::from_parts(head.clone(), body.clone().into());
+            let response = self.send_once(request).await?;
+            match retry_after(&response) {
+                Some(seconds) if retries > 0 => {
+                    retries -= 1;
+                    drop(response);
+                    tokio::time::sleep(Duration::from_secs(seconds.into()).min(SILENCE)).await;
+                }
+                _ => return Ok(response),
+            }
+        }
+    }
+
+    async fn send_once(&self, request: Request<Body>) -> Result<Answer, BoxError> {
         let mut response = if parameter(request.uri(), "watch") == Some("true") {
             self.watch(request).await?
         } else if let Some(limit) = parameter(request.uri(), "limit").and_then(|n| n.parse().ok()) {
@@ -99,7 +135,7 @@ impl Transport {
             return Ok(response.map(|body| body.map_err(BoxError::from).boxed_unsync()));
         }
         _ = WATCH_OPENED.try_with(|opened| opened.notify_one());
-        let managed_fields = self.managed_fields;
+        let managed_fields = self.manner.managed_fields;
         let mut lines = Lines::default();
         Ok(response.map(|body| {
             let events = body.map_frame(move |frame| {
@@ -111,7 +147,7 @@ impl Transport {
 
     fn whole(&self, response: Response<Buffered>) -> Answer {
         response.map(|mut buffered| {
-            buffered.bytes = mend(&buffered.bytes, self.managed_fields);
+            buffered.bytes = mend(&buffered.bytes, self.manner.managed_fields);
             into_body(Bytes::from_owner(buffered))
         })
     }
@@ -168,7 +204,7 @@ impl Transport {
             }
             Ok(Some(Response::from_parts(head, buffered)))
         };
-        within(DEADLINE, read).await?
+        within(self.manner.deadline, read).await?
     }
 }
 
@@ -196,19 +232,18 @@ fn with_limit(uri: &Uri, limit: usize) -> String {
     format!("{}?{}&limit={limit}", uri.path(), others.join("&"))
 }
 
-/// A busy API server says how long to wait in a header, and kube passes on only the body.
+/// The seconds that a busy API server asks its caller to wait.
+fn retry_after<B>(response: &Response<B>) -> Option<u32> {
+    let seconds = response.headers().get(RETRY_AFTER)?.to_str().ok()?.parse();
+    seconds
+        .ok()
+        .filter(|_| matches!(response.status().as_u16(), 429 | 503))
+}
+
+/// The wait is in a header, and kube passes on only the body.
 fn status_with_retry_after<B>(response: &Response<B>) -> Option<Vec<u8>> {
     let code = response.status().as_u16();
-    if !matches!(code, 429 | 503) {
-        return None;
-    }
-    let seconds: u32 = response
-        .headers()
-        .get(RETRY_AFTER)?
-        .to_str()
-        .ok()?
-        .parse()
-        .ok()?;
+    let seconds = retry_after(response)?;
     let status = json!({
         "status": "Failure",
         "code": code,

@@ -1,6 +1,6 @@
 //! Node and pod affinity.
 
-use super::{PodSpec, Result, edit_each, push_new};
+use super::{PodSpec, Result, edit_each};
 use crate::json::{Mismatch, Value, array, object};
 
 pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
@@ -46,24 +46,20 @@ impl<'a> PodSpec<'a> {
             edit_each(terms, |term| term.edit(&[EXPRESSIONS], &mut change))
         })
     }
+}
 
-    /// Adds a term to `podAffinity` or `podAntiAffinity`, unless it is there. A preferred one weighs 100.
-    pub fn add_pod_term(
-        &mut self,
-        kind: &'a str,
-        required: bool,
-        topology: &'a str,
-        pods: Value<'a>,
-    ) -> Result<()> {
-        let term = object([("labelSelector", pods), ("topologyKey", topology.into())]);
-        let (list, item) = match required {
-            true => (REQUIRED, term),
-            false => (
-                PREFERRED,
-                object([("weight", 100.into()), ("podAffinityTerm", term)]),
-            ),
-        };
-        self.0
-            .edit(&["affinity", kind, list], |terms| push_new(terms, item))
+/// A term of `podAffinity` or `podAntiAffinity`, and the list that it goes in. A preferred one weighs 100.
+pub fn pod_term<'a>(
+    required: bool,
+    topology: &'a str,
+    pods: Value<'a>,
+) -> (&'static str, Value<'a>) {
+    let term = object([("labelSelector", pods), ("topologyKey", topology.into())]);
+    if required {
+        return (REQUIRED, term);
     }
+    (
+        PREFERRED,
+        object([("weight", 100.into()), ("podAffinityTerm", term)]),
+    )
 }

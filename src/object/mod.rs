@@ -2,6 +2,7 @@
 
 pub mod affinity;
 mod container;
+pub mod normal;
 mod pod;
 mod quantity;
 

@@ -45,7 +45,7 @@ fn normal_field(key: &str, value: &Value) -> Value {
             .collect(),
         Value::Object(fields) => fields
             .iter()
-            .filter(|(key, value)| !is_default(key, value))
+            .filter(|(field, value)| !is_default(key, field, value))
             .map(|(key, value)| (key.clone(), normal_field(key, value)))
             .filter(|(key, value)| !is_empty(key, value))
             .collect(),
@@ -54,8 +54,9 @@ fn normal_field(key: &str, value: &Value) -> Value {
     }
 }
 
-fn is_default(key: &str, value: &Value) -> bool {
+fn is_default(owner: &str, key: &str, value: &Value) -> bool {
     match key {
+        "apiVersion" => owner == "fieldRef" && value == "v1",
         "readOnly" => value == false,
         "key" | "operator" | "value" | "effect" => value == "",
         "schedulerName" => value == "" || value == "default-scheduler",

@@ -4,6 +4,7 @@
 
 pub mod bundle;
 mod cert;
+pub mod client;
 mod identity;
 pub mod issue;
 pub mod managed;

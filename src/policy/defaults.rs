@@ -3,6 +3,7 @@
 
 use super::names::{GPU, INFRASTRUCTURE, is_helm_namespace};
 use super::{Context, Result, limits, pod_resources, update};
+use crate::finding::Id;
 use crate::json::{Value, object};
 use crate::object::{Container, Object, Role, Toleration};
 
@@ -59,6 +60,9 @@ fn guarantee_resources<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Resul
             }
             guarantee(container)
         })?;
+        if context.imitates(Id::PodResources) {
+            return Ok(());
+        }
         pod_resources::cover_containers(spec)
     })
 }

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::names::{ENFORCEMENTS, PASSTHROUGH_GPU, SHARED_GPU, is_gpu, nvca};
 use super::settings::Nvca;
 use super::{Context, Result};
+use crate::finding::Id;
 use crate::json::{Value, object};
 use crate::object::{ANNOTATIONS, Container, Object, Role};
 
@@ -41,7 +42,7 @@ pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
     let mut renamed_ordinary = false;
     pod.edit_spec(|spec| -> Result {
         spec.edit_containers(|role, container| -> Result {
-            let Some(renamed) = rename_gpus(container, gpu_name)? else {
+            let Some(renamed) = rename_gpus(context, container, gpu_name)? else {
                 return Ok(());
             };
             has_gpu = true;
@@ -96,7 +97,11 @@ fn lists(annotation: &str, name: &str) -> bool {
 }
 
 /// Gives the container's GPUs one name. Says whether a name changed, or `None` if it has no GPU.
-fn rename_gpus<'a>(container: &mut Container<'a>, name: &'a str) -> Result<Option<bool>> {
+fn rename_gpus<'a>(
+    context: &Context,
+    container: &mut Container<'a>,
+    name: &'a str,
+) -> Result<Option<bool>> {
     let mut outcome = None;
     for list in ["limits", "requests"] {
         let mut gpus = container.resources(list)?;
@@ -108,6 +113,10 @@ fn rename_gpus<'a>(container: &mut Container<'a>, name: &'a str) -> Result<Optio
             continue;
         };
         let renamed = outcome.get_or_insert(false);
+        if gpus.len() > 1 && context.imitates(Id::SeveralGpuNames) {
+            *renamed |= rename_one_gpu(context, container, list, name)?;
+            continue;
+        }
         for other in gpus.keys().filter(|resource| *resource != name) {
             container.set_resource(list, other.clone(), Value::default())?;
             container.set_resource(list, name, largest.clone())?;
@@ -115,6 +124,30 @@ fn rename_gpus<'a>(container: &mut Container<'a>, name: &'a str) -> Result<Optio
         }
     }
     Ok(outcome)
+}
+
+/// As NVIDIA's server does: it renames the name that it meets first, which may be the enforced one.
+fn rename_one_gpu<'a>(
+    context: &Context,
+    container: &mut Container<'a>,
+    list: &'a str,
+    name: &'a str,
+) -> Result<bool> {
+    let own_name = container.name()?;
+    let kept = &context.settings.nvca.dialect.kept_gpus;
+    let was_kept = |resource: &str| kept.contains(&[&*own_name, list, resource].map(String::from));
+    let mut gpus = container.resources(list)?;
+    let has_enforced_name = gpus.contains_key(name);
+    gpus.retain(|resource, _| is_gpu(resource) && resource != name);
+    let met_first = gpus.iter().find(|(resource, _)| !was_kept(resource));
+    let Some((other, (_, amount))) =
+        met_first.or(gpus.first_key_value().filter(|_| !has_enforced_name))
+    else {
+        return Ok(false);
+    };
+    container.set_resource(list, other.clone(), Value::default())?;
+    container.set_resource(list, name, amount.clone())?;
+    Ok(true)
 }
 
 fn expose(ports: &mut Value, number: i64) -> Result {

@@ -3,7 +3,7 @@
 use super::limits::pod_spec;
 use super::names::INSTANCE_TYPE;
 use super::{Context, Result};
-use crate::admission::Denial;
+use crate::finding::Id;
 use crate::json::{Mismatch, Value};
 use crate::object::Object;
 use crate::object::affinity::{EXPRESSIONS, NODE_TERMS};
@@ -19,10 +19,11 @@ pub fn validate<'a>(context: &Context<'a>, workload: &Object<'a>) -> Result {
     {
         return Ok(());
     }
-    Err(Denial::forbidden(format!(
+    let message = format!(
         "the pod must select one instance type: set {INSTANCE_TYPE} in nodeSelector, or give every required \
          node-affinity term the expression {INSTANCE_TYPE} In [one value]"
-    )))
+    );
+    Err(Id::InstanceType.finding(message).into())
 }
 
 fn names_one_type(expression: &Value) -> Result<bool, Mismatch> {

@@ -3,6 +3,7 @@
 use super::names::{FUNCTION_ACCOUNT, is_helm_namespace};
 use super::{Context, Result};
 use crate::admission::Denial;
+use crate::finding::Id;
 use crate::object::{Container, Object, PodSpec, pod_spec_path};
 use crate::text::clip;
 
@@ -16,16 +17,16 @@ pub fn validate<'a>(context: &Context<'a>, workload: &Object<'a>) -> Result {
     }
     let mut faults = Vec::new();
     for (_, container) in pod_spec(context, workload)?.containers()? {
-        faults.extend(fault(&container)?);
+        faults.extend(fault(&container)?.map(|fault| Id::Limits.finding(fault)));
         if faults.len() == MAX_FAULTS {
-            faults.push("the containers after these were not checked".into());
+            faults.push(Id::Limits.finding("the containers after these were not checked"));
             break;
         }
     }
     if faults.is_empty() {
         Ok(())
     } else {
-        Err(Denial::for_faults(faults))
+        Err(Denial::forbidden(faults))
     }
 }
 

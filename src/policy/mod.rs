@@ -2,6 +2,7 @@
 
 mod backend;
 mod defaults;
+pub mod dialect;
 mod enforcement;
 pub mod guard;
 mod instance_type;
@@ -24,10 +25,14 @@ use std::sync::Arc;
 
 pub use backend::{ATTRIBUTES, FLAGS, agent_config, unknown_name};
 pub use miniservice::{METADATA_CONFIG_MAP, Metadata};
-pub use names::{AGENT, AGENT_NAMESPACE, FUNCTION_ACCOUNT, INSTANCE_TYPE, SCHEDULE, WORKLOAD_TYPE};
+pub use names::{
+    AGENT, AGENT_NAMESPACE, FUNCTION_ACCOUNT, INSTANCE_TYPE, POD_ROLE, SCHEDULE, WORKLOAD_TYPE,
+    is_gpu,
+};
 pub use routes::{Need, ROUTES, Registered, Route};
 
-use crate::admission::{Denial, Fact, Note, Request, Trouble};
+use crate::admission::{Denial, Fact, Request, Trouble};
+use crate::finding::{Finding, Id};
 use crate::object::{Object, Toleration};
 use crate::policy::settings::Policy;
 use crate::proxy::Injection;
@@ -69,18 +74,19 @@ struct Context<'a> {
     facts: &'a Facts,
     /// The largest patch that will be written. A rule whose edits multiply checks it as it goes.
     max_patch: usize,
-    warnings: RefCell<Vec<String>>,
+    findings: RefCell<Vec<Finding>>,
     rules: RefCell<Vec<&'static str>>,
-    notes: RefCell<Vec<Note>>,
 }
 
 impl<'a> Context<'a> {
-    fn warn(&self, warning: impl Into<String>) {
-        self.warnings.borrow_mut().push(warning.into());
+    /// For a finding that refuses nothing.
+    fn report(&self, finding: Finding) {
+        self.findings.borrow_mut().push(finding);
     }
 
-    fn note(&self, note: Note) {
-        self.notes.borrow_mut().push(note);
+    /// Whether to answer as NVIDIA's server does in this one respect. See [`dialect`].
+    fn imitates(&self, difference: Id) -> bool {
+        self.settings.nvca.dialect.imitates(difference)
     }
 
     /// Runs one of a route's several rules, and notes its name if it changes or denies the object.
@@ -108,6 +114,9 @@ impl<'a> Context<'a> {
         pod: &mut Object<'a>,
         was_given: impl Fn(&Toleration) -> bool,
     ) -> Result {
+        if self.imitates(Id::RestoredTolerations) {
+            return Ok(());
+        }
         self.apply("restore-tolerations", pod, |pod| {
             Ok(update::restore_tolerations(self.request, pod, was_given)?)
         })

@@ -13,6 +13,8 @@ pub const INSTANCE_TYPE: &str = nvca!("instance-type");
 pub const INFRASTRUCTURE: &str = nvca!("nvca-infra-object");
 /// The annotation with which the agent asks for Kata, time slicing or passthrough.
 pub const ENFORCEMENTS: &str = nvca!("enforcements");
+/// With the value `utils`, the label by which a newer agent may mark several pods as its own.
+pub const POD_ROLE: &str = nvca!("pod-role");
 pub const SCHEDULE: &str = nvca!("schedule");
 pub const WORKLOAD_TYPE: &str = nvca!("workload-instance-type");
 

@@ -4,12 +4,16 @@ use std::borrow::Cow;
 
 use super::names::{INSTANCE_TYPE, SCHEDULE};
 use super::{Context, Result, update};
-use crate::admission::Denial;
+use crate::finding::Id;
 use crate::json::{Value, object};
-use crate::object::affinity::{EXPRESSIONS, NODE_TERMS, compare, matching, presence, with_key};
-use crate::object::{Object, PodSpec, Toleration, same};
+use crate::object::affinity::{
+    EXPRESSIONS, NODE_TERMS, compare, matching, pod_term, presence, with_key,
+};
+use crate::object::{Object, PodSpec, Toleration, push_new, same};
 
 const OLD_INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+const LEAVE_LABELS: &str =
+    "set none of these labels yourself, and do not pass --as-is: NVCA adds the right ones";
 
 pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
     let nvca = &context.settings.nvca;
@@ -59,9 +63,8 @@ fn isolate_host(pod: &mut Object) -> Result {
 
 fn isolate_account(pod: &mut Object) -> Result {
     let Some(account) = pod.label("nca-id")? else {
-        return Err(Denial::forbidden(
-            "this cluster isolates accounts, so the pod needs the label nca-id",
-        ));
+        let message = "this cluster isolates accounts, so the pod needs the label nca-id";
+        return Err(Id::NodeAffinity.finding(message).fix(LEAVE_LABELS).into());
     };
     pod.edit_spec(|spec| isolate(spec, "nca-id", account, true))
 }
@@ -71,9 +74,13 @@ fn keep_to_schedulable_nodes(spec: &mut PodSpec) -> Result {
     spec.edit_node_terms(|expressions| match with_key(expressions, SCHEDULE)? {
         None => Ok(expressions.push(wanted.clone())?),
         Some((_, found)) if same(&found, &wanted) => Ok(()),
-        Some(_) => Err(Denial::forbidden(format!(
-            "on a shared cluster a node-affinity expression about {SCHEDULE} must be In [\"true\"]; remove it"
-        ))),
+        Some(_) => {
+            let message = format!(
+                "on a shared cluster a node-affinity expression about {SCHEDULE} must be In [\"true\"]; remove it"
+            );
+            let fix = "remove that expression: the webhook adds the right one";
+            Err(Id::NodeAffinity.finding(message).fix(fix).into())
+        }
     })
 }
 
@@ -130,9 +137,10 @@ fn function_or_task<'a>(pod: &Object<'a>) -> Result<(&'static str, Cow<'a, str>)
     match (pod.label("function-version-id")?, pod.label("task-id")?) {
         (Some(function), None) => Ok(("function-version-id", function)),
         (None, Some(task)) => Ok(("task-id", task)),
-        _ => Err(Denial::forbidden(
-            "this cluster isolates hosts, so the pod needs exactly one of the labels function-version-id and task-id",
-        )),
+        _ => {
+            let message = "this cluster isolates hosts, so the pod needs exactly one of the labels function-version-id and task-id";
+            Err(Id::NodeAffinity.finding(message).fix(LEAVE_LABELS).into())
+        }
     }
 }
 
@@ -150,10 +158,10 @@ fn isolate<'a>(
         ("effect", "NoExecute".into()),
     ]))?;
     let others = matching([compare(key, "NotIn", tenant), presence(key, "Exists")]);
-    Ok(spec.add_pod_term(
-        "podAntiAffinity",
-        required,
-        "kubernetes.io/hostname",
-        others,
-    )?)
+    let (list, term) = pod_term(required, "kubernetes.io/hostname", others);
+    Ok(spec
+        .0
+        .edit(&["affinity", "podAntiAffinity", list], |terms| {
+            push_new(terms, term)
+        })?)
 }

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use super::settings::Policy;
 use super::{Context, Result};
 use crate::admission::{MAX_BODY, Operation, Request};
+use crate::finding::Id;
 use crate::json::{TooLarge, Value, object};
 use crate::object::{Container, Object, PodSpec, env_var, mount, same};
 use crate::proxy::{
@@ -61,9 +62,12 @@ pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
             foreign,
         } => {
             if asks_to_opt_out(pod) {
-                context.warn(format!(
-                    "the annotation {OPT_OUT} is ignored: this cluster lets no pod opt out"
-                ));
+                warn(
+                    context,
+                    format!(
+                        "the annotation {OPT_OUT} is ignored: this cluster lets no pod opt out"
+                    ),
+                );
             }
             if *has_ca {
                 warn_of_own_ca(context, &pod.spec()?)?;
@@ -75,6 +79,10 @@ pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
     }
 }
 
+fn warn(context: &Context, message: String) {
+    context.report(Id::Proxy.warning(message));
+}
+
 fn inject<'a>(
     context: &Context,
     spec: &mut PodSpec<'a>,
@@ -82,9 +90,10 @@ fn inject<'a>(
     foreign: &[Part],
 ) -> Result {
     for part in foreign {
-        context.warn(format!(
-            "{part} was not made by nvca-webhook, so the pod goes without it; delete it"
-        ));
+        warn(
+            context,
+            format!("{part} was not made by nvca-webhook, so the pod goes without it; delete it"),
+        );
     }
     let usable = SOURCES.iter().filter(|(_, part)| !foreign.contains(part));
     let sources: Vec<_> = usable.map(source).collect();
@@ -104,9 +113,12 @@ fn inject<'a>(
         Ok(())
     })?;
     if !all_mounted {
-        context.warn(format!(
-            "a container mounts something else at {CA_FOLDER}, so it does not get the proxy's CA"
-        ));
+        warn(
+            context,
+            format!(
+                "a container mounts something else at {CA_FOLDER}, so it does not get the proxy's CA"
+            ),
+        );
     }
     spec.0.edit(&["volumes"], put_ca_volume)
 }
@@ -213,10 +225,13 @@ fn warn_of_own_ca(context: &Context, spec: &PodSpec) -> Result {
         }
     }
     for name in overridden {
-        context.warn(format!(
-            "a container sets {name} itself, so it gets the proxy without the proxy's CA; \
+        warn(
+            context,
+            format!(
+                "a container sets {name} itself, so it gets the proxy without the proxy's CA; \
              add that CA to the file that it names"
-        ));
+            ),
+        );
     }
     Ok(())
 }

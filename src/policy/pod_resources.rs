@@ -1,7 +1,7 @@
 //! A pod's own `spec.resources`, which must cover what its containers request together.
 
 use super::Result;
-use crate::admission::Denial;
+use crate::finding::Id;
 use crate::object::{PodSpec, Quantity, Role, resources_of};
 
 /// Raises the pod's requests to its containers', which enforcement has just raised to their limits.
@@ -18,11 +18,13 @@ pub fn cover_containers(spec: &mut PodSpec) -> Result {
         if let Some((limit, _)) = limits.get(name)
             && needed > *limit
         {
-            return Err(Denial::forbidden(format!(
+            let message = format!(
                 "this cluster sets each container's requests to its limits, which makes {needed} of \
                  {name} in all, and spec.resources.limits.{name} is {limit}; raise that to {needed}, \
                  or lower the containers' limits"
-            )));
+            );
+            let fix = format!("write spec.resources.limits.{name}: {needed}");
+            return Err(Id::Defaults.finding(message).fix(fix).into());
         }
         if requests
             .get(name)

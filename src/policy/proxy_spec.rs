@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use super::{Context, Result};
 use crate::admission::Denial;
+use crate::finding::Id;
 use crate::object::Object;
 use crate::proxy::{NoProxy, OTHER_SEPARATORS, ProxyUrl, Traffic};
 use crate::text::is_dns_name;
@@ -54,14 +55,15 @@ pub fn validate<'a>(context: &Context<'a>, proxy: &Object<'a>) -> Result {
         }
     }
     if let Some(range) = NoProxy::default().with(&no_proxy).ipv6_ranges().next() {
-        context.warn(format!(
+        context.report(Id::ProxySpec.warning(format!(
             "spec.noProxy has the IPv6 range {range}, which crashes Python's httpx"
-        ));
+        )));
     }
     if faults.is_empty() {
         Ok(())
     } else {
-        Err(Denial::forbidden(faults.join("; ")))
+        let findings = faults.into_iter().map(|fault| Id::ProxySpec.finding(fault));
+        Err(Denial::forbidden(findings.collect()))
     }
 }
 

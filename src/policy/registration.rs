@@ -34,8 +34,7 @@ pub(super) fn enforced_pods(namespace: &Labels, request: &Request) -> Result<boo
 }
 
 pub(super) fn helm_claims(namespace: &Labels, request: &Request) -> Result<bool, Mismatch> {
-    let has_claims = request.is("", "PersistentVolumeClaim") || request.is("apps", "StatefulSet");
-    Ok(is_helm(namespace) && has_claims)
+    Ok(is_helm(namespace) && super::persistent_storage::has_claims(request))
 }
 
 pub(super) fn helm_workloads(namespace: &Labels, request: &Request) -> Result<bool, Mismatch> {

@@ -10,6 +10,7 @@ use super::{
     miniservice, node_affinity, persistent_storage, pod_proxy, proxy_spec, update,
 };
 use crate::admission::{Denial, MAX_BODY, Request, Verdict};
+use crate::finding::{Id, Stage};
 use crate::json;
 use crate::object::{Object, pod_spec_path};
 use crate::policy::settings::Policy;
@@ -32,7 +33,9 @@ pub struct Route {
 /// When the chart registers a route.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Registered {
-    /// Whenever the feature that it belongs to is on.
+    /// With NVCA's other routes.
+    WithNvca,
+    /// Whenever the feature of ours that it belongs to is on.
     WithItsFeature,
     /// Only if a chart value asks for this very route.
     OnRequest,
@@ -51,6 +54,8 @@ pub enum Need {
     Nodes,
     RuntimeClass,
     Metadata,
+    /// [`Self::Metadata`] if that decides whether persistent storage is on, and else nothing.
+    StorageMetadata,
     Proxy,
     Guard,
 }
@@ -60,7 +65,7 @@ pub static ROUTES: &[Route] = &[
     Route {
         path: "/mutate-miniservice",
         name: "metadata",
-        registered: Registered::WithItsFeature,
+        registered: Registered::WithNvca,
         selects: registration::tenant_pods,
         applies: miniservice::applies,
         rule: Rule::Mutate(miniservice::mutate),
@@ -69,7 +74,7 @@ pub static ROUTES: &[Route] = &[
     Route {
         path: "/mutate-pod-nodeaffinity",
         name: "node-affinity",
-        registered: Registered::WithItsFeature,
+        registered: Registered::WithNvca,
         selects: registration::function_pods,
         applies: nvca_pod_or_its_tolerations,
         rule: Rule::Mutate(node_affinity::mutate),
@@ -78,7 +83,7 @@ pub static ROUTES: &[Route] = &[
     Route {
         path: "/mutate-pod-enforcement",
         name: "gpu-enforcement",
-        registered: Registered::WithItsFeature,
+        registered: Registered::WithNvca,
         selects: registration::enforced_pods,
         applies: nvca_pod,
         rule: Rule::Mutate(enforcement::mutate),
@@ -97,16 +102,18 @@ pub static ROUTES: &[Route] = &[
     Route {
         path: "/mutate-helm-persistent-storage",
         name: "persistent-storage",
-        registered: Registered::WithItsFeature,
+        registered: Registered::WithNvca,
         selects: registration::helm_claims,
-        applies: nvca_change,
+        applies: |request, settings| {
+            persistent_storage::has_claims(request) && nvca_change(request, settings)
+        },
         rule: Rule::Mutate(persistent_storage::mutate),
-        need: Need::Nothing,
+        need: Need::StorageMetadata,
     },
     Route {
         path: "/nvca-mutating-webhook",
         name: "defaults",
-        registered: Registered::WithItsFeature,
+        registered: Registered::WithNvca,
         selects: registration::function_pods,
         applies: nvca_pod_or_its_tolerations,
         rule: Rule::Mutate(defaults::mutate),
@@ -134,7 +141,7 @@ pub static ROUTES: &[Route] = &[
     Route {
         path: "/validate",
         name: "limits",
-        registered: Registered::WithItsFeature,
+        registered: Registered::WithNvca,
         selects: registration::helm_workloads,
         applies: nvca_workload,
         rule: Rule::Validate(limits::validate),
@@ -211,14 +218,21 @@ fn nvca_workload(request: &Request, settings: &Policy) -> bool {
 }
 
 impl Route {
-    #[cfg(test)]
     pub fn find(path: &str) -> Option<&'static Self> {
         ROUTES.iter().find(|route| route.path == path)
+    }
+
+    /// The id of a denial that names no rule, such as one for a field of the wrong type.
+    pub fn id(&self) -> Id {
+        let own = Id::of_stage(Stage::Webhook).find(|id| id.name() == self.path);
+        own.unwrap_or(Id::OtherRoute)
     }
 
     pub fn need(&self, request: &Request, settings: &Policy) -> Need {
         match self.need {
             Need::Metadata if miniservice::is_utils_pod(request) => Need::Nothing,
+            Need::StorageMetadata if !settings.nvca.storage_needs_metadata => Need::Nothing,
+            Need::StorageMetadata if (self.applies)(request, settings) => Need::Metadata,
             Need::Proxy if !pod_proxy::needs_facts(request, settings) => Need::Nothing,
             need if need != Need::Nothing && (self.applies)(request, settings) => need,
             _ => Need::Nothing,
@@ -248,9 +262,8 @@ impl Route {
             settings,
             facts,
             max_patch,
-            warnings: RefCell::default(),
+            findings: RefCell::default(),
             rules: RefCell::default(),
-            notes: RefCell::default(),
         };
         let outcome = self.run(&context);
         let mut rules = context.rules.into_inner();
@@ -261,9 +274,8 @@ impl Route {
         }
         Verdict {
             outcome,
-            warnings: context.warnings.into_inner(),
+            findings: context.findings.into_inner(),
             rules,
-            notes: context.notes.into_inner(),
         }
     }
 

@@ -44,17 +44,19 @@ pub struct Nvca {
     pub utils_resources: BTreeMap<String, String>,
     /// Set when internal persistent storage is on.
     pub storage_class: Option<String>,
+    /// The class is from the config file, and so holds only where a namespace's metadata asks for it.
+    pub storage_needs_metadata: bool,
     pub kata_gpu_class: String,
     pub kata_non_gpu_class: String,
     /// Signs of a newer agent.
     pub unfollowed: Vec<Unfollowed>,
+    pub dialect: super::dialect::Dialect,
 }
 
 /// A feature of NVIDIA's newer servers that this one does not have.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Unfollowed {
     NodeCordonSignal,
-    PersistentStorageKey,
     UtilsProvenance,
 }
 
@@ -63,10 +65,6 @@ impl fmt::Display for Unfollowed {
         f.write_str(match self {
             Self::NodeCordonSignal => {
                 "the flag NodeCordonSignal is on, but pods get no file that tells them of a cordon"
-            }
-            Self::PersistentStorageKey => {
-                "agent.internalPersistentStorage is set, but persistent storage stays off without \
-                 NVCA_INTERNAL_PERSISTENT_STORAGE_CONFIG_JSON_BASE64"
             }
             Self::UtilsProvenance => {
                 "--utils-provenance-* arguments are given, but /validate-utils-provenance is not served"

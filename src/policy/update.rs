@@ -7,6 +7,7 @@ use super::names::{INFRASTRUCTURE, nvca};
 use super::settings::Nvca;
 use super::{enforcement, miniservice, persistent_storage};
 use crate::admission::{Operation, Request};
+use crate::finding::Id;
 use crate::json::{Mismatch, Value};
 use crate::object::{ANNOTATIONS, LABELS, Object, Toleration};
 
@@ -42,14 +43,16 @@ pub fn is_harmless(request: &Request, nvca: &Nvca) -> bool {
             || enforcement::uses_annotation(key, nvca)
             || miniservice::reads_annotation(key)
     };
-    keeps_fixed_spec(request)
+    !nvca.dialect.imitates(Id::HarmlessUpdate)
+        && keeps_fixed_spec(request)
         && keeps(request, LABELS, is_rule_label)
         && keeps(request, ANNOTATIONS, is_rule_annotation)
 }
 
 /// The update leaves alone the fixed part of the spec, and all labels and annotations.
-pub fn is_bookkeeping(request: &Request) -> bool {
-    keeps_fixed_spec(request)
+pub fn is_bookkeeping(request: &Request, nvca: &Nvca) -> bool {
+    !nvca.dialect.imitates(Id::HarmlessUpdate)
+        && keeps_fixed_spec(request)
         && keeps(request, LABELS, |_| true)
         && keeps(request, ANNOTATIONS, |_| true)
 }

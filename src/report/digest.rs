@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Report;
-use super::text::{Style, TOKEN_STAYS};
-use crate::check::{Admission, Finding, Severity, Stage, Subject, defaults};
+use super::prose::{Style, TOKEN_STAYS};
+use crate::finding::{Finding, Id, Severity, Stage, Subject, Unreadable};
+use crate::simulate::chart::Sink;
+use crate::simulate::{Admission, keeps_token_regardless};
 
 /// How many lines the findings get, unless all are asked for. Each group still shows its first.
 const SCREEN_LINES: usize = 24;
@@ -24,69 +26,78 @@ pub struct Digest {
     objects: usize,
 }
 
-impl Digest {
-    pub fn add(&mut self, admission: Admission, report: &mut Report) {
-        report.write_object(&admission);
+impl Sink for Report {
+    fn object(&mut self, admission: Admission) {
+        self.renderer.object(&mut self.out, &admission);
         if admission.is_allowed() {
-            if report.output.verbose {
-                report.describe_changes(&admission);
+            if self.output.verbose {
+                self.describe_changes(&admission);
             }
             for change in &admission.changes {
-                self.count_change(change.route);
+                self.digest.count_change(change.route);
             }
-            self.pods_keep_tokens |= defaults::keeps_token_regardless(&admission.object);
+            self.digest.pods_keep_tokens |= keeps_token_regardless(&admission.object);
         }
-        self.take_findings(admission, report);
+        self.take_findings(admission);
     }
 
-    /// For an object of the chart that never reaches the cluster, and so is not among its results.
-    pub fn add_uncreated(&mut self, mut admission: Admission, report: &mut Report) {
+    fn uncreated(&mut self, mut admission: Admission) {
         admission.changes.clear();
         if admission.is_allowed() {
-            self.take_findings(admission, report);
+            self.take_findings(admission);
         } else {
-            self.add(admission, report);
+            self.object(admission);
         }
     }
 
-    pub fn add_finding(&mut self, subject: Subject, finding: Finding, report: &mut Report) {
-        report.summary.refused += usize::from(finding.is_error());
-        self.hold(subject, finding, report);
+    fn finding(&mut self, subject: Subject, finding: Finding) {
+        self.summary.refused += usize::from(finding.is_error());
+        self.hold(subject, finding);
     }
 
-    /// The reason to stop, once there are more findings than anyone would read.
-    pub fn overflow(&self) -> Option<Finding> {
-        let held: usize = self.groups.values().map(Vec::len).sum();
-        (held > MAX_FINDINGS).then(|| {
-            let message = format!("the rest was not read, after more than {MAX_FINDINGS} findings");
-            Finding::error(Stage::Input, "too-many", message).fix("mend these, and check again")
-        })
+    fn unreadable(&mut self, unreadable: Unreadable) {
+        self.add_unreadable(unreadable);
     }
 
-    fn take_findings(&mut self, admission: Admission, report: &mut Report) {
-        self.objects += 1;
-        report.count(&admission);
+    fn overflow(&self) -> Option<Finding> {
+        let held: usize = self.digest.groups.values().map(Vec::len).sum();
+        let message = || format!("the rest was not read, after more than {MAX_FINDINGS} findings");
+        (held > MAX_FINDINGS).then(|| Id::TooMany.finding(message()))
+    }
+
+    fn end(&mut self, chart: &Subject) {
+        std::mem::take(&mut self.digest).finish(chart, self);
+    }
+}
+
+impl Report {
+    fn take_findings(&mut self, admission: Admission) {
+        self.digest.objects += 1;
+        self.count(&admission);
         for finding in admission.findings {
-            self.hold(admission.subject.clone(), finding, report);
+            self.hold(admission.subject.clone(), finding);
         }
     }
 
-    fn hold(&mut self, subject: Subject, finding: Finding, report: &mut Report) {
-        report.record(&subject, &finding);
-        if finding.severity != Severity::Note || !report.output.quiet {
+    fn hold(&mut self, subject: Subject, finding: Finding) {
+        self.record(&subject, &finding);
+        if finding.severity != Severity::Note || !self.output.quiet {
             let group = (
                 finding.severity,
-                finding.stage,
+                finding.stage(),
                 finding.fix.clone(),
                 finding.assumption.clone(),
             );
-            self.groups
+            self.digest
+                .groups
                 .entry(group)
                 .or_default()
                 .push((subject, finding));
         }
     }
+}
 
+impl Digest {
     fn count_change(&mut self, route: &'static str) {
         match self.changes.iter_mut().find(|(known, _)| *known == route) {
             Some((_, count)) => *count += 1,
@@ -94,7 +105,7 @@ impl Digest {
         }
     }
 
-    pub fn finish(self, chart: &Subject, report: &mut Report) {
+    fn finish(self, chart: &Subject, report: &mut Report) {
         let shown = if report.output.quiet || report.output.verbose {
             usize::MAX
         } else {
@@ -163,7 +174,7 @@ fn left_out(rest: &[(Subject, Finding)]) -> String {
     let list = |names: BTreeSet<&str>| {
         Vec::from_iter(names.into_iter().filter(|name| !name.is_empty())).join(", ")
     };
-    let rules = list(rest.iter().map(|(_, finding)| &*finding.rule).collect());
+    let rules = list(rest.iter().map(|(_, finding)| finding.id.name()).collect());
     let mut kinds = list(rest.iter().map(|(subject, _)| &*subject.kind).collect());
     if !kinds.is_empty() {
         kinds.insert_str(0, " in ");

@@ -4,27 +4,23 @@
 //! `check` does. Only the findings are kept. Nothing is written to the cluster.
 
 mod forecast;
-#[path = "../facts/inventory.rs"]
-mod inventory;
-#[path = "../k8s/pages.rs"]
-mod pages;
+mod proposal;
 mod results;
-mod settings;
 
+use anyhow::ensure;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
-use k8s_openapi::api::batch::v1::{CronJob, Job};
-use k8s_openapi::api::core::v1::{ConfigMap, Pod, Service};
+use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use k8s_openapi::api::rbac::v1::RoleBinding;
 use kube::api::{ApiResource, ListParams};
-pub use settings::Proposal;
 
-use crate::check::{Live, Report};
-use forecast::Forecaster;
-use inventory::Inventory;
-use pages::Pages;
-use results::Results;
-use settings::Settings;
+use self::forecast::Forecaster;
+pub use self::proposal::Proposal;
+use self::proposal::Sides;
+use self::results::Results;
+use crate::facts::Inventory;
+use crate::k8s::{Live, Pages};
+use crate::policy::WORKLOAD_TYPE;
+use crate::report::Report;
 
 pub const NOT_CHECKED: &str = "Secrets, quotas, other webhooks, and the pods of custom resources \
     that have none now";
@@ -35,24 +31,23 @@ pub fn run(
     only_namespace: Option<&str>,
     report: &mut Report,
 ) -> anyhow::Result<()> {
-    let settings = Settings::read(live, proposal)?;
+    let settings = Sides::read(live, proposal)?;
     let progress = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
     progress.set_style(ProgressStyle::with_template(
         "{msg:16} {wide_bar} {percent:>3}%",
     )?);
     progress.set_message("namespaces");
-    let inventory = Inventory::read(live, &settings, only_namespace)?;
+    let mut inventory = Inventory::read(live, only_namespace)?;
+    ensure!(
+        inventory.namespace_count() > 0 || (only_namespace.is_none() && settings.were_found),
+        "found no namespace of NVCA's functions, which have the label {WORKLOAD_TYPE}; \
+         check the context and --namespace"
+    );
 
-    let mut kinds = vec![
-        ApiResource::erase::<Deployment>(&()),
-        ApiResource::erase::<StatefulSet>(&()),
-        ApiResource::erase::<ReplicaSet>(&()),
-        ApiResource::erase::<CronJob>(&()),
-        ApiResource::erase::<Job>(&()),
-        ApiResource::erase::<Pod>(&()),
-    ];
+    let mut kinds = Inventory::workload_kinds();
     // No rule of NVCA's refuses these, or changes them with its settings.
-    if settings.proposed.guard.is_on() {
+    if settings.proposed.policy.guard.is_on() {
+        inventory.read_for_guard(live, only_namespace)?;
         kinds.extend([
             ApiResource::erase::<Service>(&()),
             ApiResource::erase::<ConfigMap>(&()),
@@ -67,7 +62,7 @@ pub fn run(
         progress.set_position((done * inventory.namespace_count()) as u64);
         // Lists come sorted by namespace, so each is prepared once for a kind.
         let mut current: Option<Forecaster> = None;
-        Pages::new(live, kind, only_namespace).each(
+        let unreadable = Pages::new(live, kind, only_namespace).each(
             ListParams::default(),
             |namespace, stored| {
                 if current
@@ -83,11 +78,15 @@ pub fn run(
                 Ok(())
             },
         )?;
+        inventory.note(unreadable);
     }
     drop(progress);
 
     for source in &settings.sources {
         report.assume(source);
+    }
+    for unreadable in std::mem::take(&mut inventory.unreadable) {
+        report.add_unreadable(unreadable);
     }
     results.report(&settings, inventory.namespace_count(), report);
     Ok(())

@@ -1,14 +1,14 @@
 //! Findings grouped by function, and the exceptions that would let each function pass.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
 use serde::Serialize;
 
-use super::settings::Settings;
-use crate::check::{Finding, Report, Severity, Stage, Subject};
-use crate::policy::guard::Exception;
-use crate::policy::registration::Labels;
+use super::proposal::Sides;
+use crate::finding::{Finding, Severity, Subject};
+use crate::policy::guard::{self, Exception, Rule};
+use crate::report::Report;
+use crate::simulate::stored::Function;
 
 /// A function's findings beyond this many kinds are only counted, and so are a finding's objects.
 const MAX_LISTED: usize = 200;
@@ -26,15 +26,6 @@ pub struct Forecast {
     pub subject: Subject,
     /// Errors refuse it, notes change it, and warnings would do either once a rule is enforced.
     pub findings: Vec<Finding>,
-}
-
-/// All versions and instances of one function or task.
-#[derive(Eq, Ord, PartialEq, PartialOrd, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Function {
-    Labels(Labels),
-    /// Where nothing says whose an object is.
-    Namespace(String),
 }
 
 #[derive(Default)]
@@ -65,39 +56,11 @@ struct Group {
     first: Subject,
 }
 
-impl Function {
-    pub fn of(namespace: &str, labels: &Labels) -> Self {
-        let label = |key: &str| {
-            let (key, value) = labels.get_key_value(key)?;
-            (!value.is_empty()).then(|| (key.clone(), value.clone()))
-        };
-        let id = ["function-id", "FUNCTION_ID", "task-id", "TASK_ID"]
-            .into_iter()
-            .find_map(label);
-        match id {
-            Some(id) => Self::Labels(label("nca-id").into_iter().chain([id]).collect()),
-            None => Self::Namespace(namespace.into()),
-        }
-    }
-}
-
-impl fmt::Display for Function {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Labels(labels) => {
-                let pairs = labels.iter().map(|(key, value)| format!("{key}={value}"));
-                f.write_str(&Vec::from_iter(pairs).join(" "))
-            }
-            Self::Namespace(name) => write!(f, "namespace {name}"),
-        }
-    }
-}
-
 impl Groups {
     fn add(&mut self, subject: &Subject, finding: Finding) {
         let name = format!("{}/{}/{}", subject.place, subject.kind, subject.name);
         let is_alike = |group: &&mut Group| {
-            group.finding.rule == finding.rule && group.finding.message == finding.message
+            group.finding.id == finding.id && group.finding.message == finding.message
         };
         if let Some(group) = self.findings.iter_mut().find(is_alike) {
             group.count += 1;
@@ -116,12 +79,17 @@ impl Groups {
         }
     }
 
-    /// The guard's items that are refused. A whole rule's name stands for a change.
+    /// The guard's items that are refused, and that an exception should ever allow. One for
+    /// `reserved` or `identity` would let the tenant pass for NVCA, or for another tenant.
     fn refused_items(&self) -> BTreeSet<String> {
         let findings = self.findings.iter().map(|group| &group.finding);
-        let items =
-            findings.filter(|finding| finding.stage == Stage::Guard && finding.rule.contains('/'));
-        items.map(|finding| finding.rule.clone()).collect()
+        findings
+            .filter(|finding| guard::items().any(|item| item == finding.id))
+            .filter(|finding| {
+                !matches!(Rule::of(finding.id), Some(Rule::Reserved | Rule::Identity))
+            })
+            .map(Finding::rule)
+            .collect()
     }
 }
 
@@ -148,13 +116,13 @@ impl Results {
         // A workload and its pod mostly have the same faults, and so do its containers.
         let mut seen = BTreeSet::new();
         for finding in forecast.findings {
-            if seen.insert((finding.rule.clone(), finding.message.clone())) {
+            if seen.insert((finding.id, finding.message.clone())) {
                 groups.add(&forecast.subject, finding);
             }
         }
     }
 
-    pub fn report(mut self, settings: &Settings, namespaces: usize, report: &mut Report) {
+    pub fn report(mut self, settings: &Sides, namespaces: usize, report: &mut Report) {
         for (function, groups) in &mut self.functions {
             groups.findings.sort_by_key(|group| group.finding.severity);
             report_function(function, groups, report);
@@ -183,8 +151,8 @@ impl Results {
     }
 
     /// Prints them as chart values. Helm replaces a list as a whole, so those in force come too.
-    fn exceptions(&self, settings: &Settings, report: &mut Report) -> Vec<Exception> {
-        let mut exceptions = settings.proposed.guard.exceptions.clone();
+    fn exceptions(&self, settings: &Sides, report: &mut Report) -> Vec<Exception> {
+        let mut exceptions = settings.proposed.policy.guard.exceptions.clone();
         let in_force = exceptions.len();
         for (function, groups) in &self.functions {
             let allow = groups.refused_items();

@@ -33,6 +33,26 @@ const ROOM_POLLS: usize = 30;
 static WAITING: Semaphore = Semaphore::const_new(128);
 static DISCARDING: Semaphore = Semaphore::const_new(128);
 
+static OPEN_CONNECTIONS: AtomicUsize = AtomicUsize::new(0);
+
+/// Counts a connection against every budget, until it is dropped.
+pub struct OpenConnection(());
+
+impl OpenConnection {
+    pub fn new() -> Self {
+        OPEN_CONNECTIONS.fetch_add(1, Relaxed);
+        METRICS.connections.inc();
+        Self(())
+    }
+}
+
+impl Drop for OpenConnection {
+    fn drop(&mut self) {
+        OPEN_CONNECTIONS.fetch_sub(1, Relaxed);
+        METRICS.connections.dec();
+    }
+}
+
 pub struct Budget {
     held: AtomicUsize,
     limit: usize,
@@ -56,9 +76,9 @@ impl Budget {
     }
 
     /// Each connection has buffers of its own, so a flood of them leaves less for requests. The
-    /// gauge counts those of the whole process, on the probe port too.
+    /// count is of the whole process, on the probe port too.
     fn for_connections(&self) -> usize {
-        let open = usize::try_from(METRICS.connections.get()).unwrap_or_default();
+        let open = OPEN_CONNECTIONS.load(Relaxed);
         let buffers = open.saturating_sub(USUAL_CONNECTIONS) * CONNECTION_BUFFERS;
         buffers.min(self.limit / 4 * 3)
     }

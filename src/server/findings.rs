@@ -1,22 +1,37 @@
-//! Logs and counts what the guard finds. Its warnings and denials reach only the agent or a
-//! controller, so this is where an administrator learns of them.
+//! Logs and counts what the guard finds, and the signs of a newer agent. A warning or a denial
+//! reaches only the agent or a controller, so this is where an administrator learns of them.
 
-use tracing::info;
+use tracing::{info, warn};
 
-use crate::admission::{Note, Request};
+use crate::admission::{Request, Verdict};
+use crate::finding::{Finding, Id};
+use crate::policy::guard::{Mode, Rule};
 use crate::telemetry::METRICS;
+use crate::telemetry::logs::Throttle;
 use crate::text::clip;
 
 /// One line a review, however many findings it has.
-pub fn record(request: &Request, findings: &[Note]) {
-    if findings.is_empty() {
-        return;
-    }
+pub fn record(request: &Request, verdict: &Verdict) {
     let mut texts = Vec::new();
-    for Note { rule, mode, text } in findings {
-        let labels = [("rule", *rule), ("mode", *mode)];
+    for finding in verdict.all_findings() {
+        if finding.id == Id::SeveralUtilsPods {
+            record_sign(request, finding);
+        }
+        if Rule::of(finding.id).is_none() {
+            continue;
+        }
+        let mode = if finding.is_error() {
+            Mode::Enforce
+        } else {
+            Mode::Warn
+        };
+        let labels = [("rule", finding.id.label()), ("mode", mode.name())];
         METRICS.guard_findings.get_or_create(&labels).inc();
-        texts.push(format!("{mode}: {text}"));
+        let path = finding.path.as_deref().unwrap_or_default();
+        texts.push(format!("{}: {} at {path}", mode.name(), finding.rule()));
+    }
+    if texts.is_empty() {
+        return;
     }
     info!(
         kind = clip(&request.kind, 253),
@@ -26,4 +41,16 @@ pub fn record(request: &Request, findings: &[Note]) {
         findings = clip(&texts.join("; "), 2000),
         "the guard found faults"
     );
+}
+
+fn record_sign(request: &Request, sign: &Finding) {
+    static LOG: Throttle = Throttle::new();
+    METRICS.unknown.get_or_create(&[("kind", "feature")]).inc();
+    if LOG.allows() {
+        warn!(
+            namespace = clip(&request.namespace, 253),
+            feature = sign.message,
+            "the agent may expect a feature that this webhook does not have"
+        );
+    }
 }

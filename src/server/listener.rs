@@ -157,7 +157,7 @@ async fn connection(socket: TcpStream, state: Arc<ListenerState>, over_limit: bo
     } else {
         &state.routers.open
     };
-    METRICS.connections.inc();
+    let _open = super::body::OpenConnection::new();
     // The futures are boxed so that a connection holds the memory of one stage at a time.
     match &state.tls {
         None => Box::pin(http(socket, usual, over_limit, &state)).await,
@@ -172,7 +172,6 @@ async fn connection(socket: TcpStream, state: Arc<ListenerState>, over_limit: bo
             }
         }
     }
-    METRICS.connections.dec();
 }
 
 async fn handshake(

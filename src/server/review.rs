@@ -161,7 +161,7 @@ impl Reviewer {
         review.share.grow_to(verdict.encoded_patch_size())?;
         let json = verdict.encode(&request);
         review.share.grow_to(json.len())?;
-        findings::record(&request, &verdict.notes);
+        findings::record(&request, &verdict);
         log(route, &request, &verdict);
         Ok(Attempt::Done(Answer {
             json: review.share.holding(json.into()),

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::fields::text;
-use super::{Finding, Place, Subject};
+use crate::finding::{Finding, Id, Place, Subject};
 use crate::text::clip;
 
 /// Most findings that are kept for one object, so that a report stays smaller than its input.
@@ -71,15 +71,14 @@ impl Admission {
             let refuses = finding.is_error() && self.is_allowed();
             if refuses {
                 self.denial = Some(Refusal {
-                    route: finding.stage.into(),
+                    route: finding.stage().name(),
                     code: 422,
                     message: finding.problem(),
                 });
             }
             if self.findings.len() == MAX_FINDINGS {
                 let message = format!("has over {MAX_FINDINGS} findings; the rest are left out");
-                let cut = Finding::warning(finding.stage, "too-many", message);
-                self.findings.push(cut.fix("mend these, and check again"));
+                self.findings.push(Id::TooMany.warning(message));
             }
             if refuses || self.findings.len() < MAX_FINDINGS {
                 self.findings.push(finding);

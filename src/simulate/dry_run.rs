@@ -6,12 +6,14 @@ use serde_json::{Value, json};
 
 use super::admission::Refusal;
 use super::fields::group_and_kind;
-use super::{Admission, Finding, Stage, defaults, workloads};
+use super::{Admission, defaults, workloads};
 use crate::admission::{Denial, MAX_BODY, Request};
+use crate::finding::{Finding, Id, Severity};
+use crate::installation::Routes;
 use crate::json::Document;
 use crate::policy::registration::Labels;
 use crate::policy::settings::Policy;
-use crate::policy::{Facts, ROUTES, Registered, Route, guard};
+use crate::policy::{Facts, ROUTES, Route};
 
 /// Whoever it is, it is not the function's account, which is all that a policy asks.
 pub const CONTROLLER: &str = "system:kube-controller-manager";
@@ -25,8 +27,9 @@ pub struct DryRun<'a> {
     pub namespace_labels: &'a Labels,
     /// The ServiceAccounts that have `automountServiceAccountToken: false`.
     pub tokenless_accounts: &'a BTreeSet<String>,
-    /// Whether the route that a chart registers only on request, that of instance types, is called.
-    pub validates_instance_type: bool,
+    pub routes: &'a Routes,
+    /// The RuntimeClass that GPU pods are given, if the cluster is known to lack it.
+    pub missing_class: Option<&'a str>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,7 +55,10 @@ impl DryRun<'_> {
         }
         let mut body = self.review(&admission.object, user);
         let mut first_denial = None;
-        for route in ROUTES.iter().filter(|route| self.is_registered(route)) {
+        for route in ROUTES
+            .iter()
+            .filter(|route| self.routes.calls(route, self.namespace))
+        {
             let changes = admission.changes.len();
             if let Err(denial) = self.call(route, &body, admission) {
                 first_denial.get_or_insert(refuse(admission, route, denial));
@@ -67,14 +73,10 @@ impl DryRun<'_> {
         if first_denial.is_some() {
             admission.denial = first_denial;
         }
-    }
-
-    fn is_registered(&self, route: &Route) -> bool {
-        match route.registered {
-            Registered::WithItsFeature => true,
-            Registered::OnRequest => self.validates_instance_type,
-            Registered::Never => false,
-        }
+        let pod = &admission.object;
+        let is_its_class =
+            |class: &&str| pod["kind"] == "Pod" && pod["spec"]["runtimeClassName"] == *class;
+        admission.add(self.missing_class.filter(is_its_class).map(missing_class));
     }
 
     fn review(&self, object: &Value, user: &str) -> String {
@@ -100,14 +102,12 @@ impl DryRun<'_> {
             return Ok(());
         }
         let verdict = route.decide(&request, self.settings, self.facts);
-        // The guard leaves notes, and has its findings in a better form than its answer's text.
-        if verdict.notes.is_empty() {
-            let warning = |message| Finding::warning(Stage::Webhook, route.path, message);
-            admission.add(verdict.warnings.into_iter().map(warning));
-        } else {
-            let found = guard::inspect(&request, self.settings, &self.facts.guard)?;
-            admission.add(found.iter().map(guard_finding));
-        }
+        admission.add(
+            verdict
+                .findings
+                .into_iter()
+                .filter(|one| one.severity != Severity::Note),
+        );
         let Some(patch) = verdict.outcome? else {
             return Ok(());
         };
@@ -131,33 +131,27 @@ pub fn offspring(workload: &Admission) -> impl Iterator<Item = Admission> + use<
     })
 }
 
-fn guard_finding(found: &guard::Finding) -> Finding {
-    let message = format!("breaks {}", found.item);
-    let finding = if found.mode == guard::Mode::Enforce {
-        Finding::error(Stage::Guard, &found.item, message)
-    } else {
-        Finding::warning(Stage::Guard, &found.item, message)
-    };
-    finding.at(&found.path).fix(&found.fix)
+pub fn missing_class(name: &str) -> Finding {
+    Id::NoRuntimeClass.finding(format!(
+        "Kata is on, but the cluster has no RuntimeClass {name}"
+    ))
 }
 
-/// Records a finding for each of a denial's faults, unless the guard's findings say them already.
 fn refuse(admission: &mut Admission, route: &Route, denial: Denial) -> Refusal {
     let code = denial.code() as u16;
     let Denial {
         message,
-        mut faults,
+        mut findings,
         ..
     } = denial;
-    if faults.is_empty() {
-        faults.push(message.clone());
+    if findings.is_empty() {
+        // The route's usual fix is for a broken rule, and this message has its own.
+        findings.push(Finding {
+            fix: None,
+            ..route.id().finding(&message)
+        });
     }
-    let by_guard = |finding: &Finding| finding.stage == Stage::Guard && finding.is_error();
-    if !admission.findings.iter().any(by_guard) {
-        let fix = format!("do as it says; docs/policies.md explains {}", route.path);
-        let error = |fault| Finding::error(Stage::Webhook, route.path, fault).fix(&fix);
-        admission.add(faults.into_iter().map(error));
-    }
+    admission.add(findings);
     Refusal {
         route: route.path,
         code,

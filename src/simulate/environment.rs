@@ -4,39 +4,42 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anyhow::bail;
 use serde_json::{Value, json};
 
-use super::fields::{group_and_kind, map_mut, section_mut, text};
-use super::settings::LIMITS_ASSUMED;
-use super::{
-    Admission, DryRun, Finding, Live, Options, Place, Report, Settings, Stage, Subject, workloads,
-};
+use super::fields::{group_and_kind, map_mut, section_mut};
+use super::{Admission, DryRun, workloads};
 use crate::admission::{Fact, account_user};
 use crate::facts::ClusterState;
+use crate::finding::{Id, Place};
+use crate::installation::{Changes, Settings};
 use crate::policy::registration::{Labels, NEEDS_ENFORCE, is_function, is_helm};
 use crate::policy::settings::Policy;
 use crate::policy::{FUNCTION_ACCOUNT, Facts, INSTANCE_TYPE, Metadata, WORKLOAD_TYPE, guard};
 
-const TYPICAL_NAMESPACE: &str = "sr-example";
+/// The flags that are taken to be on when the cluster's are not known.
+const ASSUMED_FLAGS: [&str; 4] = [
+    "EnforceContainerFunctionResourceLimits",
+    "EnforceContainerTaskResourceLimits",
+    "EnforceHelmFunctionResourceLimits",
+    "EnforceHelmTaskResourceLimits",
+];
 
-/// Where the cluster's state comes from.
-pub enum StateSource {
-    Assumed,
-    File(ClusterState),
-    Live(Box<Live>),
+pub const LIMITS_ASSUMED: &str =
+    "resource limits are enforced; --config or --feature-flags says what the cluster does";
+
+/// What the user said. Whatever is left out is assumed.
+pub struct Options {
+    pub changes: Changes,
+    pub user: Option<String>,
+    pub as_is: bool,
+    pub task: bool,
 }
 
 pub struct Environment {
     pub options: Options,
     pub settings: Settings,
-    pub source: StateSource,
-    /// The namespace of objects that are not sent to one of their own.
-    pub default_namespace: String,
-    /// The RuntimeClass that GPU pods are given, if the cluster is known to lack it.
-    missing_class: Option<String>,
-    /// What each of Kata's RuntimeClasses adds to a pod's resources, as far as that is known.
-    pub pod_overheads: BTreeMap<String, Value>,
+    /// If the cluster's settings are not known: what they would be if limits were not assumed.
+    pub unassumed: Option<Policy>,
 }
 
 /// A namespace that objects go into.
@@ -49,116 +52,69 @@ pub struct Namespace {
     pub added_labels: Labels,
     /// Of the ServiceAccounts that have been created so far.
     tokenless_accounts: BTreeSet<String>,
+    missing_class: Option<String>,
+    /// What each of Kata's RuntimeClasses adds to a pod's resources, as far as that is known.
+    pub pod_overheads: BTreeMap<String, Value>,
+    /// The guesses in all this.
+    pub assumptions: Vec<String>,
 }
 
 impl Environment {
-    pub fn new(
-        options: Options,
-        settings: Settings,
-        source: StateSource,
-        report: &mut Report,
-    ) -> anyhow::Result<Self> {
-        let default_namespace = match (&options.namespace, &source) {
-            (Some(name), _) => name.clone(),
-            (None, StateSource::Assumed) => TYPICAL_NAMESPACE.into(),
-            (None, StateSource::File(state)) => only_function_namespace(state)?,
-            (None, StateSource::Live(live)) => live.default_namespace().into(),
-        };
-        for warning in &settings.warnings {
-            report.assume(warning);
+    /// `known` are the cluster's settings.
+    pub fn new(options: Options, known: Option<&Settings>) -> anyhow::Result<Self> {
+        if let Some(known) = known {
+            let settings = known.changed(&options.changes)?;
+            return Ok(Self {
+                options,
+                settings,
+                unassumed: None,
+            });
         }
-        if options.config.is_none() {
-            report.assume(
-                "resource limits are enforced; other flags and attributes are as given or default \
-                 (--config)",
-            );
-        }
-        if matches!(source, StateSource::Assumed) {
-            report.assume(
-                "the cluster is not shared and has no non-GPU Kata RuntimeClass \
-                 (--cluster-state, --live)",
-            );
-        }
-        let mut environment = Self {
+        let defaults = Settings::of_option(None)?;
+        let unassumed = defaults.changed(&options.changes)?.config.policy;
+        let mut changes = options.changes.clone();
+        changes.flags.splice(..0, ASSUMED_FLAGS.map(String::from));
+        Ok(Self {
             options,
-            settings,
-            source,
-            default_namespace,
-            missing_class: None,
-            pod_overheads: BTreeMap::new(),
-        };
-        environment.inspect_live_cluster(report)?;
-        Ok(environment)
+            settings: defaults.changed(&changes)?,
+            unassumed: Some(unassumed),
+        })
     }
 
-    fn inspect_live_cluster(&mut self, report: &mut Report) -> anyhow::Result<()> {
-        let StateSource::Live(live) = &self.source else {
-            return Ok(());
-        };
-        let nvca = &self.settings.policy.nvca;
-        let kata_classes = [&nvca.kata_gpu_class, &nvca.kata_non_gpu_class];
-        for name in kata_classes.into_iter().filter(|_| nvca.attributes.kata) {
-            if let Some(class) = live.runtime_class(name)? {
-                let overhead = class.overhead.and_then(|overhead| overhead.pod_fixed);
-                self.pod_overheads.insert(name.clone(), json!(overhead));
-            } else if *name == nvca.kata_gpu_class {
-                // Without the other class, every pod gets this one.
-                report.add_finding(
-                    &Subject::whole(Place::file("cluster")),
-                    &missing_class(name),
-                );
-                self.missing_class = Some(name.clone());
-            }
+    pub fn assumptions(&self) -> Vec<String> {
+        let mut assumptions = self.settings.config.warnings.clone();
+        if self.unassumed.is_some() {
+            let limits = "resource limits are enforced; other flags and attributes are as given or default (--config)";
+            assumptions.push(limits.into());
         }
-        // An author may well lack the right to read this.
-        match live.validates_instance_type() {
-            Ok(registered) => self.settings.validates_instance_type |= registered,
-            Err(_) if self.settings.validates_instance_type => {}
-            Err(_) => report.assume(
-                "instance types are not validated, as the webhook configurations cannot be read \
-                 (--validate-instance-type)",
-            ),
-        }
-        Ok(())
+        assumptions
     }
 
-    /// The namespace for an object that is no part of a chart. Only a live cluster can tell what
-    /// the object's own is like.
-    pub fn namespace_of<'a>(&'a self, object: &'a Value) -> &'a str {
-        let own = text(&object["metadata"]["namespace"]);
-        let is_live = matches!(self.source, StateSource::Live(_));
-        if is_live && self.options.namespace.is_none() && !own.is_empty() {
-            own
-        } else {
-            &self.default_namespace
-        }
-    }
-
-    pub fn namespace(&self, name: &str, report: &mut Report) -> anyhow::Result<Namespace> {
-        let nvca = &self.settings.policy.nvca;
-        let state = match &self.source {
-            StateSource::Assumed => &ClusterState::default(),
-            StateSource::File(state) => state,
-            StateSource::Live(live) => &live.state(name, nvca)?,
-        };
+    pub fn namespace(&self, name: &str, state: &ClusterState) -> Namespace {
+        let nvca = &self.settings.policy().nvca;
+        let mut assumptions = Vec::new();
         let mut facts = state.facts(name);
         let labels = match state.namespaces.get(name) {
             Some(labels) => labels.clone(),
-            None => self.typical_namespace(name, &mut facts, report),
+            None => {
+                let what = self.function_or_task();
+                assumptions.push(format!("these objects are a Helm {what} in a typical NVCA namespace, {name} (--namespace)"));
+                self.typical_namespace(&mut facts)
+            }
         };
-        if let Some(proxy) = &self.settings.proxy {
+        if let Some(proxy) = &self.settings.config.proxy {
             facts.proxy = Fact::Known(proxy.preview(&labels));
         }
         facts.guard = guard::Facts::new(&labels, facts.usable_metadata(), nvca);
         if !is_function(&labels) {
-            report.assume(&format!(
+            assumptions.push(format!(
                 "no NVCA route applies: {name} lacks the label {WORKLOAD_TYPE}"
             ));
         }
-        let enforced = self.enforces_limits(&self.settings.policy);
-        if self.options.config.is_some() && is_helm(&labels) && !nvca.attributes.kata && !enforced {
+        let enforced = self.enforces_limits(self.settings.policy());
+        if self.unassumed.is_none() && is_helm(&labels) && !nvca.attributes.kata && !enforced {
             let what = self.function_or_task();
-            report.assume(&format!(
+            assumptions.push(format!(
                 "this config does not enforce resource limits on Helm {what}s"
             ));
         }
@@ -167,22 +123,25 @@ impl Environment {
             added_labels = given_labels(&facts).unwrap_or_else(|| self.typical_labels());
             let names: Vec<_> = added_labels.keys().map(String::as_str).collect();
             let names = names.join(", ");
-            report.assume(&format!("NVCA adds the labels {names} (--as-is)"));
+            assumptions.push(format!("NVCA adds the labels {names} (--as-is)"));
         }
         let user = self.options.user.clone().unwrap_or_else(|| {
-            report.assume(&format!(
+            assumptions.push(format!(
                 "the service account {FUNCTION_ACCOUNT} submits them (--user)"
             ));
             account_user(name, FUNCTION_ACCOUNT)
         });
-        Ok(Namespace {
+        Namespace {
             name: name.into(),
             labels,
             facts,
             user,
             added_labels,
             tokenless_accounts: BTreeSet::new(),
-        })
+            missing_class: state.missing_class.clone(),
+            pod_overheads: state.pod_overheads.clone(),
+            assumptions,
+        }
     }
 
     /// Creates one of the input's own objects, as the agent would.
@@ -200,19 +159,20 @@ impl Environment {
             let most = workloads::MAX_TEMPLATES;
             let message =
                 format!("only its first {most} claim templates and worker groups are checked");
-            admission.add([Finding::warning(Stage::Input, "too-many", message).fix("split it")]);
+            admission.add([Id::TooMany.warning(message).fix("split it")]);
         }
         self.create(admission, namespace, &namespace.user);
     }
 
     pub fn create(&self, admission: &mut Admission, namespace: &Namespace, user: &str) {
         let dry_run = DryRun {
-            settings: &self.settings.policy,
+            settings: self.settings.policy(),
             facts: &namespace.facts,
             namespace: &namespace.name,
             namespace_labels: &namespace.labels,
             tokenless_accounts: &namespace.tokenless_accounts,
-            validates_instance_type: self.settings.validates_instance_type,
+            routes: self.settings.routes(),
+            missing_class: namespace.missing_class.as_deref(),
         };
         let earlier = admission.findings.len();
         dry_run.create(admission, user);
@@ -222,7 +182,7 @@ impl Environment {
             .denial
             .as_ref()
             .is_some_and(|denial| denial.code == 403);
-        if breaks_rule && let Some(settings) = &self.settings.unassumed {
+        if breaks_rule && let Some(settings) = &self.unassumed {
             let mut again = Admission::new(Place::default(), admission.object.clone());
             let mut facts = namespace.facts.clone();
             facts.guard.limits = Some(guard::Limits::new(&settings.nvca));
@@ -238,12 +198,6 @@ impl Environment {
                     finding.assumption = finding.is_error().then(|| LIMITS_ASSUMED.into());
                 }
             }
-        }
-        if let Some(class) = &self.missing_class
-            && admission.object["kind"] == "Pod"
-            && admission.object["spec"]["runtimeClassName"] == *class
-        {
-            admission.add([missing_class(class)]);
         }
     }
 
@@ -266,11 +220,7 @@ impl Environment {
     }
 
     /// Gives a namespace that is not known the labels and the metadata that NVCA would.
-    fn typical_namespace(&self, name: &str, facts: &mut Facts, report: &mut Report) -> Labels {
-        let what = self.function_or_task();
-        report.assume(&format!(
-            "these objects are a Helm {what} in a typical NVCA namespace, {name} (--namespace)"
-        ));
+    fn typical_namespace(&self, facts: &mut Facts) -> Labels {
         let mut labels = given_labels(facts).unwrap_or_else(|| self.typical_labels());
         if facts.metadata == Fact::Known(None) {
             let metadata = json!({
@@ -345,24 +295,4 @@ fn given_labels(facts: &Facts) -> Option<Labels> {
     let labels = &facts.usable_metadata()?.labels;
     let identify = labels.contains_key("FUNCTION_ID") || labels.contains_key("TASK_ID");
     identify.then(|| labels.clone())
-}
-
-fn missing_class(name: &str) -> Finding {
-    let message = format!("Kata is on, but the cluster has no RuntimeClass {name}");
-    Finding::error(Stage::ApiServer, "runtime-class", message)
-        .fix("have the cluster's administrator install Kata, or turn KataRuntimeIsolation off")
-}
-
-fn only_function_namespace(state: &ClusterState) -> anyhow::Result<String> {
-    let mut names: BTreeSet<_> = state.metadata.keys().collect();
-    for (name, labels) in &state.namespaces {
-        if is_function(labels) {
-            names.insert(name);
-        }
-    }
-    if names.len() > 1 {
-        bail!("the cluster state has several function namespaces; pick one with --namespace");
-    }
-    let name = names.first().map(|name| name.as_str());
-    Ok(name.unwrap_or(TYPICAL_NAMESPACE).into())
 }

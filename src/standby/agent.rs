@@ -8,20 +8,16 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::join_all;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
+use k8s_openapi::api::core::v1::Pod;
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::client::Client;
-use super::report::STANDBY_LABEL;
+use crate::config::Env;
+use crate::installation::{AGENT_LABELS, STANDBY_LABEL, settings_env, webhook_container};
 use crate::k8s::pods::is_serving;
 use crate::k8s::{Cache, Cluster, Signal, Watch};
-
-/// The selector of the operator's Service, and the name of its target port.
-const AGENT_LABELS: &str = "app.kubernetes.io/name=nvca,app.kubernetes.io/instance=nvca,\
-                            app.kubernetes.io/managed-by=nvca-operator";
-const PORT_NAME: &str = "webhook-https";
 
 /// A review that `/validate` allows without looking anything up.
 const PROBE: &str = r#"{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {
@@ -35,6 +31,7 @@ pub struct AgentServer {
     pub image: Arc<str>,
     /// When it read its settings.
     pub started_at: Option<Timestamp>,
+    pub env: Arc<Env>,
     ready: bool,
     created_at: Option<Timestamp>,
 }
@@ -123,17 +120,9 @@ impl AgentServer {
             address: SocketAddr::new(status.pod_ip.as_ref()?.parse().ok()?, port),
             image: container.image.as_deref().unwrap_or_default().into(),
             started_at: running.started_at.as_ref().map(|time| time.0),
+            env: settings_env(container).into(),
             ready: is_serving(&pod),
             created_at: pod.metadata.creation_timestamp.as_ref().map(|time| time.0),
         })
     }
-}
-
-/// The container that the Service sends webhook calls to, and its port.
-pub fn webhook_container(spec: &PodSpec) -> Option<(&Container, u16)> {
-    spec.containers.iter().find_map(|container| {
-        let mut ports = container.ports.iter().flatten();
-        let port = ports.find(|port| port.name.as_deref() == Some(PORT_NAME))?;
-        Some((container, port.container_port.try_into().ok()?))
-    })
 }

@@ -1,4 +1,4 @@
-//! Calls the server in the agent's pod, and verifies its certificate as an API server would.
+//! Calls the server in the agent's pod, and verifies its certificate against the webhook configurations.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -13,20 +13,18 @@ use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use jiff::Timestamp;
 use rustls::client::Resumption;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, SignatureScheme};
+use rustls::pki_types::ServerName;
+use rustls::{CertificateError, ClientConfig};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt, service_fn};
 
 use crate::controllers::certs::CertificateState;
-use crate::pki::{Cert, distrust};
+use crate::pki::bundle::Entry;
+use crate::pki::client::{Shown, verifier};
 
 /// Marks a call from a standby. A pod's address may pass to another standby, which refuses it.
 pub const FROM_STANDBY: &str = "nvca-webhook-standby";
@@ -39,17 +37,8 @@ type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, 
 
 pub struct Client {
     inner: legacy::Client<Connector, Full<Bytes>>,
-    verifier: Arc<Verifier>,
+    has_refused: Arc<AtomicBool>,
 }
-
-#[derive(Debug)]
-struct Verifier {
-    certificates: Certificates,
-    algorithms: WebPkiSupportedAlgorithms,
-    has_refused: AtomicBool,
-}
-
-struct Certificates(watch::Receiver<CertificateState>);
 
 impl Client {
     /// It keeps up to `idle_connections` open to each server.
@@ -57,16 +46,19 @@ impl Client {
         certificates: watch::Receiver<CertificateState>,
         idle_connections: usize,
     ) -> anyhow::Result<Self> {
-        let provider = default_provider();
-        let verifier = Arc::new(Verifier {
-            certificates: Certificates(certificates),
-            algorithms: provider.signature_verification_algorithms,
-            has_refused: AtomicBool::new(false),
+        let has_refused = Arc::new(AtomicBool::new(false));
+        let refusal = has_refused.clone();
+        let verifier = verifier(move |shown| {
+            if is_trusted(shown, &certificates.borrow()) {
+                return Ok(());
+            }
+            refusal.store(true, Relaxed);
+            Err(CertificateError::UnknownIssuer.into())
         });
-        let mut tls = ClientConfig::builder_with_provider(provider.into())
+        let mut tls = ClientConfig::builder_with_provider(default_provider().into())
             .with_safe_default_protocol_versions()?
             .dangerous()
-            .with_custom_certificate_verifier(verifier.clone())
+            .with_custom_certificate_verifier(verifier)
             .with_no_client_auth();
         // A resumed session would skip the verifier.
         tls.resumption = Resumption::disabled();
@@ -86,7 +78,7 @@ impl Client {
             .pool_max_idle_per_host(idle_connections)
             .http1_max_buf_size(32 << 10)
             .build(Connector::new(connector));
-        Ok(Self { inner, verifier })
+        Ok(Self { inner, has_refused })
     }
 
     /// `target` is a path with its query.
@@ -112,70 +104,18 @@ impl Client {
 
     /// Whether a server has shown an untrusted certificate since this was last asked.
     pub fn has_refused_a_certificate(&self) -> bool {
-        self.verifier.has_refused.swap(false, Relaxed)
+        self.has_refused.swap(false, Relaxed)
     }
 }
 
-impl Certificates {
-    /// In a rollout the two configurations differ for a moment, and either of them is enough.
-    fn trust(&self, chain: &[Cert]) -> bool {
-        let state = self.0.borrow();
-        let ours = state.step.serving.as_ref().map(|identity| &identity.leaf);
-        let mut registrations = state.registrations.iter().flatten();
-        ours == chain.first()
-            || registrations.any(|registration| {
-                !registration.entries.is_empty()
-                    && distrust(chain, registration, Timestamp::now()).is_none()
-            })
-    }
-}
-
-impl std::fmt::Debug for Certificates {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str("Certificates")
-    }
-}
-
-impl ServerCertVerifier for Verifier {
-    /// We dial an address, so the name that counts is the one in the webhook configurations.
-    fn verify_server_cert(
-        &self,
-        leaf: &CertificateDer,
-        intermediates: &[CertificateDer],
-        _: &ServerName,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        let chain: Option<Vec<_>> = std::iter::once(leaf)
-            .chain(intermediates)
-            .map(|der| Cert::from_der(der.clone().into_owned()))
-            .collect();
-        if chain.is_some_and(|chain| self.certificates.trust(&chain)) {
-            return Ok(ServerCertVerified::assertion());
-        }
-        self.has_refused.store(true, Relaxed);
-        Err(CertificateError::UnknownIssuer.into())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        cert: &CertificateDer,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, cert, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        cert: &CertificateDer,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, cert, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
+/// We dial an address, so the name that counts is the one in the webhook configurations. In a
+/// rollout the two differ for a moment, and either of them is enough.
+fn is_trusted(shown: &Shown, state: &CertificateState) -> bool {
+    let trusts = |entry: &Entry| {
+        let name = ServerName::try_from(entry.host.as_str());
+        name.is_ok_and(|name| shown.verify(&entry.bundle, &name).is_ok())
+    };
+    let mut registrations = state.registrations.iter().flatten();
+    state.step.serving.iter().any(|ours| shown.is(&ours.leaf))
+        || registrations.any(|one| !one.entries.is_empty() && one.entries.iter().all(trusts))
 }

@@ -17,6 +17,7 @@ use super::compare::{Comparison, MAX_BYTES, Response, Rules, Skipped, compare};
 use super::ledger::Ledger;
 use crate::admission::{Fact, Operation, Request};
 use crate::facts::Lookup;
+use crate::finding::Id;
 use crate::json::Document;
 use crate::k8s::Cluster;
 use crate::pki::elapsed;
@@ -135,7 +136,7 @@ impl Worker {
             if matches!(comparison, Comparison::Different(_))
                 && self.is_explained_by_stale_facts(job, need, namespace)
             {
-                comparison = Comparison::Expected;
+                comparison = Comparison::Expected(vec![Id::FreshFacts]);
             }
             self.remember(need, namespace, facts);
         }
@@ -173,7 +174,7 @@ impl Worker {
     fn is_explained_by_stale_facts(&self, job: &Job, need: Need, namespace: &str) -> bool {
         let explains = |facts: &Facts| {
             let comparison = job.compare(&|_| Some(facts.clone()));
-            matches!(comparison, Ok(Comparison::Equal | Comparison::Expected))
+            matches!(comparison, Ok(Comparison::Equal | Comparison::Expected(_)))
         };
         match need {
             Need::RuntimeClass => {

@@ -12,7 +12,6 @@ use axum::http::{HeaderValue, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use bytes::Bytes;
-use jiff::Timestamp;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -28,6 +27,7 @@ use super::ledger::{Fallback, Ledger};
 use super::report::REPORT_PATH;
 use crate::admission::{self, Denial, Trouble, Verdict};
 use crate::config::{Answer, Standby};
+use crate::installation::AgentSettings;
 use crate::json::Document;
 use crate::policy::{ROUTES, Route};
 use crate::server::{Budget, Deadline, LONGEST_TIMEOUT, Refusal, caller_timeout, json_response};
@@ -43,8 +43,8 @@ pub struct Front {
     pub readiness: Readiness,
     /// `None` until there have been usable settings.
     pub own: ArcSwapOption<OwnServer>,
-    /// When `agent-config` last changed.
-    pub changed_at: ArcSwapOption<Timestamp>,
+    /// The settings that the agent's server must have read for its answers to be compared.
+    pub comparable: ArcSwapOption<AgentSettings>,
     pub agent: Agent,
     pub client: Client,
     pub calls: Semaphore,
@@ -176,14 +176,15 @@ impl Front {
         }
     }
 
-    /// The operator writes `agent-config` before it rolls the agent, which reads it only at its start.
+    /// The operator writes the settings before it rolls the agent, which reads them only at its start.
     fn is_comparable(&self, server: &AgentServer) -> bool {
+        let has_read = |settings: &AgentSettings| {
+            let times = settings.changed_at.zip(server.started_at);
+            *server.env == settings.env
+                && times.is_some_and(|(changed_at, started_at)| started_at >= changed_at)
+        };
         self.settings.answer == Answer::Agent
-            && self.changed_at.load().as_deref().is_some_and(|changed_at| {
-                server
-                    .started_at
-                    .is_some_and(|started_at| started_at >= *changed_at)
-            })
+            && self.comparable.load().as_deref().is_some_and(has_read)
     }
 
     async fn answer_ourselves(
@@ -269,12 +270,10 @@ impl Front {
         report.unready = self.readiness.missing();
         report.answers_itself = self.settings.answer == Answer::Own;
         if let Some(own) = self.own.load().as_ref() {
-            report.unfollowed.extend(own.unfollowed.iter().cloned());
-        }
-        let unknown_keys = METRICS.unknown.get(&[("kind", "metadata_key")]);
-        if unknown_keys.is_some_and(|count| count.get() > 0) {
-            let sign = "keys in a function's metadata (the standby's log names them)";
-            report.unfollowed.insert(sign.into());
+            let unfollowed = own.settings.nvca.unfollowed.iter();
+            report
+                .unfollowed
+                .extend(unfollowed.map(ToString::to_string));
         }
         json_response(serde_json::json!(report).to_string())
     }

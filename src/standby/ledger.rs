@@ -67,7 +67,7 @@ impl Ledger {
         let tally = report.routes.entry(route.path.into()).or_default();
         let (count, result) = match outcome {
             Ok(Comparison::Equal) => (&mut tally.equal, "equal"),
-            Ok(Comparison::Expected) => (&mut tally.expected, "expected"),
+            Ok(Comparison::Expected(_)) => (&mut tally.expected, "expected"),
             Ok(Comparison::Different(paths)) => {
                 let at = Timestamp::now();
                 tally.latest_difference = Some(Difference { at, paths });

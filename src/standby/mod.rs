@@ -9,7 +9,7 @@
 
 mod agent;
 mod client;
-mod compare;
+pub mod compare;
 mod comparer;
 mod front;
 mod ledger;
@@ -21,24 +21,20 @@ use std::time::Duration;
 
 use axum::Router;
 use jiff::Timestamp;
-use k8s_openapi::api::apps::v1::Deployment;
 use tokio::sync::{Semaphore, watch};
 
 use self::agent::Agent;
-pub use self::agent::webhook_container;
 use self::client::Client;
 use self::comparer::Comparer;
 use self::front::{Front, MAX_CALLS};
 use self::ledger::Ledger;
 use self::readiness::{AgentState, Isolation, Trust};
-use crate::config::{Env, Server, Standby};
+use crate::config::{Server, Standby};
 use crate::controllers::certs::CertificateState;
-use crate::facts::agent_config::AgentConfig;
 use crate::facts::{FactSource, GuardSource, NvcaSource};
-use crate::k8s::pods::literal_env;
-use crate::k8s::{Cache, Cluster, Signal, Watch, unsteady_watches};
-use crate::policy::AGENT;
-use crate::policy::settings::{Policy, Unfollowed};
+use crate::installation::AgentWatch;
+use crate::k8s::{Cluster, Signal, unsteady_watches};
+use crate::policy::settings::Policy;
 use crate::server::{App, Budget, Routers};
 use crate::telemetry::{Readiness, Traces};
 
@@ -50,15 +46,6 @@ struct OwnServer {
     settings: Arc<Policy>,
     facts: Arc<FactSource>,
     router: Router,
-    /// What the agent's settings ask for and this server does not do.
-    unfollowed: Vec<String>,
-}
-
-/// How the operator starts the server in the agent's pod. Some settings are variables there.
-#[derive(Clone, Default, PartialEq)]
-struct Launch {
-    env: Env,
-    checks_provenance: bool,
 }
 
 struct Supervisor {
@@ -67,10 +54,7 @@ struct Supervisor {
     limits: Server,
     traces: Option<Traces>,
     certificates: watch::Receiver<CertificateState>,
-    agent_config: AgentConfig,
-    deployment: Cache<Launch>,
-    /// The last one seen, which stands while the Deployment is being replaced.
-    launch: Launch,
+    agent_watch: AgentWatch,
     prober: Arc<Client>,
     trust: Trust,
     isolation: Isolation,
@@ -92,7 +76,7 @@ pub fn start(
         settings,
         readiness: readiness.clone(),
         own: Default::default(),
-        changed_at: Default::default(),
+        comparable: Default::default(),
         agent: Agent::watch(cluster, &signal),
         client: Client::new(certificates.clone(), MAX_CALLS)?,
         calls: Semaphore::new(MAX_CALLS),
@@ -103,20 +87,14 @@ pub fn start(
     });
     // Each probe dials anew, and so sees the certificate that the server has now.
     let prober = Arc::new(Client::new(certificates.clone(), 0)?);
-    let deployment = Watch::new("agent-deployment", cluster.own::<Deployment>())
-        .named(AGENT)
-        .raising(&signal)
-        .polled()
-        .spawn(|deployment| Launch::of(&deployment).unwrap_or_default());
     let mut supervisor = Supervisor {
         front: front.clone(),
         cluster: cluster.clone(),
         limits: limits.clone(),
         traces,
         certificates,
-        agent_config: AgentConfig::watch(cluster, &cluster.namespace, &signal),
-        deployment,
-        launch: Launch::default(),
+        agent_watch: AgentWatch::watch(cluster, &cluster.namespace, &signal)
+            .with_deployment(cluster, &signal),
         prober: prober.clone(),
         trust: Trust::default(),
         isolation: Isolation::default(),
@@ -154,24 +132,18 @@ impl Supervisor {
 
     /// Returns why there are no usable settings.
     fn take_up_settings(&mut self) -> Option<String> {
-        if let Some(cause) = self.deployment.view().unread() {
-            return Some(format!("cannot read the Deployment {AGENT}: {cause}"));
-        }
-        let previous = self.launch.clone();
-        if let Some(launch) = self.deployment.current().flatten() {
-            self.launch = launch;
-        }
-        let current = self.agent_config.look(&self.launch.env).clone();
+        let current = self.agent_watch.look().clone();
         // Nothing is compared under settings that the agent's server may have understood.
-        let changed_at = current.changed_at.filter(|_| current.problem.is_none());
-        self.front.changed_at.store(changed_at.map(Arc::new));
+        let comparable = current.problem.is_none().then(|| current.clone());
+        self.front.comparable.store(comparable.map(Arc::new));
         let old = self.front.own.load_full();
-        if let Some(usable) = current.usable {
-            let is_in_use = |own: &Arc<OwnServer>| Arc::ptr_eq(&own.settings, &usable);
-            if previous != self.launch || !old.as_ref().is_some_and(is_in_use) {
-                let own = self.own_server(usable, old.as_deref());
-                self.front.own.store(Some(Arc::new(own)));
-            }
+        if let Some(usable) = current.usable
+            && !old
+                .as_ref()
+                .is_some_and(|own| Arc::ptr_eq(&own.settings, &usable))
+        {
+            let own = self.own_server(usable, old.as_deref());
+            self.front.own.store(Some(Arc::new(own)));
         }
         current.problem
     }
@@ -197,14 +169,8 @@ impl Supervisor {
             self.traces.clone(),
         );
         let app = app.sharing(self.front.budget.clone());
-        let provenance = self
-            .launch
-            .checks_provenance
-            .then_some(&Unfollowed::UtilsProvenance);
-        let unfollowed = settings.nvca.unfollowed.iter().chain(provenance);
         OwnServer {
             router: app.routers(readiness, false).open,
-            unfollowed: unfollowed.map(ToString::to_string).collect(),
             facts,
             settings,
         }
@@ -234,17 +200,5 @@ impl Supervisor {
             .map(|watch| (watch.name, watch.since.elapsed()))
             .max_by_key(|(_, length)| *length);
         self.isolation.obstacle(longest, state)
-    }
-}
-
-impl Launch {
-    fn of(deployment: &Deployment) -> Option<Self> {
-        let spec = deployment.spec.as_ref()?.template.spec.as_ref()?;
-        let (container, _) = webhook_container(spec)?;
-        let mut args = container.args.iter().flatten();
-        Some(Self {
-            env: literal_env(container),
-            checks_provenance: args.any(|arg| arg.starts_with("--utils-provenance-")),
-        })
     }
 }

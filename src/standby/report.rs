@@ -6,8 +6,6 @@ use serde::{Deserialize, Serialize};
 
 /// On the webhook's port, which API servers can reach wherever they can call a webhook.
 pub const REPORT_PATH: &str = "/nvca-standby/report";
-/// The label of a standby's pods. Their other labels are the agent's.
-pub const STANDBY_LABEL: &str = "nvca-webhook.io/standby";
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]

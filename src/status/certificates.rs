@@ -7,8 +7,10 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use serde::Serialize;
 
-use super::{Diagnosis, Installation, readable};
-use crate::k8s::Cluster;
+use super::Findings;
+use crate::finding::Id;
+use crate::installation::Installation;
+use crate::k8s::{Cluster, readable};
 use crate::pki::{Cert, bundle, chain_end, distrust, elapsed};
 
 const OPERATOR_SECRET: &str = "nvca-webhook-tls-server-certs";
@@ -30,19 +32,27 @@ pub async fn examine_operators(
     installation: &Installation,
     cluster: &Cluster,
     now: Timestamp,
-    diagnosis: &mut Diagnosis,
+    findings: &Findings,
 ) {
     let secrets = cluster.within::<Secret>(&installation.namespace);
     let secret = match readable(secrets.get_opt(OPERATOR_SECRET).await) {
         Ok(secret) => secret,
-        Err(cause) => return diagnosis.problem(format!("cannot read the certificate: {cause}")),
+        Err(cause) => {
+            return findings.problem(
+                Id::Certificate,
+                format!("cannot read the certificate: {cause}"),
+            );
+        }
     };
     let pem = secret.and_then(|secret| secret.data?.remove("tls.crt"));
     let Some(chain) = pem.and_then(|pem| Cert::parse_all(&pem.0)) else {
-        return diagnosis.problem("the operator's Secret is missing or has no certificate");
+        return findings.problem(
+            Id::Certificate,
+            "the operator's Secret is missing or has no certificate",
+        );
     };
     let server = format!("the Secret {OPERATOR_SECRET}");
-    examine(installation, &server, &chain, now, diagnosis);
+    examine(installation, &server, &chain, now, findings);
 }
 
 /// Judges a chain that API servers get from `server`.
@@ -51,18 +61,21 @@ pub fn examine(
     server: &str,
     chain: &[Cert],
     now: Timestamp,
-    diagnosis: &mut Diagnosis,
+    findings: &Findings,
 ) {
-    show(server, chain, diagnosis);
+    show(server, chain, findings);
     let registrations = &installation.registrations;
     let fault = registrations
         .iter()
         .find_map(|registration| distrust(chain, registration, now));
     if let Some(fault) = fault {
         if installation.is_operators() {
-            return diagnosis.problem(format!("{server}: {fault}; {OPERATOR_CURE}"));
+            return findings.problem(
+                Id::Certificate,
+                format!("{server}: {fault}; {OPERATOR_CURE}"),
+            );
         }
-        return diagnosis.problem(format!("{server}: {fault}"));
+        return findings.problem(Id::Certificate, format!("{server}: {fault}"));
     }
     let ends_with = chain_end(chain, bundle::certs(registrations));
     let (Some(leaf), Some(ends_with)) = (chain.first(), ends_with) else {
@@ -74,19 +87,28 @@ pub fn examine(
         } else {
             format!("the certificate's CA {}", ends_with.subject)
         };
-        diagnosis.warning(format!(
-            "{server}: {what} ends at {} and has not been renewed",
-            ends_with.not_after
-        ));
+        findings.warning(
+            Id::Certificate,
+            format!(
+                "{server}: {what} ends at {} and has not been renewed",
+                ends_with.not_after
+            ),
+        );
     } else if !registrations.is_empty() {
-        diagnosis.ok(format!("{server}: every caBundle trusts the certificate"));
+        findings.ok(
+            Id::Certificate,
+            format!("{server}: every caBundle trusts the certificate"),
+        );
     }
 }
 
 /// Adds a chain to the report without judging it.
-pub fn show(server: &str, chain: &[Cert], diagnosis: &mut Diagnosis) {
+pub fn show(server: &str, chain: &[Cert], findings: &Findings) {
     let summaries = chain.iter().map(CertificateSummary::from).collect();
-    diagnosis.chains.insert(server.into(), summaries);
+    findings
+        .chains
+        .borrow_mut()
+        .insert(server.into(), summaries);
 }
 
 /// The last thirtieth of a leaf's life, as in the alert. Issuers backdate a certificate by up to an

@@ -3,72 +3,84 @@
 use kube::ResourceExt;
 use kube::api::ListParams;
 
+use super::Findings;
 use super::replicas::Counts;
-use super::report::Level;
-use super::{Diagnosis, Installation, readable};
 use crate::api::{AdmissionServer, CertificateRevocationRequest, Condition, ServerStatus};
 use crate::controllers::status::{HARMLESS_REASONS, READY};
-use crate::k8s::Cluster;
+use crate::finding::{Id, Severity};
+use crate::installation::Installation;
+use crate::k8s::{Cluster, readable};
 
 pub async fn examine(
     installation: &Installation,
     cluster: &Cluster,
     counts: &Counts,
-    diagnosis: &mut Diagnosis,
-) {
+    findings: &Findings,
+) -> Option<ServerStatus> {
+    examine_revocations(installation, cluster, findings).await;
     let servers = cluster.within::<AdmissionServer>(&installation.namespace);
     let server = readable(servers.get_opt(&installation.name).await);
     match server.map(|server| server?.status) {
         Ok(Some(status)) => {
-            examine_status(&status, counts, diagnosis);
-            diagnosis.status = Some(status);
+            examine_status(&status, counts, findings);
+            return Some(status);
         }
-        Ok(None) => diagnosis.problem(
+        Ok(None) => findings.problem(
+            Id::Condition,
             "the AdmissionServer has no status: no replica has run, or its CRD is not installed",
         ),
-        Err(cause) => diagnosis.problem(format!("cannot read the AdmissionServer: {cause}")),
+        Err(cause) => findings.problem(
+            Id::Revocation,
+            format!("cannot read the AdmissionServer: {cause}"),
+        ),
     }
-    examine_revocations(installation, cluster, diagnosis).await;
+    None
 }
 
-fn examine_status(status: &ServerStatus, counts: &Counts, diagnosis: &mut Diagnosis) {
+fn examine_status(status: &ServerStatus, counts: &Counts, findings: &Findings) {
     if counts.all_silent {
-        return diagnosis
-            .warning("no replica keeps the AdmissionServer's conditions, so they are left out");
+        return findings.warning(
+            Id::Condition,
+            "no replica keeps the AdmissionServer's conditions, so they are left out",
+        );
     }
     let ready = status.replicas.iter().filter(|one| one.ready).count();
     for condition in &status.conditions {
         let message = format!("{}: {}", condition.type_, condition.message);
-        match level(condition) {
+        match severity(condition) {
             // The server counts a replica that has died until its Lease runs out, and knows nothing
             // of one that never started.
-            Level::Ok if condition.type_ == READY && !counts.confirm(ready) => {
-                diagnosis.warning(format!("{message}, counting only those that it hears from"));
+            Severity::Note if condition.type_ == READY && !counts.confirm(ready) => {
+                findings.warning(
+                    Id::Condition,
+                    format!("{message}, counting only those that it hears from"),
+                );
             }
-            level => diagnosis.note(level, message),
+            severity => findings.add(Id::Condition.finding(message).with_severity(severity)),
         }
     }
 }
 
-fn level(condition: &Condition) -> Level {
+fn severity(condition: &Condition) -> Severity {
     if condition.status == "True" {
-        Level::Ok
+        Severity::Note
     } else if HARMLESS_REASONS.contains(&&*condition.reason) {
-        Level::Warning
+        Severity::Warning
     } else {
-        Level::Problem
+        Severity::Error
     }
 }
 
-async fn examine_revocations(
-    installation: &Installation,
-    cluster: &Cluster,
-    diagnosis: &mut Diagnosis,
-) {
+async fn examine_revocations(installation: &Installation, cluster: &Cluster, findings: &Findings) {
     let api = cluster.within::<CertificateRevocationRequest>(&installation.namespace);
     let requests = match readable(api.list(&ListParams::default()).await) {
         Ok(requests) => requests,
-        Err(cause) => return diagnosis.warning(format!("cannot read the revocations: {cause}")),
+        Err(cause) => {
+            return findings.warning(
+                Id::Revocation,
+                format!("cannot read the revocations: {cause}"),
+            );
+        }
     };
     for request in requests {
         if request
@@ -80,7 +92,10 @@ async fn examine_revocations(
         let mut conditions = request.status.iter().flat_map(|status| &status.conditions);
         if let Some(open) = conditions.find(|condition| condition.status != "True") {
             let name = request.name_any();
-            diagnosis.warning(format!("the revocation {name} is {}", open.message));
+            findings.warning(
+                Id::Revocation,
+                format!("the revocation {name} is {}", open.message),
+            );
         }
     }
 }

@@ -1,20 +1,17 @@
-//! What refuses function pods while the server itself is well: a missing RuntimeClass, or metadata
-//! that cannot be used.
+//! The functions' own objects: metadata that cannot be used, and signs of a newer agent.
 
-use k8s_openapi::api::core::v1::ConfigMap;
-use k8s_openapi::api::node::v1::RuntimeClass;
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::ResourceExt;
 use kube::api::ListParams;
 
-use super::report::Level;
-use super::{Diagnosis, for_each, readable};
-use crate::controllers::status::missing_runtime_class;
-use crate::k8s::{Cluster, Lean};
-use crate::policy::settings::Nvca;
-use crate::policy::{METADATA_CONFIG_MAP, Metadata};
+use super::Findings;
+use crate::finding::{Id, Severity};
+use crate::installation::Installation;
+use crate::k8s::{Cluster, Lean, for_each, readable};
+use crate::policy::{METADATA_CONFIG_MAP, Metadata, POD_ROLE};
 use crate::text::clip;
-
-const NAMESPACES_SHOWN: usize = 3;
 
 #[derive(Clone, Debug, serde::Deserialize)]
 struct Data {
@@ -22,61 +19,127 @@ struct Data {
     metadata: String,
 }
 
-pub async fn examine(nvca: &Nvca, cluster: &Cluster, diagnosis: &mut Diagnosis) {
-    if !nvca.enabled {
-        return;
-    }
-    if nvca.attributes.kata {
-        examine_runtime_class(&nvca.kata_gpu_class, cluster, diagnosis).await;
-    }
-    examine_metadata(cluster, diagnosis).await;
+/// Namespaces that have something in common, of which a few are named.
+#[derive(Default)]
+struct Namespaces {
+    count: usize,
+    shown: BTreeSet<String>,
 }
 
-/// Only the GPU class must exist: pods without a GPU fall back on it.
-async fn examine_runtime_class(name: &str, cluster: &Cluster, diagnosis: &mut Diagnosis) {
-    match readable(cluster.all::<RuntimeClass>().get_metadata_opt(name).await) {
-        Ok(Some(_)) => {}
-        Ok(None) => diagnosis.problem(missing_runtime_class(name)),
-        Err(cause) => diagnosis.warning(format!("cannot read the RuntimeClass {name}: {cause}")),
+impl Namespaces {
+    fn add(&mut self, object: &impl ResourceExt, detail: &str) {
+        const SHOWN: usize = 3;
+        self.count += 1;
+        if self.shown.len() < SHOWN {
+            self.shown.insert(format!(
+                "{}: {}",
+                object.namespace().unwrap_or_default(),
+                clip(detail, 200)
+            ));
+        }
+    }
+
+    fn examples(&self) -> String {
+        Vec::from_iter(self.shown.iter().map(String::as_str)).join("; ")
     }
 }
 
-async fn examine_metadata(cluster: &Cluster, diagnosis: &mut Diagnosis) {
+/// Returns the signs of features that we do not follow. A tenant could have written each, so it
+/// names its namespace, and is gone when its object is.
+pub async fn examine(
+    installation: &Installation,
+    cluster: &Cluster,
+    findings: &Findings,
+) -> Vec<String> {
+    if !installation
+        .settings
+        .as_ref()
+        .is_ok_and(|settings| settings.policy().nvca.enabled)
+    {
+        return Vec::new();
+    }
+    let (keys, pods) = tokio::join!(
+        examine_metadata(cluster, findings),
+        find_utils_pods(cluster)
+    );
+    let signs = Vec::from_iter(keys.into_iter().chain(pods));
+    for sign in &signs {
+        findings.warning(
+            Id::Unfollowed,
+            format!("nvca-webhook does not follow this: {sign}"),
+        );
+    }
+    signs
+}
+
+async fn examine_metadata(cluster: &Cluster, findings: &Findings) -> Option<String> {
     let mut total = 0;
-    let mut broken = Vec::new();
+    let mut broken = Namespaces::default();
+    let mut with_unknown_keys = Namespaces::default();
     let params = ListParams::default().fields(&format!("metadata.name={METADATA_CONFIG_MAP}"));
     let listed = for_each(
         cluster.all::<Lean<ConfigMap, Data>>(),
         params,
         |config_map| {
             total += 1;
-            let text = config_map.data.as_ref().map_or("", |data| &data.metadata);
-            if let Err(cause) = Metadata::parse_text(text) {
-                let namespace = config_map.namespace().unwrap_or_default();
-                broken.push(format!("{namespace}: {}", clip(&cause, 200)));
+            match Metadata::parse_text(config_map.data.as_ref().map_or("", |data| &data.metadata)) {
+                Ok(metadata) if metadata.unknown_keys.is_empty() => {}
+                Ok(metadata) => {
+                    with_unknown_keys.add(&config_map, &metadata.unknown_keys.join(", "))
+                }
+                Err(cause) => broken.add(&config_map, &cause),
             }
         },
     );
-    if let Err(cause) = listed.await {
-        return diagnosis.warning(format!("cannot read the functions' metadata: {cause}"));
+    if let Err(cause) = readable(listed.await) {
+        findings.warning(
+            Id::FunctionMetadata,
+            format!("cannot read the functions' metadata: {cause}"),
+        );
+        return None;
     }
-    if broken.is_empty() {
-        return;
-    }
-    // A tenant can break its own metadata, which says nothing about the installation.
-    let level = if broken.len() == total {
-        Level::Problem
-    } else {
-        Level::Warning
-    };
-    let count = broken.len();
-    broken.truncate(NAMESPACES_SHOWN);
-    diagnosis.note(
-        level,
-        format!(
-            "pods are refused in {count} of {total} Helm function namespaces, whose ConfigMap \
+    if broken.count > 0 {
+        // A tenant can break its own metadata, which says nothing about the installation.
+        let severity = if broken.count == total {
+            Severity::Error
+        } else {
+            Severity::Warning
+        };
+        let message = format!(
+            "pods are refused in {} of {total} Helm function namespaces, whose ConfigMap \
              {METADATA_CONFIG_MAP} cannot be used. {}",
-            broken.join("; ")
-        ),
-    );
+            broken.count,
+            broken.examples()
+        );
+        findings.add(
+            Id::FunctionMetadata
+                .finding(message)
+                .with_severity(severity),
+        );
+    }
+    let count = with_unknown_keys.count;
+    (count > 0).then(|| {
+        format!(
+            "keys in the metadata of {count} of {total} functions ({})",
+            with_unknown_keys.examples()
+        )
+    })
+}
+
+async fn find_utils_pods(cluster: &Cluster) -> Option<String> {
+    let mut found = Namespaces::default();
+    let params = ListParams::default().labels(&format!("{POD_ROLE}=utils"));
+    let listed = for_each(cluster.all::<Lean<Pod>>(), params, |pod| {
+        if pod.name_any() != "utils" {
+            found.add(&pod, &pod.name_any());
+        }
+    });
+    // It is only a hint, so who may not list pods goes without it.
+    listed.await.ok()?;
+    (found.count > 0).then(|| {
+        format!(
+            "several utils pods, by the label {POD_ROLE} ({})",
+            found.examples()
+        )
+    })
 }

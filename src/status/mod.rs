@@ -1,84 +1,82 @@
 //! `status`: reads an installation as kubectl would, and explains what is wrong with it.
 //!
-//! Each file examines one subject and adds its findings to the [`Diagnosis`]. A subject that cannot
-//! be read is a finding too, and never hides the others. Nothing in the cluster is changed.
+//! Each file examines one subject and adds to the [`Findings`]. A subject that cannot be read is a
+//! finding too, and never hides the others. Nothing in the cluster is changed.
 
-mod agent;
 mod certificates;
 mod conditions;
+mod configurations;
 mod functions;
-#[path = "../installation/list.rs"]
-mod installation;
 mod permissions;
 mod proxy;
 mod replicas;
 mod report;
 mod settings;
 mod standby;
+mod version;
 
-use std::fmt::Debug;
+use std::time::Duration;
 
-pub use installation::{Installation, find};
+use futures::future::join_all;
 use jiff::Timestamp;
-use kube::Api;
-use kube::api::ListParams;
-pub use report::Diagnosis;
-use serde::de::DeserializeOwned;
 
-use crate::k8s::{Cluster, describe};
+pub use self::report::Status;
+use self::report::{Diagnosis, Findings};
+use crate::installation::{Installation, Survey};
+use crate::k8s::Cluster;
 
-impl Diagnosis {
-    pub async fn of(installation: &Installation, cluster: &Cluster) -> Self {
-        let now = Timestamp::now();
-        let mut diagnosis = Self::new(installation);
-        let deployment = installation.deployment(cluster).await;
-        let config = settings::read(installation, &deployment, cluster).await;
+/// For each call. `status` is for when things are bad, and must still come to an end.
+pub const PATIENCE: Duration = Duration::from_secs(10);
 
-        installation.examine(&mut diagnosis);
-        let ready_endpoints =
-            replicas::examine_service(installation, cluster, &mut diagnosis).await;
-        if installation.is_operators() {
-            certificates::examine_operators(installation, cluster, now, &mut diagnosis).await;
-            standby::examine(installation, cluster, &mut diagnosis).await;
-        } else {
-            if let (Ok(deployment), Ok(config)) = (&deployment, &config) {
-                permissions::examine(installation, deployment, config, cluster, &mut diagnosis)
-                    .await;
-            }
-            let mut counts = replicas::Counts::new(&deployment, ready_endpoints);
-            replicas::examine(installation, cluster, now, &mut counts, &mut diagnosis).await;
-            conditions::examine(installation, cluster, &counts, &mut diagnosis).await;
-        }
-        agent::examine(installation, cluster, &mut diagnosis).await;
-        settings::examine(installation, &config, cluster, &mut diagnosis).await;
-        if let Ok(config) = &config {
-            functions::examine(&config.policy.nvca, cluster, &mut diagnosis).await;
-            proxy::examine(config, cluster, &mut diagnosis).await;
-        }
-        diagnosis
+impl Status {
+    pub async fn of(installations: &[&Installation], survey: &Survey, cluster: &Cluster) -> Self {
+        let diagnoses = installations
+            .iter()
+            .map(|one| diagnose(one, survey, cluster));
+        Self::new(join_all(diagnoses).await)
     }
 }
 
-/// Something that may be unreadable, with the reason.
-type Read<T> = Result<T, String>;
-
-fn readable<T>(result: kube::Result<T>) -> Read<T> {
-    result.map_err(|error| describe(&error.into()))
+async fn diagnose(installation: &Installation, survey: &Survey, cluster: &Cluster) -> Diagnosis {
+    let findings = &Findings::default();
+    configurations::examine(installation, survey, findings);
+    let mut diagnosis = Diagnosis::new(installation);
+    let (version, settings, signs, ()) = tokio::join!(
+        version::examine(installation, cluster, findings),
+        settings::examine(installation, cluster, findings),
+        functions::examine(installation, cluster, findings),
+        examine_servers(installation, cluster, findings, &mut diagnosis),
+    );
+    diagnosis.agent_version = version.map(|version| version.to_string());
+    diagnosis.settings = settings;
+    if let Some(standby) = &mut diagnosis.standby {
+        standby.conclude(version, signs);
+    }
+    diagnosis.conclude(findings)
 }
 
-/// Visits each object of a list that may be too long to hold at once.
-async fn for_each<K: Clone + Debug + DeserializeOwned>(
-    api: Api<K>,
-    params: ListParams,
-    mut visit: impl FnMut(K),
-) -> Read<()> {
-    let mut params = params.limit(250);
-    loop {
-        let page = readable(api.list(&params).await)?;
-        page.items.into_iter().for_each(&mut visit);
-        match page.metadata.continue_ {
-            Some(token) if !token.is_empty() => params = params.continue_token(&token),
-            _ => return Ok(()),
-        }
+async fn examine_servers(
+    installation: &Installation,
+    cluster: &Cluster,
+    findings: &Findings,
+    diagnosis: &mut Diagnosis,
+) {
+    let now = Timestamp::now();
+    let ready_endpoints = replicas::examine_service(installation, cluster, findings).await;
+    if installation.is_operators() {
+        certificates::examine_operators(installation, cluster, now, findings).await;
+        diagnosis.standby = standby::examine(installation, cluster, findings).await;
+        return;
+    }
+    permissions::examine(installation, cluster, findings).await;
+    let mut counts = replicas::Counts::new(installation, ready_endpoints);
+    replicas::examine(installation, cluster, now, &mut counts, findings).await;
+    diagnosis.status = conditions::examine(installation, cluster, &counts, findings).await;
+    let stored = diagnosis
+        .status
+        .as_ref()
+        .and_then(|status| status.proxy.as_ref());
+    if let (Some(stored), Ok(settings)) = (stored, &installation.settings) {
+        diagnosis.proxy = proxy::examine(&settings.config, stored, cluster, findings).await;
     }
 }

@@ -9,7 +9,6 @@ use k8s_openapi::Resource;
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
-use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
 };
@@ -17,10 +16,12 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node, Pod, Secret};
 use kube::api::PostParams;
 
-use super::{Diagnosis, Installation, readable, settings};
+use super::Findings;
 use crate::admission::account_user;
 use crate::config::{Config, ProxySource, Source};
-use crate::k8s::Cluster;
+use crate::finding::Id;
+use crate::installation::Installation;
+use crate::k8s::{Cluster, readable};
 use crate::policy::METADATA_CONFIG_MAP;
 use crate::proxy::Part;
 
@@ -110,36 +111,37 @@ fn watches(installation: &Installation, config: &Config) -> Vec<Watched> {
     watches
 }
 
-pub async fn examine(
-    installation: &Installation,
-    deployment: &Deployment,
-    config: &Config,
-    cluster: &Cluster,
-    diagnosis: &mut Diagnosis,
-) {
-    let account = settings::pod_spec(deployment)
-        .and_then(|pod| pod.service_account_name.as_deref())
-        .unwrap_or("default");
+pub async fn examine(installation: &Installation, cluster: &Cluster, findings: &Findings) {
+    let (Ok(launch), Ok(settings)) = (&installation.launch, &installation.settings) else {
+        return;
+    };
+    let account = &launch.account;
     let namespace = &installation.namespace;
-    let watches = watches(installation, config);
+    let watches = watches(installation, &settings.config);
     let reviews = watches
         .iter()
         .map(|watched| refused_verbs(cluster, namespace, account, watched));
     let refusals = match readable(try_join_all(reviews).await) {
         Ok(refusals) => refusals,
         Err(cause) => {
-            return diagnosis.warning(format!("cannot check the server's permissions: {cause}"));
+            return findings.warning(
+                Id::Permissions,
+                format!("cannot check the server's permissions: {cause}"),
+            );
         }
     };
     for (watched, verbs) in watches.iter().zip(refusals) {
         if !verbs.is_empty() {
-            diagnosis.problem(format!(
-                "the watch {} fails: the ServiceAccount {account} may not {} {}; \
+            findings.problem(
+                Id::Permissions,
+                format!(
+                    "the watch {} fails: the ServiceAccount {account} may not {} {}; \
                  helm upgrade restores the chart's roles and bindings",
-                watched.watch,
-                verbs.join(" or "),
-                watched.describe()
-            ));
+                    watched.watch,
+                    verbs.join(" or "),
+                    watched.describe()
+                ),
+            );
         }
     }
 }

@@ -1,7 +1,6 @@
 //! The proxy in force, the pods that do not run on it, and how to restart them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::ResourceExt;
@@ -9,20 +8,34 @@ use kube::api::ListParams;
 use kube::core::Selector;
 use serde::Serialize;
 
-use super::{Diagnosis, Read, for_each};
+use super::Findings;
 use crate::api::ProxyStatus;
 use crate::config::Config;
-use crate::k8s::{Cluster, Lean};
+use crate::finding::Id;
+use crate::k8s::{Cluster, Lean, for_each, readable};
 use crate::proxy::{INJECTED, OPT_OUT, SETTINGS, UNFINISHED, is_opt_out};
 use crate::text::is_dns_name;
 
 type PodMeta = Lean<Pod>;
 
 const PODS_SHOWN: usize = 10;
+/// The text shows this many restart commands. The JSON has them all.
+const RESTARTS_SHOWN: usize = 20;
+
+/// The pods that need a restart, each as `namespace/name`.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProxyPods {
+    /// Those that started under older proxy settings.
+    outdated_pods: Vec<String>,
+    /// Those that should have the proxy and started without it.
+    pods_without_proxy: Vec<String>,
+    restarts: Vec<Restart>,
+}
 
 /// The command that replaces the pods of one owner.
 #[derive(Serialize)]
-pub struct Restart {
+struct Restart {
     namespace: String,
     /// Such as `deployment/web`. A pod that nothing owns stands for itself.
     owner: String,
@@ -40,36 +53,50 @@ enum Owner {
     Nobody(String),
 }
 
-pub async fn examine(config: &Config, cluster: &Cluster, diagnosis: &mut Diagnosis) {
-    let stored = diagnosis.status.as_ref();
-    let Some(status) = stored.and_then(|status| status.proxy.clone()) else {
-        return;
-    };
-    diagnosis.ok(format!(
-        "proxy for HTTP: {}, for HTTPS: {}, picked namespaces: {}",
-        status.http_proxy.as_deref().unwrap_or("none"),
-        status.https_proxy.as_deref().unwrap_or("none"),
-        status.namespaces
-    ));
+pub async fn examine(
+    config: &Config,
+    status: &ProxyStatus,
+    cluster: &Cluster,
+    findings: &Findings,
+) -> ProxyPods {
+    findings.ok(
+        Id::ProxySettings,
+        format!(
+            "proxy for HTTP: {}, for HTTPS: {}, picked namespaces: {}",
+            status.http_proxy.as_deref().unwrap_or("none"),
+            status.https_proxy.as_deref().unwrap_or("none"),
+            status.namespaces
+        ),
+    );
     for warning in &status.warnings {
-        diagnosis.warning(warning);
+        findings.warning(Id::ProxySettings, warning);
     }
-    if let Err(cause) = examine_pods(config, &status, cluster, diagnosis).await {
-        diagnosis.warning(format!("cannot tell which pods have the proxy: {cause}"));
+    let found = readable(examine_pods(config, status, cluster).await).unwrap_or_else(|cause| {
+        findings.warning(
+            Id::ProxySettings,
+            format!("cannot tell which pods have the proxy: {cause}"),
+        );
+        ProxyPods::default()
+    });
+    let outdated = summary("under older proxy settings", &found.outdated_pods);
+    let without = summary("without the proxy", &found.pods_without_proxy);
+    for warning in outdated.into_iter().chain(without) {
+        findings.warning(Id::ProxySettings, warning);
     }
+    found
 }
 
 async fn examine_pods(
     config: &Config,
     status: &ProxyStatus,
     cluster: &Cluster,
-    diagnosis: &mut Diagnosis,
-) -> Read<()> {
+) -> kube::Result<ProxyPods> {
     let is_active = status.http_proxy.is_some() || status.https_proxy.is_some();
     let served = match &config.proxy {
         Some(proxy) if is_active => served_namespaces(&proxy.namespaces, cluster).await?,
         _ => BTreeSet::new(),
     };
+    let mut found = ProxyPods::default();
     let mut by_owner = BTreeMap::<_, Vec<String>>::new();
     let running = ListParams::default().fields(UNFINISHED);
     for_each(cluster.all::<PodMeta>(), running, |pod| {
@@ -79,9 +106,9 @@ async fn examine_pods(
             if pod.annotations().get(SETTINGS) == Some(&status.settings) {
                 return;
             }
-            &mut diagnosis.outdated_pods
+            &mut found.outdated_pods
         } else if served.contains(&namespace) && !opted_out {
-            &mut diagnosis.pods_without_proxy
+            &mut found.pods_without_proxy
         } else {
             return;
         };
@@ -91,20 +118,18 @@ async fn examine_pods(
     })
     .await?;
 
-    let outdated = summary("under older proxy settings", &diagnosis.outdated_pods);
-    let without = summary("without the proxy", &diagnosis.pods_without_proxy);
-    for warning in outdated.into_iter().chain(without) {
-        diagnosis.warning(warning);
-    }
-    diagnosis.restarts = by_owner
+    found.restarts = by_owner
         .into_iter()
         .map(|((namespace, owner), pods)| Restart::new(namespace, owner, pods))
         .collect();
-    Ok(())
+    Ok(found)
 }
 
 /// The namespaces whose new pods get the proxy.
-async fn served_namespaces(selector: &Selector, cluster: &Cluster) -> Read<BTreeSet<String>> {
+async fn served_namespaces(
+    selector: &Selector,
+    cluster: &Cluster,
+) -> kube::Result<BTreeSet<String>> {
     let mut served = BTreeSet::new();
     let api = cluster.all::<Lean<Namespace>>();
     for_each(api, ListParams::default().labels_from(selector), |found| {
@@ -174,8 +199,18 @@ impl Restart {
     }
 }
 
-impl fmt::Display for Restart {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.command)
+impl ProxyPods {
+    pub fn lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        if !self.restarts.is_empty() {
+            lines.push("  To give pods the present proxy settings:".into());
+        }
+        let shown = self.restarts.iter().take(RESTARTS_SHOWN);
+        lines.extend(shown.map(|restart| format!("    {}", restart.command)));
+        if self.restarts.len() > RESTARTS_SHOWN {
+            let rest = self.restarts.len() - RESTARTS_SHOWN;
+            lines.push(format!("    and {rest} more, which -o json lists"));
+        }
+        lines
     }
 }

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::ListParams;
 
-use super::report::Level;
-use super::{Diagnosis, Installation, Read, certificates, readable};
-use crate::k8s::Cluster;
+use super::{Findings, certificates};
+use crate::finding::{Id, Severity};
+use crate::installation::Installation;
+use crate::k8s::{Cluster, readable};
 use crate::pki::{Cert, elapsed};
 use crate::replicas::{INSTALLATION, Replica};
 
@@ -27,10 +27,12 @@ pub struct Counts {
 }
 
 impl Counts {
-    pub fn new(deployment: &Read<Deployment>, ready_endpoints: Option<usize>) -> Self {
-        let spec = deployment.iter().find_map(|found| found.spec.as_ref());
+    pub fn new(installation: &Installation, ready_endpoints: Option<usize>) -> Self {
         Self {
-            wanted: spec.and_then(|spec| spec.replicas?.try_into().ok()),
+            wanted: installation
+                .launch
+                .iter()
+                .find_map(|launch| launch.replicas),
             ready_endpoints,
             reporting_ready: None,
             all_silent: false,
@@ -68,23 +70,29 @@ enum Backends {
 pub async fn examine_service(
     installation: &Installation,
     cluster: &Cluster,
-    diagnosis: &mut Diagnosis,
+    findings: &Findings,
 ) -> Option<usize> {
     let service = format!("the Service {}", installation.service);
     match readable(backends(installation, cluster).await) {
         Ok(Backends::Ready(0)) => {
-            diagnosis.problem(format!("{service} has no ready endpoint"));
+            findings.problem(Id::Endpoints, format!("{service} has no ready endpoint"));
             return Some(0);
         }
         Ok(Backends::Ready(count)) => {
-            diagnosis.ok(format!("{service} has ready endpoints: {count}"));
+            findings.ok(
+                Id::Endpoints,
+                format!("{service} has ready endpoints: {count}"),
+            );
             return Some(count);
         }
-        Ok(Backends::External) => diagnosis.warning(format!(
-            "{service} is an ExternalName, so its endpoints are not checked"
-        )),
-        Ok(Backends::NoService) => diagnosis.problem(format!("{service} does not exist")),
-        Err(cause) => diagnosis.problem(format!("cannot read {service}: {cause}")),
+        Ok(Backends::External) => findings.warning(
+            Id::Endpoints,
+            format!("{service} is an ExternalName, so its endpoints are not checked"),
+        ),
+        Ok(Backends::NoService) => {
+            findings.problem(Id::Endpoints, format!("{service} does not exist"))
+        }
+        Err(cause) => findings.problem(Id::Endpoints, format!("cannot read {service}: {cause}")),
     }
     None
 }
@@ -143,31 +151,41 @@ pub async fn examine(
     cluster: &Cluster,
     now: Timestamp,
     counts: &mut Counts,
-    diagnosis: &mut Diagnosis,
+    findings: &Findings,
 ) {
     let ours = ListParams::default().labels(&format!("{INSTALLATION}={}", installation.name));
     let api = cluster.within::<Lease>(&installation.namespace);
     let leases = match readable(api.list(&ours).await) {
         Ok(leases) => leases,
-        Err(cause) => return diagnosis.problem(format!("cannot read the certificate: {cause}")),
+        Err(cause) => {
+            return findings.problem(
+                Id::Certificate,
+                format!("cannot read the certificate: {cause}"),
+            );
+        }
     };
     let heard = leases.iter().filter_map(|lease| Heard::read(lease, now));
     let (silent, live): (Vec<_>, Vec<_>) = heard.partition(Heard::is_silent);
     if live.is_empty() {
         counts.all_silent = true;
-        return diagnosis
-            .problem("no replica has renewed its Lease lately; look at the pods and their logs");
+        return findings.problem(
+            Id::Replicas,
+            "no replica has renewed its Lease lately; look at the pods and their logs",
+        );
     }
 
     let mut ready = 0;
     for Heard { replica, .. } in &live {
         let chain = Cert::parse_bundle(replica.report.chain.as_bytes());
         if let Some(reason) = &replica.report.unready {
-            diagnosis.warning(format!("{} is not ready: {reason}", replica.name));
-            certificates::show(&replica.name, &chain, diagnosis);
+            findings.warning(
+                Id::Replicas,
+                format!("{} is not ready: {reason}", replica.name),
+            );
+            certificates::show(&replica.name, &chain, findings);
         } else {
             ready += 1;
-            certificates::examine(installation, &replica.name, &chain, now, diagnosis);
+            certificates::examine(installation, &replica.name, &chain, now, findings);
         }
     }
     counts.reporting_ready = Some(ready);
@@ -175,20 +193,24 @@ pub async fn examine(
     // The Lease of a pod that was killed stays behind too, but its endpoint does not.
     let silent_ones_get_traffic = counts.ready_endpoints.is_some_and(|count| count > ready);
     for heard in silent.iter().filter(|_| silent_ones_get_traffic) {
-        diagnosis.problem(format!(
-            "{} has not reached the API server for {} s but still gets admissions, so its \
+        findings.problem(
+            Id::Replicas,
+            format!(
+                "{} has not reached the API server for {} s but still gets admissions, so its \
              certificate and its view of the cluster may be out of date; delete the pod",
-            heard.replica.name,
-            heard.silence.as_secs()
-        ));
+                heard.replica.name,
+                heard.silence.as_secs()
+            ),
+        );
     }
     if !counts.confirm(ready) {
-        let level = if ready == 0 {
-            Level::Problem
+        let severity = if ready == 0 {
+            Severity::Error
         } else {
-            Level::Warning
+            Severity::Warning
         };
         let advice = format!("see kubectl -n {} get pods", installation.namespace);
-        diagnosis.note(level, format!("replicas: {}; {advice}", counts.describe()));
+        let message = format!("replicas: {}; {advice}", counts.describe());
+        findings.add(Id::Replicas.finding(message).with_severity(severity));
     }
 }

@@ -1,63 +1,107 @@
-//! What `status` found out about one installation, as text and as JSON.
+//! What `status` found out, as text and as JSON.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::fmt;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
+use serde_json::json;
 
-use super::Installation;
 use super::certificates::CertificateSummary;
-use super::proxy::Restart;
+use super::proxy::ProxyPods;
 use super::settings::SettingsSummary;
 use super::standby::StandbySummary;
 use crate::api::ServerStatus;
-use crate::text::printable;
+use crate::finding::{Finding, Id, Severity};
+use crate::installation::Installation;
+use crate::report::Answer;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Level {
-    Ok,
-    /// Admissions work, but something needs a look.
-    Warning,
-    /// The installation is not healthy.
-    Problem,
+type Chains = BTreeMap<String, Vec<CertificateSummary>>;
+
+/// What the examinations of one installation find while they run side by side.
+#[derive(Default)]
+pub struct Findings {
+    found: RefCell<Vec<Finding>>,
+    /// By who serves them.
+    pub chains: RefCell<Chains>,
 }
 
 #[derive(Serialize)]
-struct Finding {
-    level: Level,
-    message: String,
+pub struct Status {
+    pub healthy: bool,
+    installations: Vec<Diagnosis>,
 }
 
-/// Scripts read the JSON, so fields are only ever added.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Diagnosis {
     name: String,
     namespace: String,
     installed_by: &'static str,
-    pub healthy: bool,
+    healthy: bool,
+    #[serde(serialize_with = "with_levels")]
     findings: Vec<Finding>,
-    /// By who serves them.
-    pub(super) chains: BTreeMap<String, Vec<CertificateSummary>>,
-    pub(super) status: Option<ServerStatus>,
-    pub(super) agent_version: Option<String>,
-    pub(super) standby: Option<StandbySummary>,
-    pub(super) routes: Vec<String>,
-    pub(super) settings: Option<SettingsSummary>,
-    /// Pods that started under older proxy settings, as `namespace/name`.
-    pub(super) outdated_pods: Vec<String>,
-    /// Pods that should have the proxy and started without it.
-    pub(super) pods_without_proxy: Vec<String>,
-    /// How to restart both kinds.
-    pub(super) restarts: Vec<Restart>,
+    chains: Chains,
+    pub status: Option<ServerStatus>,
+    pub agent_version: Option<String>,
+    pub standby: Option<StandbySummary>,
+    routes: Vec<String>,
+    pub settings: Option<SettingsSummary>,
+    #[serde(flatten)]
+    pub proxy: ProxyPods,
 }
 
-/// The text shows this many restart commands. The JSON has them all.
-const RESTARTS_SHOWN: usize = 20;
+impl Findings {
+    pub fn add(&self, finding: Finding) {
+        self.found.borrow_mut().push(finding);
+    }
+
+    pub fn ok(&self, id: Id, message: impl Into<String>) {
+        self.add(id.note(message));
+    }
+
+    /// Admissions work, but something needs a look.
+    pub fn warning(&self, id: Id, message: impl Into<String>) {
+        self.add(id.warning(message));
+    }
+
+    /// The installation is not healthy.
+    pub fn problem(&self, id: Id, message: impl Into<String>) {
+        self.add(id.finding(message).with_severity(Severity::Error));
+    }
+}
+
+fn level(finding: &Finding) -> &'static str {
+    match finding.severity {
+        Severity::Note => "ok",
+        Severity::Warning => "warning",
+        Severity::Error => "PROBLEM",
+    }
+}
+
+fn with_levels<S: Serializer>(findings: &[Finding], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(findings.iter().map(|finding| {
+        json!({"id": finding.id, "level": level(finding).to_lowercase(), "message": finding.message})
+    }))
+}
+
+impl Status {
+    pub(super) fn new(installations: Vec<Diagnosis>) -> Self {
+        Self {
+            healthy: installations.iter().all(|one| one.healthy),
+            installations,
+        }
+    }
+}
+
+impl Answer for Status {
+    fn lines(&self) -> Vec<String> {
+        let reports = Vec::from_iter(self.installations.iter().map(Diagnosis::lines));
+        reports.join(&String::new())
+    }
+}
 
 impl Diagnosis {
-    pub(super) fn new(installation: &Installation) -> Self {
+    pub fn new(installation: &Installation) -> Self {
         Self {
             name: installation.name.clone(),
             namespace: installation.namespace.clone(),
@@ -66,29 +110,18 @@ impl Diagnosis {
             } else {
                 "the chart"
             },
-            healthy: true,
+            routes: installation.routes(),
             ..Self::default()
         }
     }
 
-    pub(super) fn ok(&mut self, message: impl Into<String>) {
-        self.note(Level::Ok, message);
-    }
-
-    pub(super) fn warning(&mut self, message: impl Into<String>) {
-        self.note(Level::Warning, message);
-    }
-
-    pub(super) fn problem(&mut self, message: impl Into<String>) {
-        self.note(Level::Problem, message);
-    }
-
-    pub(super) fn note(&mut self, level: Level, message: impl Into<String>) {
-        self.healthy &= level != Level::Problem;
-        self.findings.push(Finding {
-            level,
-            message: message.into(),
-        });
+    pub fn conclude(mut self, findings: &Findings) -> Self {
+        self.findings = findings.found.take();
+        // They came in the order of the API server's answers.
+        self.findings.sort_by_key(|finding| finding.id);
+        self.chains = findings.chains.take();
+        self.healthy = !self.findings.iter().any(Finding::is_error);
+        self
     }
 
     fn headline(&self) -> String {
@@ -106,39 +139,22 @@ impl Diagnosis {
             self.name, self.namespace, self.installed_by
         )
     }
-}
 
-impl fmt::Display for Diagnosis {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut line = |text: String| writeln!(f, "{}", printable(&text));
-        line(self.headline())?;
-        for Finding { level, message } in &self.findings {
-            let label = match level {
-                Level::Ok => "ok",
-                Level::Warning => "warning",
-                Level::Problem => "PROBLEM",
-            };
-            line(format!("  {label:8} {message}"))?;
+    fn lines(&self) -> Vec<String> {
+        let mut lines = vec![self.headline()];
+        for finding in &self.findings {
+            let mut line = format!("  {:8} {}", level(finding), finding.message);
+            if finding.severity != Severity::Note {
+                line += &format!(" ({})", finding.id);
+            }
+            lines.push(line);
         }
         for (server, chain) in self.chains.iter().filter(|(_, chain)| !chain.is_empty()) {
-            line(format!("  The chain of {server}:"))?;
-            for certificate in chain {
-                line(format!("    {certificate}"))?;
-            }
+            lines.push(format!("  The chain of {server}:"));
+            lines.extend(chain.iter().map(|certificate| format!("    {certificate}")));
         }
-        if !self.restarts.is_empty() {
-            line("  To give pods the present proxy settings:".into())?;
-        }
-        for restart in self.restarts.iter().take(RESTARTS_SHOWN) {
-            line(format!("    {restart}"))?;
-        }
-        if self.restarts.len() > RESTARTS_SHOWN {
-            let rest = self.restarts.len() - RESTARTS_SHOWN;
-            line(format!("    and {rest} more, which -o json lists"))?;
-        }
-        self.standby
-            .iter()
-            .flat_map(StandbySummary::lines)
-            .try_for_each(line)
+        lines.extend(self.proxy.lines());
+        lines.extend(self.standby.iter().flat_map(StandbySummary::lines));
+        lines
     }
 }

@@ -1,15 +1,13 @@
 //! The settings in force: the registered routes, and the config that the server's pods start with.
 
-use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{ConfigMap, PodSpec};
 use serde::Serialize;
 
-use super::{Diagnosis, Installation, Read, readable};
-use crate::config::{self, Config, Env};
-use crate::facts::agent_config::{AGENT_CONFIG, AGENT_CONFIG_KEY};
-use crate::facts::{CHART_ANNOTATION, ClusterState, chart_file};
-use crate::k8s::pods::literal_env;
-use crate::k8s::{Cluster, describe};
+use super::Findings;
+use crate::controllers::status::missing_runtime_class;
+use crate::facts::ClusterState;
+use crate::finding::Id;
+use crate::installation::Installation;
+use crate::k8s::{Cluster, readable};
 use crate::policy::settings::{Attributes, Flags};
 
 #[derive(Serialize)]
@@ -20,92 +18,77 @@ pub struct SettingsSummary {
     shared_cluster: Option<bool>,
 }
 
-/// The config as the server reads it, from the same file and environment.
-pub async fn read(
-    installation: &Installation,
-    deployment: &Read<Deployment>,
-    cluster: &Cluster,
-) -> Read<Config> {
-    let deployment = deployment.as_ref()?;
-    let text = if installation.is_operators() {
-        let config_maps = cluster.within::<ConfigMap>(&installation.namespace);
-        let data = readable(config_maps.get(AGENT_CONFIG).await)?.data;
-        data.and_then(|mut data| data.remove(AGENT_CONFIG_KEY))
-            .ok_or(format!(
-                "the ConfigMap {AGENT_CONFIG} has no {AGENT_CONFIG_KEY}"
-            ))?
-    } else {
-        chart_file(deployment)
-            .ok_or(format!("the pods have no annotation {CHART_ANNOTATION}"))?
-            .to_owned()
-    };
-    let file = config::parse(&text).map_err(|error| describe(&error))?;
-    let mut env = environment(deployment);
-    env.insert("POD_NAMESPACE".into(), installation.namespace.clone());
-    Config::new(&file, &env).map_err(|error| error.to_string())
-}
-
-pub fn pod_spec(deployment: &Deployment) -> Option<&PodSpec> {
-    deployment.spec.as_ref()?.template.spec.as_ref()
-}
-
-/// The server's literal variables. The chart and the operator give its container the same name.
-fn environment(deployment: &Deployment) -> Env {
-    let containers = pod_spec(deployment)
-        .into_iter()
-        .flat_map(|pod| &pod.containers);
-    containers
-        .filter(|container| container.name == "webhook")
-        .flat_map(literal_env)
-        .collect()
-}
-
 pub async fn examine(
     installation: &Installation,
-    config: &Read<Config>,
     cluster: &Cluster,
-    diagnosis: &mut Diagnosis,
-) {
+    findings: &Findings,
+) -> Option<SettingsSummary> {
     if !installation.registrations.is_empty() {
-        diagnosis.ok(format!("routes: {}", list(&installation.routes)));
+        findings.ok(
+            Id::Routes,
+            format!("routes: {}", list(&installation.routes())),
+        );
     }
-    diagnosis.routes.clone_from(&installation.routes);
-    let config = match config {
-        Ok(config) => config,
-        Err(cause) => return diagnosis.warning(format!("cannot read the settings: {cause}")),
+    let config = match &installation.settings {
+        Ok(settings) => &settings.config,
+        Err(cause) => {
+            findings.warning(Id::Settings, format!("cannot read the settings: {cause}"));
+            return None;
+        }
     };
     for warning in &config.warnings {
-        diagnosis.warning(warning);
+        findings.warning(Id::Settings, warning);
     }
     let nvca = &config.policy.nvca;
     if !nvca.enabled {
-        return;
+        return None;
     }
     for feature in &nvca.unfollowed {
-        diagnosis.warning(format!("nvca-webhook does not follow this: {feature}"));
+        findings.warning(
+            Id::Unfollowed,
+            format!("nvca-webhook does not follow this: {feature}"),
+        );
     }
     let mut summary = SettingsSummary {
         feature_flags: flags_on(&nvca.flags),
         attributes: attributes_on(&nvca.attributes),
         shared_cluster: None,
     };
-    diagnosis.ok(format!("feature flags: {}", list(&summary.feature_flags)));
-    diagnosis.ok(format!("attributes: {}", list(&summary.attributes)));
-    match ClusterState::read_live(cluster, &installation.namespace, nvca).await {
+    findings.ok(
+        Id::Settings,
+        format!("feature flags: {}", list(&summary.feature_flags)),
+    );
+    findings.ok(
+        Id::Settings,
+        format!("attributes: {}", list(&summary.attributes)),
+    );
+    match readable(ClusterState::read_cluster(cluster, nvca).await) {
         Ok(state) => {
             summary.shared_cluster = Some(state.shared_cluster);
-            diagnosis.ok(if state.shared_cluster {
-                "the cluster is shared: function pods run only on nodes labelled for them"
-            } else {
-                "the cluster is not shared: no GPU node is labelled for function pods"
-            });
+            examine_state(&state, findings);
         }
-        Err(error) => diagnosis.warning(format!(
-            "cannot tell whether the cluster is shared: {}",
-            describe(&error)
-        )),
+        Err(cause) => findings.warning(
+            Id::SharedCluster,
+            format!(
+                "cannot tell whether the cluster is shared, or has Kata's RuntimeClasses: {cause}"
+            ),
+        ),
     }
-    diagnosis.settings = Some(summary);
+    Some(summary)
+}
+
+fn examine_state(state: &ClusterState, findings: &Findings) {
+    findings.ok(
+        Id::SharedCluster,
+        if state.shared_cluster {
+            "the cluster is shared: function pods run only on nodes labelled for them"
+        } else {
+            "the cluster is not shared: no GPU node is labelled for function pods"
+        },
+    );
+    if let Some(class) = &state.missing_class {
+        findings.problem(Id::KataClass, missing_runtime_class(class));
+    }
 }
 
 /// The flags that a rule acts on, as the rules see them: defaults and implied ones included.

@@ -10,13 +10,13 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 use serde::Serialize;
 
-use super::agent::{Version, agent_version};
-use super::{Diagnosis, Installation, Read, readable};
-use crate::k8s::Cluster;
+use super::Findings;
+use crate::finding::Id;
+use crate::installation::{Installation, STANDBY_LABEL, Version, webhook_container};
 use crate::k8s::pods::is_serving;
+use crate::k8s::{Cluster, Read, readable};
 use crate::policy::ROUTES;
-use crate::standby::report::{REPORT_PATH, STANDBY_LABEL, StandbyReport, Tally};
-use crate::standby::webhook_container;
+use crate::standby::report::{REPORT_PATH, StandbyReport, Tally};
 
 /// Each new pod is reviewed on four to seven routes, so this is about twenty pods.
 const ENOUGH_REVIEWS: u64 = 100;
@@ -54,16 +54,23 @@ enum Advice {
     TooFew,
 }
 
-pub async fn examine(installation: &Installation, cluster: &Cluster, diagnosis: &mut Diagnosis) {
+pub async fn examine(
+    installation: &Installation,
+    cluster: &Cluster,
+    findings: &Findings,
+) -> Option<StandbySummary> {
     let namespace = &installation.namespace;
     let standbys = ListParams::default().labels(STANDBY_LABEL);
     let mut pods = match readable(cluster.within::<Pod>(namespace).list(&standbys).await) {
         Ok(list) => list.items,
-        Err(cause) => return diagnosis.warning(format!("cannot look for a standby: {cause}")),
+        Err(cause) => {
+            findings.warning(Id::Standby, format!("cannot look for a standby: {cause}"));
+            return None;
+        }
     };
     pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
     if pods.is_empty() {
-        return;
+        return None;
     }
     let reports = join_all(pods.iter().map(|pod| read_report(cluster, pod))).await;
     let mut summary = StandbySummary::default();
@@ -71,27 +78,28 @@ pub async fn examine(installation: &Installation, cluster: &Cluster, diagnosis: 
         let name = pod.name_any();
         let ready = is_serving(pod);
         match report.as_ref().map(|report| &report.unready) {
-            Ok(Some(reason)) => {
-                diagnosis.warning(format!("the standby {name} is not ready: {reason}"))
-            }
-            _ if !ready => diagnosis.warning(format!(
-                "the standby {name} is not ready; see kubectl -n {namespace} logs {name}"
-            )),
-            Ok(None) => diagnosis.ok(format!("the standby {name} is ready")),
-            Err(cause) => diagnosis.warning(format!(
-                "the standby {name} is ready, but its counts cannot be read: {cause}"
-            )),
+            Ok(Some(reason)) => findings.warning(
+                Id::Standby,
+                format!("the standby {name} is not ready: {reason}"),
+            ),
+            _ if !ready => findings.warning(
+                Id::Standby,
+                format!("the standby {name} is not ready; see kubectl -n {namespace} logs {name}"),
+            ),
+            Ok(None) => findings.ok(Id::Standby, format!("the standby {name} is ready")),
+            Err(cause) => findings.warning(
+                Id::Standby,
+                format!("the standby {name} is ready, but its counts cannot be read: {cause}"),
+            ),
         }
         summary.add(name, ready, report);
     }
-    for path in &installation.routes {
+    for path in installation.routes() {
         if !ROUTES.iter().any(|route| route.path == path) {
             summary.unfollowed.insert(format!("the route {path}"));
         }
     }
-    let version = agent_version(cluster, namespace).await.ok();
-    (summary.advice, summary.reason) = summary.advise(version);
-    diagnosis.standby = Some(summary);
+    Some(summary)
 }
 
 /// A standby writes nothing to the cluster, so it is asked through the API server's proxy.
@@ -134,6 +142,12 @@ impl StandbySummary {
         }
         self.new_pod_reviews += report.new_pod_reviews;
         self.unfollowed.extend(report.unfollowed);
+    }
+
+    /// `signs` are those of a newer agent that the functions' own objects show.
+    pub fn conclude(&mut self, agent: Option<Version>, signs: Vec<String>) {
+        self.unfollowed.extend(signs);
+        (self.advice, self.reason) = self.advise(agent);
     }
 
     fn advise(&self, agent: Option<Version>) -> (Advice, String) {

@@ -75,6 +75,23 @@ metadata:
 {{- toJson $items -}}
 {{- end -}}
 
+{{/* A variable that holds a field of the pod. Takes its name and the field's path. */}}
+{{- define "nvca-standby.fieldVariable" -}}
+{{- dict "name" (index . 0) "valueFrom" (dict "fieldRef" (dict "apiVersion" "v1" "fieldPath" (index . 1))) | toJson -}}
+{{- end -}}
+
+{{/* A container's variables. Takes the chart's own and the user's. Server-side apply refuses a name twice, so the last wins. */}}
+{{- define "nvca-standby.env" -}}
+{{- $all := include "nvca-standby.withTextValues" (concat (index . 0) (index . 1 | default list)) | fromJsonArray -}}
+{{- $last := dict -}}
+{{- range $position, $variable := $all }}{{ $_ := set $last $variable.name $position }}{{ end -}}
+{{- range $position, $variable := $all }}
+{{- if eq $position (get $last $variable.name) }}
+- {{ toJson $variable }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
 {{/* A duration such as 1m30s in whole seconds, rounded up. */}}
 {{- define "nvca-standby.seconds" -}}
 {{- $units := dict "ms" 0.001 "s" 1 "m" 60 "h" 3600 "d" 86400 -}}

@@ -39,9 +39,6 @@ spec:
           {{- end }}
           args: [/usr/bin/nvca-webhook, serve]
           env:
-            - name: POD_NAMESPACE
-              valueFrom:
-                fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}
             {{- $settings := dict
               "NVCA_STANDBY_ANSWER" ($v.answer | default "agent")
               "NVCA_STANDBY_FALLBACK_AFTER" $v.fallbackAfter
@@ -52,12 +49,11 @@ spec:
               "NVCA_AGENT_LOG_LEVEL" ($v.agent).logLevel
               "NVCA_TELEMETRY_LOG_FORMAT" ($v.telemetry).logFormat
             }}
+            {{- $own := list (include "nvca-standby.fieldVariable" (list "POD_NAMESPACE" "metadata.namespace") | fromJson) }}
             {{- range $name, $value := include "nvca-standby.strings" (list $settings) | fromJson }}
-            - {name: {{ $name }}, value: {{ quote $value }}}
+              {{- $own = append $own (dict "name" $name "value" $value) }}
             {{- end }}
-            {{- range include "nvca-standby.withTextValues" $v.extraEnv | fromJsonArray }}
-            - {{ toJson . }}
-            {{- end }}
+            {{- include "nvca-standby.env" (list $own $v.extraEnv) | nindent 12 }}
           {{- /* The Service finds its ports by name. With none named http, we get no call meant for the agent. */}}
           ports:
             - {name: webhook-https, containerPort: {{ $v.ports.webhook }}, protocol: TCP}

@@ -34,25 +34,19 @@ spec:
           {{- end }}
           args: [/usr/bin/nvca-webhook, serve, --config, /etc/nvca-webhook/config.yaml]
           env:
-            - name: POD_NAME
-              valueFrom:
-                fieldRef: {apiVersion: v1, fieldPath: metadata.name}
-            - name: POD_NAMESPACE
-              valueFrom:
-                fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}
+            {{- $own := list
+              (include "nvca-webhook.fieldVariable" (list "POD_NAME" "metadata.name") | fromJson)
+              (include "nvca-webhook.fieldVariable" (list "POD_NAMESPACE" "metadata.namespace") | fromJson)
+            }}
             {{- if $v.nvcaRoutes.enabled }}
-            - name: NVCA_KATA_RUNTIME_CLASS_GPU
-              value: {{ $v.nvcaRoutes.kataGpuClass | default "" | quote }}
-            - name: NVCA_KATA_RUNTIME_CLASS_NON_GPU
-              value: {{ $v.nvcaRoutes.kataNonGpuClass | quote }}
-            {{- with $v.nvcaRoutes.storageClassName }}
-            - name: NVCA_INTERNAL_PERSISTENT_STORAGE_CONFIG_JSON_BASE64
-              value: {{ dict "enabled" true "storageClassName" . | toJson | b64enc | quote }}
+              {{- $own = append $own (dict "name" "NVCA_KATA_RUNTIME_CLASS_GPU" "value" ($v.nvcaRoutes.kataGpuClass | default "")) }}
+              {{- $own = append $own (dict "name" "NVCA_KATA_RUNTIME_CLASS_NON_GPU" "value" $v.nvcaRoutes.kataNonGpuClass) }}
+              {{- with $v.nvcaRoutes.storageClassName }}
+                {{- $storage := dict "enabled" true "storageClassName" . | toJson | b64enc }}
+                {{- $own = append $own (dict "name" "NVCA_INTERNAL_PERSISTENT_STORAGE_CONFIG_JSON_BASE64" "value" $storage) }}
+              {{- end }}
             {{- end }}
-            {{- end }}
-            {{- range include "nvca-webhook.withTextValues" $v.extraEnv | fromJsonArray }}
-            - {{ toJson . }}
-            {{- end }}
+            {{- include "nvca-webhook.env" (list $own $v.extraEnv) | nindent 12 }}
           ports:
             - {name: webhook, containerPort: {{ $v.ports.webhook }}, protocol: TCP}
             - {name: probes, containerPort: {{ $v.ports.probes }}, protocol: TCP}

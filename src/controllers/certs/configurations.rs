@@ -1,31 +1,23 @@
 //! The two webhook configurations: what they trust, and the patches that change it.
 
-use std::collections::BTreeMap;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use k8s_openapi::api::admissionregistration::v1::{
-    MutatingWebhookConfiguration, ValidatingWebhookConfiguration, WebhookClientConfig,
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
-use kube::api::ObjectMeta;
 use kube::core::Selector;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tracing::info;
 
+use crate::installation::{OPERATOR_CONFIGURATION, PUBLISHED, REVOKED, read_registration};
 use crate::k8s::{
     Cache, Cluster, ReconcileHandle, Reconciler, Signal, Watch, merge, spawn_reconciler,
 };
 use crate::pki::bundle::{Entry, Kind, Registration};
-use crate::pki::{Cert, to_pem};
+use crate::pki::to_pem;
 use crate::replicas::Member;
 use crate::telemetry::METRICS;
-
-/// The NVCA operator gives both of its configurations this name.
-pub const OPERATOR_CONFIGURATION: &str = "nvca";
-
-const PUBLISHED: &str = "nvca-webhook.io/published";
-const REVOKED: &str = "nvca-webhook.io/revoked";
 
 #[derive(Clone)]
 pub struct Configurations {
@@ -139,55 +131,6 @@ fn read_validating(configuration: ValidatingWebhookConfiguration) -> Registratio
     let webhooks = configuration.webhooks.unwrap_or_default();
     let clients = webhooks.iter().map(|one| (&one.name, &one.client_config));
     read_registration(Kind::Validating, &configuration.metadata, clients)
-}
-
-/// The name that the API server expects in the certificate.
-fn host(client: &WebhookClientConfig) -> Option<String> {
-    if let Some(service) = &client.service {
-        return Some(format!("{}.{}.svc", service.name, service.namespace));
-    }
-    let url = url::Url::parse(client.url.as_ref()?).ok()?;
-    Some(url.host_str()?.trim_matches(['[', ']']).to_owned())
-}
-
-pub fn read_registration<'a>(
-    kind: Kind,
-    meta: &ObjectMeta,
-    webhooks: impl Iterator<Item = (&'a String, &'a WebhookClientConfig)>,
-) -> Registration {
-    let annotation = |key| {
-        meta.annotations
-            .as_ref()
-            .and_then(|annotations| annotations.get(key))
-            .map_or("", String::as_str)
-    };
-    // Entries nearly always share one bundle.
-    let mut parsed = BTreeMap::new();
-    let entry = |(name, client): (&String, &'a WebhookClientConfig)| {
-        let pem = client
-            .ca_bundle
-            .as_ref()
-            .map_or(&[][..], |bundle| &bundle.0);
-        let bundle: &Vec<Cert> = parsed.entry(pem).or_insert_with(|| Cert::parse_bundle(pem));
-        Entry {
-            name: name.clone(),
-            host: host(client).unwrap_or_default(),
-            bundle: bundle.clone(),
-        }
-    };
-    Registration {
-        kind,
-        title: kind.title(meta.name.as_deref().unwrap_or_default()),
-        resource_version: meta.resource_version.clone().unwrap_or_default(),
-        entries: webhooks.map(entry).collect(),
-        published: serde_json::from_str(annotation(PUBLISHED)).unwrap_or_default(),
-        revoked: annotation(REVOKED)
-            .split(',')
-            .map(str::trim)
-            .filter(|key| !key.is_empty())
-            .map(String::from)
-            .collect(),
-    }
 }
 
 struct Publisher {

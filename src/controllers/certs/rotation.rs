@@ -9,13 +9,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::sync::watch;
 
+use super::Configurations;
 use super::announcer::Announcer;
 use super::configurations::ConfigurationsSnapshot;
 use super::presented::Presented;
 use super::requests::Requests;
 use super::sources::{self, CertificateSource, SourceState};
-use super::{Configurations, OPERATOR_CONFIGURATION};
 use crate::config::{Injector, Source, Tls};
+use crate::installation::OPERATOR_CONFIGURATION;
 use crate::k8s::{Cluster, ReconcileHandle, Signal};
 use crate::pki::bundle::Registration;
 use crate::pki::revocation::Revoking;

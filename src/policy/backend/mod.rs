@@ -11,14 +11,14 @@ use spec::Spec;
 
 use super::{Context, Result};
 use crate::admission::{Denial, Operation};
+use crate::finding::{Finding, Id, Severity};
 use crate::object::Object;
 
 /// A real spec has a few hundred keys and values, and a few kilobytes.
 const MAX_VALUES: usize = 8192;
 const MAX_BYTES: usize = 1 << 20;
 
-/// Faults of one severity. Each starts with its field's path.
-type Faults = Vec<String>;
+type Faults = Vec<Finding>;
 
 pub fn validate<'a>(context: &Context<'a>, backend: &Object<'a>) -> Result {
     let request = context.request;
@@ -29,7 +29,7 @@ pub fn validate<'a>(context: &Context<'a>, backend: &Object<'a>) -> Result {
         .any(|user| *user == request.user);
     let json = match spec_of(backend) {
         Err(denial) if is_operator => {
-            context.warn(denial.message);
+            context.report(Id::Backend.warning(denial.message));
             return Ok(());
         }
         json => json?,
@@ -51,15 +51,17 @@ pub fn validate<'a>(context: &Context<'a>, backend: &Object<'a>) -> Result {
     } else if request.operation == Operation::Update
         && spec_of(&request.old_object).map(without_overrides) != Ok(without_overrides(json))
     {
-        warnings.push("spec: the operator rewrites it, so this edit may be lost; make it under spec.overrides".into());
+        let message =
+            "the operator rewrites it, so this edit may be lost; make it under spec.overrides";
+        warnings.push(Id::Backend.finding(message).at("spec"));
     }
-    warnings
-        .into_iter()
-        .for_each(|warning| context.warn(warning));
+    for warning in warnings {
+        context.report(warning.with_severity(Severity::Warning));
+    }
     if denials.is_empty() {
         Ok(())
     } else {
-        Err(Denial::for_faults(denials))
+        Err(Denial::forbidden(denials))
     }
 }
 

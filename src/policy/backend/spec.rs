@@ -2,6 +2,7 @@
 
 use serde_json::Value as Json;
 
+use crate::finding::{Finding, Id};
 use crate::policy::settings::{parse_attribute, parse_flag};
 
 pub const CORDON: &str = "CordonMaintenance";
@@ -147,7 +148,7 @@ impl<'a> Field<'a> {
             .collect()
     }
 
-    pub fn fault(&self, fix: impl std::fmt::Display) -> String {
-        format!("{}: {fix}", self.path)
+    pub fn fault(&self, fix: impl std::fmt::Display) -> Finding {
+        Id::Backend.finding(fix.to_string()).at(&self.path)
     }
 }

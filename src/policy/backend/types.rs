@@ -1,7 +1,5 @@
 //! The type of each field that the rules know. The operator cannot even decode a spec that gets one wrong.
 
-use std::collections::BTreeSet;
-
 use serde_json::Value as Json;
 
 use super::Faults;
@@ -134,7 +132,7 @@ const FIELDS: &[(&str, Type, &[&str])] = &[
 ];
 
 pub fn check(spec: &Spec) -> Faults {
-    let mut faults = BTreeSet::new();
+    let mut faults = Faults::new();
     for layer in &spec.layers {
         // The operator does not decode ssaConfig unless it needs it.
         for (section, kind, keys) in FIELDS
@@ -151,10 +149,13 @@ pub fn check(spec: &Spec) -> Faults {
                 .for_each(|key| expect(&field.child(key), *kind, &mut faults));
         }
     }
-    faults.into_iter().collect()
+    // A section is looked at once for each group of its keys.
+    faults.sort_by(|one, other| one.path.cmp(&other.path));
+    faults.dedup();
+    faults
 }
 
-fn expect(field: &Field, kind: Type, faults: &mut BTreeSet<String>) {
+fn expect(field: &Field, kind: Type, faults: &mut Faults) {
     let value = field.value;
     let (fits, expected) = match kind {
         _ if value.is_null() => return,
@@ -181,7 +182,7 @@ fn expect(field: &Field, kind: Type, faults: &mut BTreeSet<String>) {
         Type::Quantity => (is_quantity(value), "a quantity such as 2, 500m or 4Gi"),
     };
     match kind {
-        _ if !fits => _ = faults.insert(field.fault(format_args!("must be {expected}"))),
+        _ if !fits => faults.push(field.fault(format_args!("must be {expected}"))),
         Type::Resources => ["limits", "requests"]
             .into_iter()
             .for_each(|list| expect(&field.child(list), Type::Quantities, faults)),

@@ -4,37 +4,19 @@
 //! stored object, and keeps a bounded list of the rest, however many faults an object has.
 
 use std::collections::HashSet;
-use std::fmt::{self, Display};
+use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 
 use super::facts::Missing;
 use super::{Exception, Facts, Mode, Rule, Settings};
 use crate::admission::{Request, Trouble};
-use crate::text::{clip, printable};
+use crate::finding::{Finding, Id, Severity};
+use crate::text::clip;
 
 /// Findings of one kind beyond this many are only counted.
 const MAX_LISTED: usize = 100;
 /// Of a tenant's text in a message.
 const MAX_SHOWN: usize = 300;
-
-/// One thing that a rule can find.
-pub struct Item {
-    pub rule: Rule,
-    pub name: &'static str,
-    /// Whether a finding also names its subject, as in `hostPath:/mnt`.
-    pub has_subject: bool,
-    pub fix: &'static str,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Finding {
-    pub rule: Rule,
-    pub mode: Mode,
-    /// As an exception spells it: `host/hostPath:/mnt`.
-    pub item: String,
-    pub path: String,
-    pub fix: String,
-}
 
 #[derive(Debug, Default)]
 pub struct Findings {
@@ -49,7 +31,7 @@ pub struct Findings {
 #[derive(Debug, Default)]
 pub struct List {
     listed: Vec<Finding>,
-    pub left_out: usize,
+    left_out: usize,
 }
 
 /// Where a finding is.
@@ -80,55 +62,18 @@ pub(super) struct Inspection<'a> {
     findings: Findings,
 }
 
-impl Item {
-    pub(super) const fn new(rule: Rule, name: &'static str, fix: &'static str) -> Self {
-        Self {
-            rule,
-            name,
-            has_subject: false,
-            fix,
-        }
-    }
-
-    pub(super) const fn with_subject(self) -> Self {
-        Self {
-            has_subject: true,
-            ..self
-        }
-    }
-
-    pub fn id(&self, subject: &str) -> String {
-        let separator = if self.has_subject { ":" } else { "" };
-        format!("{}/{}{separator}{subject}", self.rule.name(), self.name)
-    }
-}
-
-impl Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} at {}: {}", self.item, self.path, self.fix)
-    }
-}
-
-impl Findings {
-    pub fn iter(&self) -> impl Iterator<Item = &Finding> {
-        self.refused.iter().chain(self.warned.iter())
-    }
-}
-
 impl List {
     pub fn is_empty(&self) -> bool {
         self.listed.is_empty()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Finding> {
-        self.listed.iter()
-    }
-
-    /// One for each finding. The API server drops a warning that holds a control character.
-    pub(super) fn lines(&self) -> impl Iterator<Item = String> {
-        let more = (self.left_out > 0).then(|| format!("and {} more", self.left_out));
-        let lines = self.iter().map(|finding| printable(&finding.to_string()));
-        lines.chain(more)
+    /// Those that are listed, and one more for the rest.
+    pub fn into_findings(mut self) -> Vec<Finding> {
+        if let Some(last) = self.listed.last().filter(|_| self.left_out > 0) {
+            let more = Id::MoreItems.finding(format!("and {} more", self.left_out));
+            self.listed.push(more.with_severity(last.severity));
+        }
+        self.listed
     }
 }
 
@@ -159,21 +104,21 @@ impl<'a> Inspection<'a> {
         self.facts.settings_are_changing && self.settings.enforces(rule)
     }
 
-    pub fn found(&mut self, item: &Item, place: Place) {
+    pub fn found(&mut self, item: Id, place: Place) {
         self.found_about(item, "", place);
     }
 
-    pub fn found_about(&mut self, item: &Item, subject: &str, place: Place) {
-        self.record(item, subject, place, item.fix, None);
+    pub fn found_about(&mut self, item: Id, subject: &str, place: Place) {
+        self.record(item, subject, place, None, None);
     }
 
-    pub fn found_with_fix(&mut self, item: &Item, subject: &str, place: Place, fix: &str) {
+    pub fn found_with_fix(&mut self, item: Id, subject: &str, place: Place, fix: Option<&str>) {
         self.record(item, subject, place, fix, None);
     }
 
     /// The rule cannot judge `value`. An update that leaves the value alone still passes.
-    pub fn lacks(&mut self, fact: Missing, item: &Item, subject: &str, place: Place, value: &str) {
-        self.record(item, subject, place, item.fix, Some((fact, value)));
+    pub fn lacks(&mut self, fact: Missing, item: Id, subject: &str, place: Place, value: &str) {
+        self.record(item, subject, place, None, Some((fact, value)));
     }
 
     pub fn finish(self) -> Findings {
@@ -182,17 +127,18 @@ impl<'a> Inspection<'a> {
 
     fn record(
         &mut self,
-        item: &Item,
+        item: Id,
         subject: &str,
         place: Place,
-        fix: &str,
+        fix: Option<&str>,
         lack: Option<(Missing, &str)>,
     ) {
-        let mode = self.settings.mode_of(item.rule);
+        let Some(rule) = Rule::of(item) else { return };
+        let mode = self.settings.mode_of(rule);
         if mode == Mode::Off {
             return;
         }
-        let id = item.id(subject);
+        let id = item.about(subject);
         let unjudged = lack.map(|(_, value)| value);
         let key = self.hasher.hash_one((&id, place.container, unjudged));
         if self.is_excusing {
@@ -204,7 +150,7 @@ impl<'a> Inspection<'a> {
         }
         let exceptions = self.exceptions.iter().copied();
         let identity = self.facts.known_identity();
-        let missing = match Exception::any_allows(exceptions, item.rule, &id, identity) {
+        let missing = match Exception::any_allows(exceptions, rule, &id, identity) {
             Some(true) => return,
             Some(false) => lack.map(|(fact, _)| fact),
             None => Some(Missing::Namespace),
@@ -225,15 +171,14 @@ impl<'a> Inspection<'a> {
             list.left_out += 1;
             return;
         }
-        list.listed.push(Finding {
-            rule: item.rule,
-            mode,
-            item: clip(&id, MAX_SHOWN),
-            path: clip(&place.path.to_string(), MAX_SHOWN),
-            fix: match missing {
-                Some(fact) if mode == Mode::Enforce => format!("the guard {fact}"),
-                _ => clip(fix, MAX_SHOWN),
-            },
-        });
+        let subject = clip(subject, MAX_SHOWN);
+        let mut finding = item.finding(format!("breaks {}", item.about(&subject)));
+        finding.about = subject;
+        finding.path = Some(clip(&place.path.to_string(), MAX_SHOWN));
+        finding.fix = fix.map(|fix| clip(fix, MAX_SHOWN)).or(finding.fix);
+        if mode == Mode::Warn {
+            finding.severity = Severity::Warning;
+        }
+        list.listed.push(finding);
     }
 }

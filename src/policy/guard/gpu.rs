@@ -6,25 +6,13 @@
 
 use std::borrow::Cow;
 
+use super::Rule;
 use super::findings::{Inspection, at};
 use super::workload::Workload;
-use super::{Item, Rule};
+use crate::finding::Id;
 use crate::json::Value;
 use crate::object::{ANNOTATIONS, Container, Object, PodSpec, Result, env_var, same};
 use crate::policy::names::is_gpu_or_slice;
-
-pub(super) const ENV: Item = Item::new(
-    Rule::Gpu,
-    "env",
-    "do not set this variable, and ask for GPUs in resources.limits",
-)
-.with_subject();
-const CDI: Item = Item::new(
-    Rule::Gpu,
-    "cdi",
-    "remove it, and ask for devices in resources.limits",
-);
-pub(super) const ITEMS: &[&Item] = &[&ENV, &CDI];
 
 pub(super) const VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
 /// The chart's match condition for Secrets lists them too.
@@ -97,7 +85,7 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
     for (key, _) in workload.pod.0.at(ANNOTATIONS)?.members()? {
         let domain = key.split_once('/').map_or("", |(domain, _)| domain);
         if domain == "cdi.k8s.io" || domain.ends_with(".cdi.k8s.io") {
-            inspection.found(&CDI, at!("{root}metadata.annotations[{key}]"));
+            inspection.found(Id::Cdi, at!("{root}metadata.annotations[{key}]"));
         }
     }
     let forgives_all = !workload.is_pod || inspection.may_be_unmutated(Rule::Gpu);
@@ -112,7 +100,7 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
             let is_left_to_mutation = forgives_all && sets_visible_devices(&entry, "all")?;
             if !names_no_device && !is_left_to_mutation {
                 let place = at!("{member}.env[{position}]");
-                inspection.found_about(&ENV, &name, member.holds(place));
+                inspection.found_about(Id::DeviceVariable, &name, member.holds(place));
             }
         }
         // A prefix and a harmless key can spell a variable between them.
@@ -121,7 +109,7 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
             for name in DEVICE_VARIABLES {
                 if !prefix.is_empty() && name.starts_with(&*prefix) {
                     let place = at!("{member}.envFrom[{position}].prefix");
-                    inspection.found_about(&ENV, name, member.holds(place));
+                    inspection.found_about(Id::DeviceVariable, name, member.holds(place));
                 }
             }
         }
@@ -136,7 +124,7 @@ pub(super) fn inspect_data(inspection: &mut Inspection, object: &Object) -> Resu
         let data = object.0.get(field)?;
         for name in DEVICE_VARIABLES {
             if !data.get(name)?.is_absent() {
-                inspection.found_about(&ENV, name, at!("{field}.{name}"));
+                inspection.found_about(Id::DeviceVariable, name, at!("{field}.{name}"));
             }
         }
     }

@@ -5,57 +5,16 @@ use std::fmt::Display;
 
 use super::findings::{Inspection, Place, at};
 use super::workload::{MAX_NAME, Workload};
-use super::{Item, Rule};
+use crate::finding::Id;
 use crate::json::Value;
 use crate::object::{ANNOTATIONS, Object, Result};
 use crate::policy::pod_security::{SecurityContext, host_namespaces, host_ports};
 use crate::text::clip;
 
-const fn item(name: &'static str, fix: &'static str) -> Item {
-    Item::new(Rule::Host, name, fix)
-}
-
-const NAMESPACES: [Item; 3] = [
-    item(
-        "hostNetwork",
-        "remove it, and reach the pod through a Service",
-    ),
-    item(
-        "hostPID",
-        "remove it, or use shareProcessNamespace within one pod",
-    ),
-    item("hostIPC", "remove it, and make /dev/shm a memory emptyDir"),
-];
-const PRIVILEGED: Item = item("privileged", "remove it");
-const HOST_PORT: Item = item("hostPort", "remove it, and reach the pod through a Service");
-const HOST_PATH: Item = item("hostPath", "use an emptyDir or a claim").with_subject();
-const GIT_REPO: Item = item("gitRepo", "clone into an emptyDir from an init container");
-const CAPABILITY: Item = item("capability", "do not add this capability").with_subject();
-const PROC_MOUNT: Item = item("procMount", "remove it");
-const SECCOMP: Item = item("seccomp", "use the type RuntimeDefault or Localhost");
-const APP_ARMOR: Item = item(
-    "appArmor",
-    "use the runtime's default profile or a localhost one",
-);
-const SE_LINUX: Item = item(
-    "seLinux",
-    "set no user or role, and no type but container_t",
-);
-const EXTERNAL_IPS: Item = item("externalIPs", "remove them, or use the type LoadBalancer");
-pub(super) const ITEMS: &[&Item] = &[
-    &NAMESPACES[0],
-    &NAMESPACES[1],
-    &NAMESPACES[2],
-    &PRIVILEGED,
-    &HOST_PORT,
-    &HOST_PATH,
-    &GIT_REPO,
-    &CAPABILITY,
-    &PROC_MOUNT,
-    &SECCOMP,
-    &APP_ARMOR,
-    &SE_LINUX,
-    &EXTERNAL_IPS,
+const NAMESPACES: [(Id, &str); 3] = [
+    (Id::HostNetwork, "hostNetwork"),
+    (Id::HostPid, "hostPID"),
+    (Id::HostIpc, "hostIPC"),
 ];
 
 const ALLOWED_CAPABILITIES: [&str; 15] = [
@@ -82,8 +41,10 @@ const APP_ARMOR_ANNOTATION: &str = "container.apparmor.security.beta.kubernetes.
 pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload) -> Result<()> {
     let Workload { root, spec, .. } = workload;
     let shared = host_namespaces(spec)?;
-    for item in NAMESPACES.iter().filter(|item| shared.contains(&item.name)) {
-        inspection.found(item, at!("{root}spec.{}", item.name));
+    for (item, field) in NAMESPACES {
+        if shared.contains(&field) {
+            inspection.found(item, at!("{root}spec.{field}"));
+        }
     }
     inspect_volumes(inspection, workload)?;
     inspect_annotations(inspection, workload)?;
@@ -93,15 +54,15 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
         let context = SecurityContext::of(container)?;
         if context.is_privileged()? {
             let place = at!("{member}.securityContext.privileged");
-            inspection.found(&PRIVILEGED, member.holds(place));
+            inspection.found(Id::Privileged, member.holds(place));
         }
         if context.unmasks_proc()? {
             let place = at!("{member}.securityContext.procMount");
-            inspection.found(&PROC_MOUNT, member.holds(place));
+            inspection.found(Id::ProcMount, member.holds(place));
         }
         for position in host_ports(container)? {
             let place = at!("{member}.ports[{position}].hostPort");
-            inspection.found(&HOST_PORT, member.holds(place));
+            inspection.found(Id::HostPort, member.holds(place));
         }
         for (position, added) in context.0.at(&["capabilities", "add"])?.items()?.enumerate() {
             // Container runtimes accept either case, and some the prefix.
@@ -109,7 +70,7 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
             let name = name.strip_prefix("CAP_").unwrap_or(&name);
             if !ALLOWED_CAPABILITIES.contains(&name) {
                 let place = at!("{member}.securityContext.capabilities.add[{position}]");
-                inspection.found_about(&CAPABILITY, name, member.holds(place));
+                inspection.found_about(Id::Capability, name, member.holds(place));
             }
         }
         inspect_confinement(inspection, container, &member.name, member)
@@ -122,11 +83,11 @@ fn inspect_volumes(inspection: &mut Inspection, workload: &Workload) -> Result<(
         let host_path = volume.get("hostPath")?;
         if !host_path.is_absent() {
             let place = at!("{root}spec.volumes[{position}].hostPath");
-            inspection.found_about(&HOST_PATH, &host_path.text("path")?, place);
+            inspection.found_about(Id::HostPath, &host_path.text("path")?, place);
         }
         // The kubelet runs git for it, as root on the node.
         if !volume.get("gitRepo")?.is_absent() {
-            inspection.found(&GIT_REPO, at!("{root}spec.volumes[{position}].gitRepo"));
+            inspection.found(Id::GitRepo, at!("{root}spec.volumes[{position}].gitRepo"));
         }
     }
     Ok(())
@@ -144,7 +105,7 @@ fn inspect_annotations(inspection: &mut Inspection, workload: &Workload) -> Resu
                 container: &clip(container, MAX_NAME),
                 path: format_args!("{root}metadata.annotations[{key}]"),
             };
-            inspection.found(&APP_ARMOR, place);
+            inspection.found(Id::AppArmor, place);
         }
     }
     Ok(())
@@ -159,8 +120,8 @@ fn inspect_confinement(
 ) -> Result<()> {
     let context = SecurityContext::of(owner)?;
     for (item, profile) in [
-        (&SECCOMP, "seccompProfile"),
-        (&APP_ARMOR, "appArmorProfile"),
+        (Id::Seccomp, "seccompProfile"),
+        (Id::AppArmor, "appArmorProfile"),
     ] {
         if context.unconfined(profile)?.is_some() {
             let path = format_args!("{owner_path}.securityContext.{profile}.type");
@@ -169,7 +130,7 @@ fn inspect_confinement(
     }
     for field in context.forbidden_selinux_fields()? {
         let path = format_args!("{owner_path}.securityContext.seLinuxOptions.{field}");
-        inspection.found(&SE_LINUX, Place { container, path });
+        inspection.found(Id::SeLinux, Place { container, path });
     }
     Ok(())
 }
@@ -178,7 +139,7 @@ fn inspect_confinement(
 pub(super) fn inspect_service(inspection: &mut Inspection, service: &Object) -> Result<()> {
     let mut addresses = service.0.at(&["spec", "externalIPs"])?.items()?;
     if addresses.next().is_some() {
-        inspection.found(&EXTERNAL_IPS, at!("spec.externalIPs"));
+        inspection.found(Id::ExternalIps, at!("spec.externalIPs"));
     }
     Ok(())
 }

@@ -5,23 +5,12 @@
 
 use super::facts::Missing;
 use super::findings::{Inspection, Place, at};
+use super::is_from_tenant;
 use super::workload::Workload;
-use super::{Item, Rule, is_from_tenant};
+use crate::finding::Id;
 use crate::object::Result;
 use crate::policy::limits::fault;
 use crate::policy::names::is_helm_namespace;
-
-const ZERO: Item = Item::new(
-    Rule::Limits,
-    "zero",
-    "set an amount, as zero means no limit",
-);
-const INVALID: Item = Item::new(
-    Rule::Limits,
-    "invalid",
-    "set cpu and memory limits, and none for resources that functions may not use",
-);
-pub(super) const ITEMS: &[&Item] = &[&ZERO, &INVALID];
 
 pub(super) fn inspect(inspection: &mut Inspection, workload: &Workload) -> Result<()> {
     let enforced = are_enforced(inspection);
@@ -30,7 +19,7 @@ pub(super) fn inspect(inspection: &mut Inspection, workload: &Workload) -> Resul
     }
     // Others' containers may lack limits: injected init containers have none.
     let is_tenant = is_from_tenant(inspection.request);
-    let mut report = |item: &Item, place: Place, fix: &str| match enforced {
+    let mut report = |item: Id, place: Place, fix: Option<&str>| match enforced {
         Some(_) => inspection.found_with_fix(item, "", place, fix),
         None => inspection.lacks(Missing::Namespace, item, "", place, ""),
     };
@@ -39,12 +28,12 @@ pub(super) fn inspect(inspection: &mut Inspection, workload: &Workload) -> Resul
         for name in ["cpu", "memory"] {
             if limits.get(name).is_some_and(|(amount, _)| amount.is_zero()) {
                 let place = at!("{member}.resources.limits.{name}");
-                report(&ZERO, member.holds(place), ZERO.fix);
+                report(Id::ZeroLimit, member.holds(place), None);
             }
         }
         if is_tenant && let Some(fix) = fault(&member.container)? {
             let place = at!("{member}.resources.limits");
-            report(&INVALID, member.holds(place), &fix);
+            report(Id::InvalidLimits, member.holds(place), Some(&fix));
         }
         Ok(())
     })

@@ -1,8 +1,8 @@
 //! The tenant guard: keeps a Helm function away from the host, from GPUs and identities that are
 //! not its own, and from NVCA's objects.
 //!
-//! Each rule is a file that declares its *items*, the things that it can find. [`inspect`] runs
-//! them all and `/validate-guard` answers with the result. `token` and `gpu` also change pods, in
+//! Each rule is a file, and the things that it can find are its *items* in the catalogue. [`inspect`]
+//! runs them all and `/validate-guard` answers with the result. `token` and `gpu` also change pods, in
 //! `/mutate-guard`, and validation then refuses whatever is left.
 
 mod bindings;
@@ -19,7 +19,6 @@ mod token;
 mod workload;
 
 pub use facts::{Facts, IDENTITY_LABELS, Identity, Limits, Tolerations};
-pub use findings::{Finding, Findings, Item};
 pub use reserved::is_reserved;
 pub use settings::{Exception, Mode, Rule, Settings};
 
@@ -27,25 +26,16 @@ use super::names::MODEL_CACHE_NAMESPACE;
 use super::registration::{Labels, is_helm};
 use super::settings::Policy;
 use super::{Context, Result};
-use crate::admission::{Denial, Note, Operation, Request};
+use crate::admission::{Denial, Operation, Request};
+use crate::finding::{Id, Stage};
 use crate::object::{self, Object, pod_spec_path};
 use crate::text::printable;
-use findings::Inspection;
+use findings::{Findings, Inspection};
 use workload::Workload;
 
-/// Every item of every rule.
-pub fn items() -> impl Iterator<Item = &'static Item> {
-    let by_rule: [&[&Item]; 8] = [
-        reserved::ITEMS,
-        identity::ITEMS,
-        host::ITEMS,
-        placement::ITEMS,
-        limits::ITEMS,
-        token::ITEMS,
-        bindings::ITEMS,
-        gpu::ITEMS,
-    ];
-    by_rule.into_iter().flatten().copied()
+/// Every item of every rule, which is all that an exception can name beside whole rules.
+pub fn items() -> impl Iterator<Item = Id> {
+    Id::of_stage(Stage::Guard).filter(|id| id.name().contains('/'))
 }
 
 /// Whether the guard's webhooks select a namespace.
@@ -116,11 +106,11 @@ pub(super) fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result 
     if facts.is_unguarded() {
         return Ok(());
     }
-    let acts = |item: &Item, subject: &str| -> Result<bool> {
-        if !settings.enforces(item.rule) {
+    let acts = |rule: Rule, item: Id, subject: &str| -> Result<bool> {
+        if !settings.enforces(rule) {
             return Ok(false);
         }
-        match settings.allows(item.rule, &item.id(subject), facts.known_identity()) {
+        match settings.allows(rule, &item.about(subject), facts.known_identity()) {
             Some(allowed) => Ok(!allowed),
             None => Err(facts
                 .trouble(facts::Missing::Namespace)
@@ -133,12 +123,12 @@ pub(super) fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result 
         Operation::Update => Some(request.old_object.spec()?),
         _ => None,
     };
-    if acts(&token::AUTOMOUNT, "")? {
+    if acts(Rule::Token, Id::Automount, "")? {
         context.apply(Rule::Token.name(), pod, |pod| {
             Ok(pod.edit_spec(|spec| token::remove(spec, stored.as_ref()))?)
         })?;
     }
-    if acts(&gpu::ENV, gpu::VISIBLE_DEVICES)? {
+    if acts(Rule::Gpu, Id::DeviceVariable, gpu::VISIBLE_DEVICES)? {
         context.apply(Rule::Gpu.name(), pod, |pod| {
             Ok(pod.edit_spec(|spec| gpu::hide(spec, stored.as_ref()))?)
         })?;
@@ -149,39 +139,32 @@ pub(super) fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result 
 /// `/validate-guard`.
 pub(super) fn validate<'a>(context: &Context<'a>, _: &Object<'a>) -> Result {
     let findings = inspect(context.request, context.settings, &context.facts.guard)?;
-    for finding in findings.iter() {
-        context.note(Note {
-            rule: finding.rule.name(),
-            mode: finding.mode.name(),
-            text: format!("{} at {}", finding.item, finding.path),
-        });
-    }
-    for line in findings.warned.lines() {
-        context.warn(format!("guard: {line}"));
+    for warning in findings.warned.into_findings() {
+        context.report(warning);
     }
     // A fault that is certain comes first, since trying again would not help.
     let (listed, trouble) = if findings.refused.is_empty() {
-        (&findings.undecided, findings.trouble.as_ref())
+        (findings.undecided.into_findings(), findings.trouble)
     } else {
-        (&findings.refused, None)
+        (findings.refused.into_findings(), None)
     };
     if listed.is_empty() {
         return Ok(());
     }
-    for finding in listed.iter() {
-        context.acted(finding.rule.name());
+    for rule in listed.iter().filter_map(|finding| Rule::of(finding.id)) {
+        context.acted(rule.name());
     }
     let Some(trouble) = trouble else {
-        return Err(Denial::forbidden(Vec::from_iter(listed.lines()).join("; ")));
+        return Err(Denial::forbidden(listed));
     };
-    let items = Vec::from_iter(listed.iter().map(|finding| printable(&finding.item)));
+    let items = Vec::from_iter(listed.iter().map(|finding| printable(&finding.rule())));
     Err(trouble
         .context(format!("the guard cannot judge {}", items.join(", ")))
         .into())
 }
 
 /// What the rules find in a request, less what an exception allows or the stored object has too.
-pub fn inspect(request: &Request, settings: &Policy, facts: &Facts) -> Result<Findings> {
+fn inspect(request: &Request, settings: &Policy, facts: &Facts) -> Result<Findings> {
     if !validates(request, settings) || facts.is_unguarded() {
         return Ok(Findings::default());
     }

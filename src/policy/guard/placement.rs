@@ -1,30 +1,13 @@
 //! `placement`: a pod does not pick its node, push others out, or tolerate its way onto nodes that
 //! are the cluster's or another tenant's.
 
+use super::IDENTITY_LABELS;
 use super::facts::Missing;
 use super::findings::{Inspection, Place, at};
 use super::workload::Workload;
-use super::{IDENTITY_LABELS, Item, Rule};
+use crate::finding::Id;
 use crate::json::Value;
 use crate::object::Result;
-
-const NODE_NAME: Item = Item::new(
-    Rule::Placement,
-    "nodeName",
-    "remove it, and let the scheduler pick the node",
-);
-const PRIORITY: Item = Item::new(
-    Rule::Placement,
-    "priority",
-    "use a lower priority class, or none",
-);
-const TOLERATION: Item = Item::new(
-    Rule::Placement,
-    "toleration",
-    "remove it, or name the key of a taint that is meant for this function",
-)
-.with_subject();
-pub(super) const ITEMS: &[&Item] = &[&NODE_NAME, &PRIORITY, &TOLERATION];
 
 /// The empty key tolerates every taint.
 const FORBIDDEN_KEYS: [&str; 5] = [
@@ -43,13 +26,13 @@ pub(super) fn is_watched_key(key: &str) -> bool {
 pub(super) fn inspect(inspection: &mut Inspection, workload: &Workload) -> Result<()> {
     let Workload { root, spec, .. } = workload;
     if !spec.text("nodeName")?.is_empty() {
-        inspection.found(&NODE_NAME, at!("{root}spec.nodeName"));
+        inspection.found(Id::NodeName, at!("{root}spec.nodeName"));
     }
     let priority = spec.get("priority")?.integer()?;
     if spec.text("priorityClassName")?.starts_with("system-") {
-        inspection.found(&PRIORITY, at!("{root}spec.priorityClassName"));
+        inspection.found(Id::Priority, at!("{root}spec.priorityClassName"));
     } else if priority.is_some_and(|priority| priority > inspection.settings.max_priority) {
-        inspection.found(&PRIORITY, at!("{root}spec.priority"));
+        inspection.found(Id::Priority, at!("{root}spec.priority"));
     }
     for (position, toleration) in spec.get("tolerations")?.items()?.enumerate() {
         let place = at!("{root}spec.tolerations[{position}]");
@@ -81,8 +64,8 @@ fn inspect_toleration(inspection: &mut Inspection, toleration: &Value, place: Pl
         None => missing = missing.or(Some(Missing::Metadata)),
     }
     match missing {
-        Some(fact) => inspection.lacks(fact, &TOLERATION, &key, place, &toleration.to_string()),
-        None => inspection.found_about(&TOLERATION, &key, place),
+        Some(fact) => inspection.lacks(fact, Id::Toleration, &key, place, &toleration.to_string()),
+        None => inspection.found_about(Id::Toleration, &key, place),
     }
     Ok(())
 }

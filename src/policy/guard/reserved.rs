@@ -7,32 +7,13 @@ use std::collections::BTreeSet;
 
 use super::findings::{Inspection, at};
 use super::workload::Workload;
-use super::{Item, Rule};
 use crate::admission::Operation;
+use crate::finding::Id;
 use crate::json::Value;
 use crate::object::{ANNOTATIONS, Object, Result};
 use crate::policy::METADATA_CONFIG_MAP;
 use crate::policy::names::{ENFORCEMENTS, INFRASTRUCTURE, nvca};
 use crate::policy::registration::credentials_job_owner;
-
-const NAME: Item = Item::new(
-    Rule::Reserved,
-    "name",
-    "pick another name, as this one is NVCA's",
-);
-const OWNER: Item = Item::new(
-    Rule::Reserved,
-    "owner",
-    "pick another name for the Job, as this one is NVCA's",
-);
-const KEY: Item =
-    Item::new(Rule::Reserved, "key", "remove it, as only NVCA may set it").with_subject();
-const WRITE: Item = Item::new(
-    Rule::Reserved,
-    "write",
-    "leave this object alone, as it is NVCA's",
-);
-pub(super) const ITEMS: &[&Item] = &[&NAME, &OWNER, &KEY, &WRITE];
 
 const EGRESS_TARGET: &str = nvca!("byoo-metrics-egress-target");
 
@@ -58,23 +39,26 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
     if workload.is_pod {
         inspect_name(inspection, "Pod", pod)?;
         if let Some(position) = credentials_job_owner(pod, &inspection.request.namespace)? {
-            inspection.found(&OWNER, at!("metadata.ownerReferences[{position}]"));
+            inspection.found(
+                Id::ReservedOwner,
+                at!("metadata.ownerReferences[{position}]"),
+            );
         }
     }
     for (key, _) in pod.0.at(ANNOTATIONS)?.members()? {
         if key == INFRASTRUCTURE || key == ENFORCEMENTS || key.starts_with("nvsnap.io/") {
-            inspection.found_about(&KEY, &key, at!("{root}metadata.annotations"));
+            inspection.found_about(Id::ReservedKey, &key, at!("{root}metadata.annotations"));
         }
     }
     if pod.label(EGRESS_TARGET)?.is_some() {
-        inspection.found_about(&KEY, EGRESS_TARGET, at!("{root}metadata.labels"));
+        inspection.found_about(Id::ReservedKey, EGRESS_TARGET, at!("{root}metadata.labels"));
     }
     Ok(())
 }
 
 pub(super) fn inspect_name(inspection: &mut Inspection, kind: &str, object: &Object) -> Result<()> {
     if is_reserved_name(kind, &object.name()?) {
-        inspection.found(&NAME, at!("metadata.name"));
+        inspection.found(Id::ReservedName, at!("metadata.name"));
     }
     Ok(())
 }
@@ -89,7 +73,7 @@ pub(super) fn inspect_write(inspection: &mut Inspection) -> Result<()> {
     if request.operation == Operation::Delete
         || !only_removes_finalizers(&request.old_object, &request.object)?
     {
-        inspection.found(&WRITE, at!("metadata.name"));
+        inspection.found(Id::ReservedWrite, at!("metadata.name"));
     }
     Ok(())
 }

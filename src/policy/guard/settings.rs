@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Identity;
+use crate::finding::{Id, Stage};
 use crate::text::sha256;
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -58,6 +59,12 @@ impl Rule {
         Self::Gpu,
     ];
 
+    /// The rule that an item of the catalogue belongs to.
+    pub fn of(item: Id) -> Option<Self> {
+        let mut rules = Self::ALL.into_iter();
+        rules.find(|rule| item.stage() == Stage::Guard && rule.name() == item.label())
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Reserved => "reserved",
@@ -85,12 +92,6 @@ impl Mode {
 }
 
 impl Settings {
-    /// Turns every rule to `enforce`, and keeps the exceptions.
-    pub fn enforce_all(&mut self) {
-        self.mode = Mode::Enforce;
-        self.rules.clear();
-    }
-
     pub fn is_on(&self) -> bool {
         self.mode != Mode::Off
     }

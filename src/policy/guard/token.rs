@@ -7,29 +7,12 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
+use super::Rule;
 use super::findings::{Inspection, at};
 use super::workload::Workload;
-use super::{Item, Rule};
+use crate::finding::Id;
 use crate::json::Value;
 use crate::object::{Object, PodSpec, Result};
-
-pub(super) const AUTOMOUNT: Item = Item::new(
-    Rule::Token,
-    "automount",
-    "the guard removes this token, so a function that calls the API needs an exception",
-);
-const AUDIENCE: Item = Item::new(
-    Rule::Token,
-    "audience",
-    "remove this token, which a pod without API access may not have",
-)
-.with_subject();
-const SECRET: Item = Item::new(
-    Rule::Token,
-    "secret",
-    "use another type, as this one is filled with a lasting API token",
-);
-pub(super) const ITEMS: &[&Item] = &[&AUTOMOUNT, &AUDIENCE, &SECRET];
 
 fn declines_token(spec: &Value) -> Result<bool> {
     let automount = spec.get("automountServiceAccountToken")?;
@@ -77,7 +60,7 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
     for (position, volume) in workload.spec.get("volumes")?.items()?.enumerate() {
         let is_automounted = is_automounted(&volume)?;
         if is_automounted && !inspection.may_be_unmutated(Rule::Token) {
-            inspection.found(&AUTOMOUNT, at!("spec.volumes[{position}]"));
+            inspection.found(Id::Automount, at!("spec.volumes[{position}]"));
         }
         for (index, source) in volume.at(&["projected", "sources"])?.items()?.enumerate() {
             let token = source.get("serviceAccountToken")?;
@@ -88,7 +71,7 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
                 continue;
             }
             let place = at!("spec.volumes[{position}].projected.sources[{index}]");
-            inspection.found_about(&AUDIENCE, &audience, place);
+            inspection.found_about(Id::Audience, &audience, place);
         }
     }
     Ok(())
@@ -96,7 +79,7 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
 
 pub(super) fn inspect_secret(inspection: &mut Inspection, secret: &Object) -> Result<()> {
     if secret.0.text("type")? == "kubernetes.io/service-account-token" {
-        inspection.found(&SECRET, at!("type"));
+        inspection.found(Id::TokenSecret, at!("type"));
     }
     Ok(())
 }

@@ -21,9 +21,9 @@ const MAX_VALUES: usize = 20 << 10;
 #[derive(Debug, Default, PartialEq)]
 pub struct Metadata {
     pub labels: BTreeMap<String, String>,
-    pub(super) annotations: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
     pub(super) pod_labels: BTreeMap<String, String>,
-    pub(super) pod_annotations: BTreeMap<String, String>,
+    pub pod_annotations: BTreeMap<String, String>,
     pub(super) env: EnvSet,
     pub(super) collector_env: EnvSet,
     pub(super) model_cache_env: BTreeMap<String, String>,

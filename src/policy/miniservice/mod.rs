@@ -8,9 +8,10 @@ mod storage;
 
 pub use metadata::{METADATA_CONFIG_MAP, Metadata};
 
-use super::names::{MODEL_CACHE_NAMESPACE, nvca};
+use super::names::{MODEL_CACHE_NAMESPACE, POD_ROLE, nvca};
 use super::{Context, Result, update};
-use crate::admission::{Denial, Operation, Request, Trouble};
+use crate::admission::{Operation, Request, Trouble};
+use crate::finding::Id;
 use crate::object::{ANNOTATIONS, LABELS, Object, Toleration};
 use crate::policy::settings::Policy;
 
@@ -18,10 +19,9 @@ const GX_CACHE: &str = nvca!("gxcache-client-inject");
 
 pub fn applies(request: &Request, settings: &Policy) -> bool {
     let is_namespaced = !request.namespace.is_empty() && !request.is("", "Namespace");
-    settings.nvca.enabled
-        && request.writes_object()
-        && is_namespaced
-        && request.namespace != MODEL_CACHE_NAMESPACE
+    let is_exempt = request.namespace == MODEL_CACHE_NAMESPACE
+        && !settings.nvca.dialect.imitates(Id::ExemptModelCache);
+    settings.nvca.enabled && request.writes_object() && is_namespaced && !is_exempt
 }
 
 /// Whether a rule of this route reads the pod's annotation `key`.
@@ -39,12 +39,16 @@ pub fn mutate<'a>(context: &Context<'a>, object: &mut Object<'a>) -> Result {
     let creates = request.operation == Operation::Create;
     if is_utils_pod(request) {
         if creates {
-            context.apply("storage", object, |pod| storage::attach(pod, None))?;
+            context.apply("storage", object, |pod| storage::attach(context, pod, None))?;
         }
         return Ok(());
     }
+    if creates && request.is_pod() && object.label(POD_ROLE)?.as_deref() == Some("utils") {
+        let message = format!("a pod has the label {POD_ROLE}=utils, and is treated as any other");
+        context.report(Id::SeveralUtilsPods.finding(message));
+    }
     let metadata = match metadata(context) {
-        Err(_) if update::is_bookkeeping(request) => return Ok(()),
+        Err(_) if update::is_bookkeeping(request, &context.settings.nvca) => return Ok(()),
         other => other?,
     };
     context.apply("metadata", object, |object| {
@@ -80,13 +84,13 @@ fn label<'a>(context: &Context<'a>, object: &mut Object<'a>, metadata: &'a Metad
 fn prepare_pod<'a>(context: &Context<'a>, pod: &mut Object<'a>, metadata: &'a Metadata) -> Result {
     let nvca = &context.settings.nvca;
     let flags = &nvca.flags;
-    if nvca.attributes.nvlink && !nvlink::opts_out(pod, metadata)? {
-        context.apply("nvlink", pod, |pod| {
-            nvlink::join_domain(pod, &context.request.namespace)
-        })?;
+    if nvca.attributes.nvlink && !nvlink::opts_out(context, pod, metadata)? {
+        context.apply("nvlink", pod, |pod| nvlink::join_domain(context, pod))?;
     }
     // Storage comes before the variables, which the model cache's init container gets too.
-    context.apply("storage", pod, |pod| storage::attach(pod, Some(metadata)))?;
+    context.apply("storage", pod, |pod| {
+        storage::attach(context, pod, Some(metadata))
+    })?;
     context.apply("env", pod, |pod| {
         pod.edit_spec(|spec| env::merge(spec, metadata, flags.byo_observability, context.max_patch))
     })?;
@@ -94,7 +98,7 @@ fn prepare_pod<'a>(context: &Context<'a>, pod: &mut Object<'a>, metadata: &'a Me
         pod.edit_spec(|spec| scheduling::set_identity(spec, metadata, flags.allow_api_access))
     })?;
     context.apply("scheduling", pod, |pod| {
-        pod.edit_spec(|spec| scheduling::place(spec, metadata, flags.allow_cpu_nodes))
+        pod.edit_spec(|spec| scheduling::place(context, spec, metadata))
     })
 }
 
@@ -106,8 +110,13 @@ fn metadata<'a>(context: &Context<'a>) -> Result<&'a Metadata> {
             "the ConfigMap {METADATA_CONFIG_MAP} in {namespace} is unusable: {problem}"
         ))
         .into()),
-        None => Err(Denial::forbidden(format!(
-            "the namespace {namespace} has no ConfigMap {METADATA_CONFIG_MAP}; NVCA makes it when it deploys the function"
-        ))),
+        None => {
+            let message = format!(
+                "the namespace {namespace} has no ConfigMap {METADATA_CONFIG_MAP}; NVCA makes it when it deploys the function"
+            );
+            let fix =
+                "deploy the function again; in check, name another namespace with --namespace";
+            Err(Id::Metadata.finding(message).fix(fix).into())
+        }
     }
 }

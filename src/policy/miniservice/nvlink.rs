@@ -1,11 +1,12 @@
 //! Keeps a function's GPU pods inside one NVLink domain.
 
 use super::Metadata;
-use crate::json::{Value, object};
-use crate::object::affinity::{compare, matching, presence};
-use crate::object::{Object, PodSpec, push_named};
-use crate::policy::Result;
+use crate::finding::Id;
+use crate::json::{Mismatch, Value, object};
+use crate::object::affinity::{NODE_TERMS, compare, matching, pod_term, presence};
+use crate::object::{Object, PodSpec, push_named, push_new};
 use crate::policy::names::is_gpu_or_slice;
+use crate::policy::{Context, Result};
 use crate::text::sha256;
 
 const CLAIM: &str = "nvcf-cd-index-0";
@@ -19,11 +20,16 @@ pub fn reads_annotation(key: &str) -> bool {
 }
 
 /// For a function that opts out the agent makes no ComputeDomain, so a claim on it would never bind.
-pub fn opts_out(pod: &Object, metadata: &Metadata) -> Result<bool> {
+pub fn opts_out(context: &Context, pod: &Object, metadata: &Metadata) -> Result<bool> {
+    if context.imitates(Id::NvlinkOptOut) {
+        return Ok(false);
+    }
     Ok(metadata.disables_nvlink || pod.annotation(OPT_OUT)?.as_deref() == Some("true"))
 }
 
-pub fn join_domain(pod: &mut Object, namespace: &str) -> Result {
+pub fn join_domain(context: &Context, pod: &mut Object) -> Result {
+    let namespace = &context.request.namespace;
+    let repeats = context.imitates(Id::SecondPass);
     let index = pod.annotation(DOMAIN_INDEX)?.unwrap_or_default();
     let partition = format!("x{:.18}x", sha256(format!("{namespace}{index}").as_bytes()));
     pod.set_label(PARTITION, partition.clone())?;
@@ -32,13 +38,19 @@ pub fn join_domain(pod: &mut Object, namespace: &str) -> Result {
         compare(PARTITION, "In", partition),
     ]);
     pod.edit_spec(|spec| {
-        claim_channel(spec)?;
-        spec.add_pod_term("podAffinity", !index.is_empty(), CLIQUE, peers)?;
-        require_clique(spec)
+        claim_channel(spec, if repeats { Value::push } else { push_named })?;
+        let (list, term) = pod_term(!index.is_empty(), CLIQUE, peers);
+        let add = if repeats { Value::push } else { push_new };
+        spec.0
+            .edit(&["affinity", "podAffinity", list], |terms| add(terms, term))?;
+        require_clique(context, spec)
     })
 }
 
-fn claim_channel(spec: &mut PodSpec) -> Result {
+fn claim_channel<'a>(
+    spec: &mut PodSpec<'a>,
+    add: fn(&mut Value<'a>, Value<'a>) -> Result<(), Mismatch>,
+) -> Result {
     let claim = object([("name", CLAIM.into())]);
     let mut claimed = false;
     spec.edit_containers(|_, container| -> Result {
@@ -46,7 +58,7 @@ fn claim_channel(spec: &mut PodSpec) -> Result {
             container.has_resource(|name, amount| is_gpu_or_slice(name) && !amount.is_zero())?;
         if has_gpu {
             container.0.edit(&["resources", "claims"], |claims| {
-                push_named(claims, claim.clone())
+                add(claims, claim.clone())
             })?;
             claimed = true;
         }
@@ -58,17 +70,22 @@ fn claim_channel(spec: &mut PodSpec) -> Result {
             ("resourceClaimTemplateName", "nvcf-cd-channel-0".into()),
         ]);
         spec.0
-            .edit(&["resourceClaims"], |claims| push_named(claims, source))?;
+            .edit(&["resourceClaims"], |claims| add(claims, source))?;
     }
     Ok(())
 }
 
 /// A node needs to match only one term, so every term must ask for the clique.
-fn require_clique(spec: &mut PodSpec) -> Result {
+fn require_clique(context: &Context, spec: &mut PodSpec) -> Result {
     let asks_for_clique = |expression: &Value| {
         Ok(expression.text("key")? == CLIQUE && expression.text("operator")? == "Exists")
     };
     let in_clique = presence(CLIQUE, "Exists");
+    if context.imitates(Id::CliqueInEveryTerm) {
+        return Ok(spec
+            .0
+            .edit(NODE_TERMS, |terms| terms.push(matching([in_clique])))?);
+    }
     spec.edit_node_terms(|expressions| {
         if !expressions.any(asks_for_clique)? {
             expressions.push(in_clique.clone())?;

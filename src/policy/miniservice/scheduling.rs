@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 
 use super::Metadata;
+use crate::finding::Id;
 use crate::json::{Value, object};
 use crate::object::affinity::{
     EXPRESSIONS, PREFERRED, REQUIRED, compare, matching, presence, with_key,
 };
 use crate::object::{PodSpec, check_length, edit_each, same};
-use crate::policy::Result;
 use crate::policy::names::is_gpu;
+use crate::policy::{Context, Result};
 
 pub fn set_identity<'a>(
     spec: &mut PodSpec<'a>,
@@ -47,9 +48,14 @@ pub fn set_identity<'a>(
     })
 }
 
-pub fn place<'a>(spec: &mut PodSpec<'a>, metadata: &'a Metadata, allow_cpu_nodes: bool) -> Result {
-    for toleration in &metadata.tolerations {
-        spec.tolerate(toleration.root())?;
+pub fn place<'a>(context: &Context, spec: &mut PodSpec<'a>, metadata: &'a Metadata) -> Result {
+    for toleration in metadata.tolerations() {
+        if context.imitates(Id::SecondPass) && !toleration.get("tolerationSeconds")?.is_absent() {
+            spec.0
+                .edit(&["tolerations"], |list| list.push(toleration))?;
+        } else {
+            spec.tolerate(toleration)?;
+        }
     }
     if !metadata.scheduler.is_empty() {
         spec.0.set("schedulerName", &*metadata.scheduler)?;
@@ -64,7 +70,7 @@ pub fn place<'a>(spec: &mut PodSpec<'a>, metadata: &'a Metadata, allow_cpu_nodes
     if key.is_empty() {
         return Ok(());
     }
-    if allow_cpu_nodes
+    if context.settings.nvca.flags.allow_cpu_nodes
         && !spec
             .any_container(|c| c.has_resource(|name, amount| is_gpu(name) && !amount.is_zero()))?
     {

@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 
 use super::Metadata;
+use crate::finding::Id;
 use crate::json::{Mismatch, Value, array, object};
-use crate::object::{Object, PodSpec, Role, env_var, mount, push_named, same};
-use crate::policy::Result;
+use crate::object::{Object, PodSpec, Role, env_var, mount, push_named, push_new, same};
 use crate::policy::names::nvca;
+use crate::policy::{Context, Result};
 
 /// A volume of the function's shared storage, and the annotations that name its claim.
 struct SharedVolume {
@@ -54,7 +55,12 @@ pub fn reads_annotation(key: &str) -> bool {
     matches!(key, MODEL_CLAIM | CACHE_INIT_IMAGE) || [KNS, SECRETS, TASK].iter().any(names_claim)
 }
 
-pub fn attach<'a>(pod: &mut Object<'a>, metadata: Option<&'a Metadata>) -> Result {
+pub fn attach<'a>(
+    context: &Context,
+    pod: &mut Object<'a>,
+    metadata: Option<&'a Metadata>,
+) -> Result {
+    let is_older = context.imitates(Id::ReadOnlyModelCache);
     let cache_image = pod
         .annotation(CACHE_INIT_IMAGE)?
         .filter(|image| !image.is_empty());
@@ -64,10 +70,10 @@ pub fn attach<'a>(pod: &mut Object<'a>, metadata: Option<&'a Metadata>) -> Resul
     let model_claim = pod.annotation(MODEL_CLAIM)?;
     attach_shared(pod, model_claim.is_some(), has_cache_init)?;
     if let Some(claim) = model_claim {
-        pod.edit_spec(|spec| attach_model_claim(spec, claim, has_cache_init))?;
+        pod.edit_spec(|spec| attach_model_claim(spec, claim, has_cache_init, is_older))?;
     }
     if let Some((image, metadata)) = ephemeral_cache {
-        pod.edit_spec(|spec| attach_ephemeral_cache(spec, image, metadata))?;
+        pod.edit_spec(|spec| attach_ephemeral_cache(spec, image, metadata, is_older))?;
     }
     Ok(())
 }
@@ -130,6 +136,7 @@ fn attach_model_claim<'a>(
     spec: &mut PodSpec<'a>,
     claim: Cow<'a, str>,
     has_cache_init: bool,
+    all_may_write: bool,
 ) -> Result {
     let is_model = |item: &Value| Ok(item.text("name")? == MODEL);
     replace(
@@ -140,7 +147,7 @@ fn attach_model_claim<'a>(
     )?;
     spec.edit_containers(|role, container| {
         // The ephemeral cache comes next, and makes these containers' mounts writable.
-        let is_writable = has_cache_init && role == Role::Ordinary;
+        let is_writable = all_may_write || (has_cache_init && role == Role::Ordinary);
         if has_cache_init && role == Role::Init && container.name()? == CACHE_INIT {
             return Ok(());
         }
@@ -157,10 +164,16 @@ fn attach_ephemeral_cache<'a>(
     spec: &mut PodSpec<'a>,
     image: Cow<'a, str>,
     metadata: &'a Metadata,
+    leaves_read_only_mounts: bool,
 ) -> Result {
+    let mount_model = if leaves_read_only_mounts {
+        add_writable_mounts
+    } else {
+        mount_model_writable
+    };
     spec.edit_containers(|role, container| match role {
         Role::Init => Ok(()),
-        Role::Ordinary => container.0.edit(&["volumeMounts"], mount_model_writable),
+        Role::Ordinary => container.0.edit(&["volumeMounts"], mount_model),
     })?;
     for name in [MODEL, "config-data"] {
         spec.0.edit(&["volumes"], |volumes| {
@@ -202,6 +215,14 @@ fn attach_ephemeral_cache<'a>(
     Ok(spec.0.edit(&["initContainers"], |containers| {
         push_named(containers, init)
     })?)
+}
+
+/// As older servers of NVIDIA's do, even beside a read-only mount at the same path.
+fn add_writable_mounts(mounts: &mut Value) -> Result {
+    for mount in model_mounts(false) {
+        push_new(mounts, mount)?;
+    }
+    Ok(())
 }
 
 fn mount_model_writable(mounts: &mut Value) -> Result {

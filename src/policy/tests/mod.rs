@@ -127,8 +127,8 @@ impl Case {
             patched
         };
         Decided {
+            warnings: verdict.warnings().collect(),
             outcome: verdict.outcome.map(|patch| patch.map(apply)),
-            warnings: verdict.warnings,
             rules: verdict.rules,
         }
     }

@@ -75,10 +75,17 @@ fn picks(selector: &Json, labels: &Json) -> bool {
 fn the_chart_registers_the_tables_routes_in_its_order() {
     let on_request = format!("{EVERY_FEATURE},nvcaRoutes.validateInstanceType=true");
     for (values, registered) in [
-        (EVERY_FEATURE, &[Registered::WithItsFeature][..]),
+        (
+            EVERY_FEATURE,
+            &[Registered::WithNvca, Registered::WithItsFeature][..],
+        ),
         (
             &on_request,
-            &[Registered::WithItsFeature, Registered::OnRequest],
+            &[
+                Registered::WithNvca,
+                Registered::WithItsFeature,
+                Registered::OnRequest,
+            ],
         ),
     ] {
         let entries = entries(values);

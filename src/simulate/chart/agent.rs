@@ -7,9 +7,11 @@ use serde_json::Value;
 
 use super::options::ExtraKind;
 use super::pod_spec::PodSpec;
-use crate::check::fields::{group_and_kind, items, text};
-use crate::check::{Admission, Finding, Settings, Stage, Subject};
+use crate::finding::{Finding, Id, Subject};
+use crate::installation::Settings;
 use crate::policy::{FUNCTION_ACCOUNT, METADATA_CONFIG_MAP};
+use crate::simulate::Admission;
+use crate::simulate::fields::{group_and_kind, items, text};
 use crate::text::clip;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -62,7 +64,7 @@ impl<'a> Agent<'a> {
     pub fn claim_name(&mut self, admission: &Admission) -> Option<Finding> {
         let (group, kind) = group_and_kind(&admission.object);
         let name = admission.subject.name.as_str();
-        let has_telemetry = self.settings.policy.nvca.flags.byo_observability;
+        let has_telemetry = self.settings.policy().nvca.flags.byo_observability;
         let holder = match (group, kind, name) {
             ("", "Pod", "utils")
             | ("", "ConfigMap", METADATA_CONFIG_MAP)
@@ -77,7 +79,7 @@ impl<'a> Agent<'a> {
             _ => "an earlier object of the chart",
         };
         let message = format!("is skipped in silence, because {holder} has that name");
-        Some(Finding::warning(Stage::Agent, "name-taken", message).fix("rename it"))
+        Some(Id::NameTaken.finding(message))
     }
 
     pub fn check(&mut self, admission: &mut Admission) {
@@ -90,7 +92,7 @@ impl<'a> Agent<'a> {
             }
         }
         // Without this flag the agent creates a chart's objects with its own, wider rights.
-        if !self.settings.policy.nvca.flags.helm_rbac {
+        if !self.settings.policy().nvca.flags.helm_rbac {
             return;
         }
         let findings = match group_and_kind(object) {
@@ -125,7 +127,7 @@ impl<'a> Agent<'a> {
                     "grant only {} on the kinds that a chart may have",
                     VERBS.join(", ")
                 );
-                let error = Finding::error(Stage::Agent, "escalation", message);
+                let error = Id::Escalation.finding(message);
                 findings.push(error.at(format!("rules[{index}]")).fix(fix));
             }
         }
@@ -159,8 +161,7 @@ impl<'a> Agent<'a> {
             if name != "default" && name != FUNCTION_ACCOUNT && !self.created.contains(&key) {
                 let message =
                     format!("the chart has no ServiceAccount {name}, without which no pod is made");
-                let warning = Finding::warning(Stage::ApiServer, "service-account", message);
-                found.push((subject, warning.fix("add it, or remove serviceAccountName")));
+                found.push((subject, Id::NoServiceAccount.finding(message)));
             }
         }
         found
@@ -174,12 +175,12 @@ fn cluster_role_binding(binding: &Value) -> Option<Finding> {
     let name = clip(text(&binding["roleRef"]["name"]), 253);
     let finding = if WIDER_ROLES.contains(&&*name) {
         let message = format!("the ClusterRole {name} grants more than the agent's account has");
-        Finding::error(Stage::Agent, "escalation", message)
+        Id::Escalation.finding(message)
     } else {
         let message = format!(
             "is refused if the ClusterRole {name} grants more than the agent's account has"
         );
-        Finding::warning(Stage::Agent, "escalation", message)
+        Id::Escalation.warning(message)
     };
     Some(finding.at("roleRef").fix("bind a Role of the chart's own"))
 }

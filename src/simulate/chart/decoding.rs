@@ -3,8 +3,9 @@
 use serde_json::Value;
 
 use super::options::ValidationPolicy;
-use crate::check::fields::{entries, text};
-use crate::check::{Finding, Stage, kinds};
+use crate::finding::{Finding, Id};
+use crate::simulate::fields::{entries, text};
+use crate::simulate::kinds;
 use crate::text::{clip, nearest};
 
 const MAX_PIECE_BYTES: usize = (1 << 20) + (1 << 10);
@@ -26,8 +27,7 @@ pub fn too_large(piece: &str) -> Option<Finding> {
         let size = piece.len();
         let message =
             format!("a document has {size} bytes, comments included, of {MAX_PIECE_BYTES}");
-        Finding::error(Stage::Decoding, "size", message)
-            .fix("split it, or put large data in an image or a volume")
+        Id::DocumentSize.finding(message)
     })
 }
 
@@ -36,7 +36,7 @@ pub fn too_many(pieces: usize) -> Option<Finding> {
         let message = format!(
             "the chart renders more than {MAX_PIECES} documents, counting those with only comments"
         );
-        Finding::error(Stage::Decoding, "count", message).fix("render fewer objects")
+        Id::DocumentCount.finding(message)
     })
 }
 
@@ -53,30 +53,20 @@ pub fn dropped(document: &Value) -> Option<Finding> {
         None => format!("give it {missing}, or remove it"),
     };
     let message = format!("a document has no {missing}, so NVIDIA drops it in silence");
-    Some(Finding::warning(Stage::Decoding, "dropped", message).fix(fix))
+    Some(Id::Dropped.finding(message).fix(fix))
 }
 
 /// Why a document cannot be read as an object at all.
 pub fn malformed(document: &Value) -> Option<Finding> {
-    let error = |rule, message| Finding::error(Stage::Decoding, rule, message);
     if !document["apiVersion"].is_string() || !document["kind"].is_string() {
-        let message = "this is not a Kubernetes object";
-        return Some(
-            error("not-an-object", message).fix("give it apiVersion and kind, as strings"),
-        );
+        return Some(Id::NotAnObject.finding("this is not a Kubernetes object"));
     }
     if document["kind"] == "List" {
-        let message = "a List is refused, not taken apart";
-        return Some(error("list", message).fix("make each item a document of its own"));
+        return Some(Id::List.finding("a List is refused, not taken apart"));
     }
-    text(&document["metadata"]["name"]).is_empty().then(|| {
-        error(
-            "name",
-            "is required, as a string; generateName is not enough",
-        )
-        .at("metadata.name")
-        .fix("give the object a name")
-    })
+    let message = "is required, as a string; generateName is not enough";
+    let is_unnamed = text(&document["metadata"]["name"]).is_empty();
+    is_unnamed.then(|| Id::Unnamed.finding(message).at("metadata.name"))
 }
 
 pub fn unsupported_kind(object: &Value, policy: &ValidationPolicy) -> Option<Finding> {
@@ -86,7 +76,7 @@ pub fn unsupported_kind(object: &Value, policy: &ValidationPolicy) -> Option<Fin
     let version = clip(text(&object["apiVersion"]), 300);
     let kind = clip(text(&object["kind"]), 100);
     let message = format!("NVCA does not create the kind {kind} of {version}");
-    let error = Finding::error(Stage::Kinds, "kind", message);
+    let error = Id::Kind.finding(message);
 
     let is_slip =
         |known: &str| strsim::osa_distance(&known.to_lowercase(), &kind.to_lowercase()) < 2;

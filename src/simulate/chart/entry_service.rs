@@ -6,8 +6,9 @@ use serde_json::Value;
 
 use super::options::Entry;
 use super::pod_spec::PodSpec;
-use crate::check::fields::{entries, group_and_kind, items, text};
-use crate::check::{Admission, Finding, Stage, Subject};
+use crate::finding::{Finding, Id, Subject};
+use crate::simulate::Admission;
+use crate::simulate::fields::{entries, group_and_kind, items, text};
 use crate::text::nearest;
 
 /// A StatefulSet's controller gives its pods this label, so no template has it.
@@ -101,13 +102,12 @@ impl<'a> EntryService<'a> {
     /// only that a Service with the name has the port.
     pub fn finish(self, chart: &Subject, has_extra_kinds: bool) -> Vec<(Subject, Finding)> {
         let Entry { name, port } = self.entry;
-        let error = |rule, message| Finding::error(Stage::EntryService, rule, message);
+
         let mut found = Vec::new();
         for subject in self.without_port {
-            let error = error(
-                "port",
-                format!("the function is called on {port}, which is not among them"),
-            );
+            let error = Id::EntryPort.finding(format!(
+                "the function is called on {port}, which is not among them"
+            ));
             found.push((
                 subject,
                 error
@@ -125,7 +125,7 @@ impl<'a> EntryService<'a> {
                 }
                 None => "add it".into(),
             };
-            let error = error("name", format!("the chart has no Service named {name}"));
+            let error = Id::EntryName.finding(format!("the chart has no Service named {name}"));
             return vec![(chart.clone(), error.fix(fix))];
         };
         if service.targets.is_empty() {
@@ -137,14 +137,13 @@ impl<'a> EntryService<'a> {
             .filter(|pod| service.selects(pod))
             .peekable();
         if selected.peek().is_none() {
-            let error = error("selector", "selects no pod of the chart".into());
+            let error = Id::EntrySelector.finding("selects no pod of the chart");
             let fix = "use labels that stand in a pod template, not ones that a controller adds";
             found.push((service.subject, error.at("spec.selector").fix(fix)));
         } else if !selected.any(|pod| service.reaches(pod)) {
-            let error = error(
-                "target",
-                format!("no selected container declares the target of port {port}"),
-            );
+            let error = Id::EntryTarget.finding(format!(
+                "no selected container declares the target of port {port}"
+            ));
             let fix = "list the targetPort under a container's ports; a number in quotes is a name";
             found.push((service.subject, error.at("spec.ports").fix(fix)));
         }

@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::pod_spec::PodSpec;
-use crate::check::fields::{group_and_kind, text};
-use crate::check::{Finding, Stage};
+use crate::finding::{Finding, Id};
+use crate::simulate::fields::{group_and_kind, text};
 use crate::text::clip;
 
 /// With such a Secret in the chart the agent does not look at its images.
@@ -24,9 +24,8 @@ pub fn check(object: &Value) -> Vec<Finding> {
         let image = text(&container.fields["image"]);
         if let Some(fault) = fault(image).filter(|_| !image.trim().is_empty()) {
             let message = format!("{:?} is not an image reference: {fault}", clip(image, 200));
-            let error = Finding::error(Stage::Images, "reference", message);
-            let fix = "write REGISTRY/PATH:TAG, and look for a value that is not set";
-            findings.push(error.at(spec.path_of(&container) + ".image").fix(fix));
+            let error = Id::ImageReference.finding(message);
+            findings.push(error.at(spec.path_of(&container) + ".image"));
         }
     }
     findings

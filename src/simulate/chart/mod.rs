@@ -11,8 +11,6 @@
 mod agent;
 mod decoding;
 mod entry_service;
-#[path = "../../check/helm.rs"]
-mod helm;
 mod images;
 mod instance;
 mod object_rules;
@@ -26,17 +24,13 @@ mod validation;
 mod workload_config;
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::environment::Namespace;
-use super::report::Digest;
 use super::{
-    Admission, CONTROLLER, Environment, Finding, Place, Report, Severity, Stage, Subject,
-    Unreadable, kinds, objects, offspring, workloads,
+    Admission, CONTROLLER, Environment, Namespace, kinds, offspring, template_hint, workloads,
 };
-use crate::policy::registration::is_function;
+use crate::finding::{Finding, Id, Place, Severity, Stage, Subject, Unreadable};
 use crate::yaml::{self, Repeats};
 use agent::Agent;
 use entry_service::EntryService;
@@ -50,6 +44,19 @@ pub fn is_rendered(text: &str) -> bool {
     pieces::sources(text).next().is_some()
 }
 
+/// Takes a chart's results as they come.
+pub trait Sink {
+    fn object(&mut self, admission: Admission);
+    /// An object that never reaches the cluster, and so has findings but no result.
+    fn uncreated(&mut self, admission: Admission);
+    /// One that is not among those of an admission.
+    fn finding(&mut self, subject: Subject, finding: Finding);
+    fn unreadable(&mut self, unreadable: Unreadable);
+    /// The reason to stop, once there are more findings than anyone would read.
+    fn overflow(&self) -> Option<Finding>;
+    fn end(&mut self, chart: &Subject);
+}
+
 pub struct Chart<'a> {
     options: &'a ChartOptions,
     policy: &'a ValidationPolicy,
@@ -57,11 +64,8 @@ pub struct Chart<'a> {
     namespace: Namespace,
     /// For findings that belong to no one object.
     subject: Subject,
-    /// The chart's own folder, where its templates can be opened.
-    folder: Option<PathBuf>,
     /// As Helm names them.
     templates: BTreeSet<String>,
-    digest: Digest,
 
     /// How many pieces count against NVIDIA's limit so far.
     pieces: usize,
@@ -87,27 +91,14 @@ impl<'a> Chart<'a> {
         options: &'a ChartOptions,
         policy: &'a ValidationPolicy,
         environment: &'a Environment,
-        report: &mut Report,
-    ) -> anyhow::Result<Self> {
-        let namespace = environment.namespace(&environment.default_namespace, report)?;
-        anyhow::ensure!(
-            is_function(&namespace.labels),
-            "is a chart, and {} is not a function's namespace; pick one with --namespace",
-            namespace.name
-        );
-        if policy.policy.is_none() {
-            report
-                .assume("no chart policy, so only what every policy refuses is refused (--policy)");
-        }
-        Ok(Self {
+        namespace: Namespace,
+    ) -> Self {
+        Self {
             options,
             policy,
             environment,
-            namespace,
             subject: Subject::whole(Place::file(name)),
-            folder: None,
             templates: BTreeSet::new(),
-            digest: Digest::default(),
             pieces: 0,
             has_stopped: false,
             hooks: 0,
@@ -117,17 +108,10 @@ impl<'a> Chart<'a> {
             muted_rules: BTreeSet::new(),
             entry_service: options.service.as_ref().map(EntryService::new),
             agent: Agent::new(&environment.settings, &policy.extra_kinds),
-            quotas: Quotas::new(options, environment),
+            quotas: Quotas::new(options, environment, &namespace),
             unchecked: BTreeSet::new(),
-        })
-    }
-
-    /// Renders and checks a chart's folder or archive.
-    pub fn render(&mut self, path: &Path, report: &mut Report) -> anyhow::Result<()> {
-        let text = helm::render(path, &self.namespace.name, self.options)?;
-        self.folder = path.is_dir().then(|| path.into());
-        self.read(&path.display().to_string(), &text, report);
-        Ok(())
+            namespace,
+        }
     }
 
     /// Whether a file is more of this chart, as `helm template --output-dir` writes one for each
@@ -140,14 +124,14 @@ impl<'a> Chart<'a> {
         })
     }
 
-    /// Checks a file that someone else rendered.
-    pub fn add_file(&mut self, file: &str, text: &str, report: &mut Report) {
-        self.unchecked
-            .insert("crds/, unless it was rendered with --include-crds".into());
-        self.read(file, text, report);
-    }
-
-    fn read(&mut self, file: &str, text: &str, report: &mut Report) {
+    /// Checks what Helm rendered. `locate` says where a template is, given Helm's name for it.
+    pub fn read(
+        &mut self,
+        file: &str,
+        text: &str,
+        locate: impl Fn(&str) -> String,
+        report: &mut dyn Sink,
+    ) {
         for piece in pieces::split(text) {
             if self.has_stopped {
                 return;
@@ -156,14 +140,14 @@ impl<'a> Chart<'a> {
             let place = Place {
                 file: file.into(),
                 line: Some(piece.first_line),
-                template: piece.source.map(|source| self.locate(source)),
+                template: piece.source.map(&locate),
             };
             self.piece(&place, piece.text, report);
         }
     }
 
     /// A piece has one document, or none. If it is JSON objects in a row, each counts as a piece.
-    fn piece(&mut self, start: &Place, text: &str, report: &mut Report) {
+    fn piece(&mut self, start: &Place, text: &str, report: &mut dyn Sink) {
         let mut chunks = yaml::chunks(text);
         if !decoding::is_worth_reading(text) {
             chunks.clear();
@@ -191,11 +175,7 @@ impl<'a> Chart<'a> {
                     Ok(document) => self.document(place(chunk.line()), document, report),
                     Err(error) => {
                         self.is_incomplete = true;
-                        report.add_unreadable(syntax_error(
-                            place(error.line),
-                            error.message,
-                            chunk,
-                        ));
+                        report.unreadable(syntax_error(place(error.line), error.message, chunk));
                     }
                 }
             }
@@ -203,62 +183,44 @@ impl<'a> Chart<'a> {
     }
 
     /// Returns whether the piece is within every limit.
-    fn count_piece(&mut self, place: &Place, text: &str, report: &mut Report) -> bool {
+    fn count_piece(&mut self, place: &Place, text: &str, report: &mut dyn Sink) -> bool {
         self.pieces += 1;
-        let reason_to_stop = decoding::too_many(self.pieces).or(self.digest.overflow());
+        let reason_to_stop = decoding::too_many(self.pieces).or(report.overflow());
         self.has_stopped = reason_to_stop.is_some();
         let Some(finding) = reason_to_stop.or(decoding::too_large(text)) else {
             return true;
         };
         self.is_incomplete = true;
-        self.digest
-            .add_finding(Subject::whole(place.clone()), finding, report);
+        report.finding(Subject::whole(place.clone()), finding);
         false
     }
 
-    /// Where a template is: in the chart's folder, if it was given as one.
-    fn locate(&self, source: &str) -> String {
-        let inside = source.split_once('/').map(|(_, inside)| inside);
-        let path = self
-            .folder
-            .as_ref()
-            .zip(inside)
-            .map(|(folder, inside)| folder.join(inside));
-        // A subchart may be an archive.
-        match path.filter(|path| path.is_file()) {
-            Some(path) => path.display().to_string(),
-            None => crate::text::clip(source, 1000),
-        }
-    }
-
-    fn document(&mut self, place: Place, document: Value, report: &mut Report) {
+    fn document(&mut self, place: Place, document: Value, report: &mut dyn Sink) {
         if document.is_null() {
             return;
         }
         if let Some(warning) = decoding::dropped(&document).filter(|_| document.is_object()) {
-            return self
-                .digest
-                .add_finding(Subject::whole(place), warning, report);
+            return report.finding(Subject::whole(place), warning);
         }
         let mut admission = Admission::new(place, document);
         self.decode(&mut admission);
         if !admission.is_allowed() {
-            return self.digest.add(admission, report);
+            return report.object(admission);
         }
         self.apply_policy(&mut admission);
 
         if let Some(config) = WorkloadConfig::read(&admission.object) {
             self.status_by_worker_readiness = config.status_by_worker_readiness;
             admission.add(config.findings);
-            return self.digest.add_uncreated(admission, report);
+            return report.uncreated(admission);
         }
         if let Some(warning) = self.agent.claim_name(&admission) {
             admission.add([warning]);
             // The next change of values applies it by force, and that is what the guard sees.
-            if self.environment.settings.policy.guard.is_on() {
+            if self.environment.settings.policy().guard.is_on() {
                 self.environment.submit(&mut admission, &mut self.namespace);
             }
-            return self.digest.add_uncreated(admission, report);
+            return report.uncreated(admission);
         }
         self.create(admission, report);
     }
@@ -286,7 +248,7 @@ impl<'a> Chart<'a> {
             admission.add(broken);
         } else {
             self.muted_rules
-                .extend(broken.into_iter().map(|finding| finding.rule));
+                .extend(broken.into_iter().map(|finding| finding.rule()));
         }
         if let Some(entry_service) = &mut self.entry_service {
             entry_service.observe(admission);
@@ -305,7 +267,7 @@ impl<'a> Chart<'a> {
     }
 
     /// What the cluster does with an object, and with what a controller then makes of it.
-    fn create(&mut self, mut admission: Admission, report: &mut Report) {
+    fn create(&mut self, mut admission: Admission, report: &mut dyn Sink) {
         self.note_unchecked_kind(&admission);
         self.agent.check(&mut admission);
         self.environment.submit(&mut admission, &mut self.namespace);
@@ -315,7 +277,7 @@ impl<'a> Chart<'a> {
         let has_unchecked_template = !schema::is_known(&admission.object);
         let surges = quotas::surges(&admission.object);
         let made: Vec<_> = offspring(&admission).filter(|_| is_stored).collect();
-        self.digest.add(admission, report);
+        report.object(admission);
 
         for mut admission in made {
             if has_unchecked_template {
@@ -330,7 +292,7 @@ impl<'a> Chart<'a> {
                 admission.add(validation::check(&admission.object));
                 self.quotas.charge(&mut admission, surges);
             }
-            self.digest.add(admission, report);
+            report.object(admission);
         }
     }
 
@@ -351,7 +313,7 @@ impl<'a> Chart<'a> {
     }
 
     /// Reports what concerns the whole chart, and returns what was left unchecked.
-    pub fn finish(mut self, report: &mut Report) -> BTreeSet<String> {
+    pub fn finish(mut self, report: &mut dyn Sink) -> BTreeSet<String> {
         let policy = self.policy.policy;
         let mut found = self
             .quotas
@@ -378,24 +340,19 @@ impl<'a> Chart<'a> {
         if policy.is_none() && !self.muted_rules.is_empty() {
             let rules = Vec::from_iter(self.muted_rules).join(", ");
             let message = format!("a strict policy would refuse the chart over {rules}");
-            let warning = Finding::warning(Stage::ObjectRules, "strict", message);
-            let fix = "see each with --policy strict, or name the cluster's own policy";
-            found.push((self.subject.clone(), warning.fix(fix)));
+            found.push((self.subject.clone(), Id::StrictWouldRefuse.finding(message)));
         }
         if self.hooks > 0 {
             let message = format!(
                 "hooks and tests are never created; left out: {}",
                 self.hooks
             );
-            found.push((
-                self.subject.clone(),
-                Finding::note(Stage::Hooks, "left-out", message),
-            ));
+            found.push((self.subject.clone(), Id::HooksLeftOut.finding(message)));
         }
         for (subject, finding) in found {
-            self.digest.add_finding(subject, finding, report);
+            report.finding(subject, finding);
         }
-        self.digest.finish(&self.subject, report);
+        report.end(&self.subject);
 
         let mut unchecked = self.unchecked;
         unchecked.extend(
@@ -414,7 +371,7 @@ impl<'a> Chart<'a> {
 fn syntax_error(place: Place, message: String, chunk: &yaml::Chunk) -> Unreadable {
     let message = match (&place.template, place.line) {
         (Some(_), Some(line)) => format!("{message}, in line {line} of what Helm rendered"),
-        _ => message + objects::template_hint(chunk),
+        _ => message + template_hint(chunk),
     };
     Unreadable { place, message }
 }
@@ -425,5 +382,5 @@ fn is_stored(admission: &Admission) -> bool {
         .findings
         .iter()
         .filter(|finding| finding.is_error());
-    errors.all(|error| error.stage < Stage::Webhook)
+    errors.all(|error| error.stage() < Stage::Webhook)
 }

@@ -6,11 +6,11 @@
 use serde_json::Value as Json;
 
 use super::pod_spec::PodSpec;
-use crate::check::fields::{group_and_kind, text};
-use crate::check::{Finding, Stage};
+use crate::finding::{Finding, Id, Stage};
 use crate::json::{Document, Value};
 use crate::object::{CONTAINER_LISTS, Result};
 use crate::policy::pod_security::{SELINUX_TYPES, SecurityContext, host_namespaces, host_ports};
+use crate::simulate::fields::{group_and_kind, text};
 
 const VOLUME_SOURCES: [&str; 5] = [
     "configMap",
@@ -47,7 +47,8 @@ struct Rules {
 
 impl Rules {
     fn refuse(&mut self, owner: &str, field: &str, message: &str, fix: &str) {
-        let error = Finding::error(Stage::ObjectRules, field, message);
+        let id = Id::of_stage(Stage::ObjectRules).find(|id| id.name() == field);
+        let error = id.unwrap_or(Id::StrictWouldRefuse).finding(message);
         self.findings
             .push(error.at(format!("{owner}.{field}")).fix(fix));
     }

@@ -7,8 +7,8 @@ use anyhow::bail;
 use serde_json::Value;
 
 use super::instance::{InstanceResources, InstanceType};
-use crate::check::fields::{items, text};
-use crate::check::settings::get;
+use crate::installation::get;
+use crate::simulate::fields::{items, text};
 use crate::text::is_dns_label;
 
 /// What NVIDIA's chart validator does beyond what it does to every chart.
@@ -97,9 +97,9 @@ pub struct ValidationPolicy {
 }
 
 impl ValidationPolicy {
-    pub fn new(options: &ChartOptions, config: Option<&Value>) -> anyhow::Result<Self> {
+    pub fn new(options: &ChartOptions, config: &Value) -> anyhow::Result<Self> {
         const KEY: &str = "cluster.validationPolicy";
-        let cluster = get(config.unwrap_or(&Value::Null), "cluster");
+        let cluster = get(config, "cluster");
         let section = get(cluster, "validationPolicy");
         let configured = match text(get(section, "name")) {
             _ if section.is_null() => None,

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::check::fields::{group_and_kind, items};
 use crate::object::{CONTAINER_LISTS, pod_spec_path};
+use crate::simulate::fields::{group_and_kind, items};
 
 pub struct PodSpec<'a> {
     /// The steps from the object to `fields`.

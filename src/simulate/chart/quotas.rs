@@ -7,10 +7,12 @@ use serde_json::Value;
 use super::ChartOptions;
 use super::instance::RESOURCES;
 use super::pod_spec::PodSpec;
-use crate::check::fields::{entries, group_and_kind, items};
-use crate::check::settings::{LIMITS_ASSUMED, get};
-use crate::check::{Admission, Environment, Finding, Severity, Stage, Subject};
+use crate::finding::{Finding, Id, Severity, Subject};
+use crate::installation::{Settings, get};
 use crate::object::Quantity;
+use crate::simulate::environment::LIMITS_ASSUMED;
+use crate::simulate::fields::{entries, group_and_kind, items};
+use crate::simulate::{Admission, Environment, Namespace};
 
 /// `max-objects`: each resource, its limit, and how many of those NVCA's own objects take.
 const OBJECT_COUNTS: [(&str, u64, u64); 9] = [
@@ -71,11 +73,11 @@ pub struct Quotas {
 }
 
 impl Quotas {
-    pub fn new(options: &ChartOptions, environment: &Environment) -> Self {
+    pub fn new(options: &ChartOptions, environment: &Environment, namespace: &Namespace) -> Self {
         let settings = &environment.settings;
-        let nvca = &settings.policy.nvca;
-        let enforced = environment.enforces_limits(&settings.policy);
-        let unassumed = settings.unassumed.as_ref();
+        let nvca = &settings.policy().nvca;
+        let enforced = environment.enforces_limits(settings.policy());
+        let unassumed = environment.unassumed.as_ref();
         let mut quotas = Self {
             limits: Vec::new(),
             enforced,
@@ -83,7 +85,7 @@ impl Quotas {
             pod_overheads: BTreeMap::new(),
             kept_jobs: 0,
         };
-        for (class, overhead) in &environment.pod_overheads {
+        for (class, overhead) in &namespace.pod_overheads {
             let amounts = amounts(overhead, "requests").chain(amounts(overhead, "limits"));
             quotas
                 .pod_overheads
@@ -119,7 +121,7 @@ impl Quotas {
                 .get(*name)
                 .and_then(|text| text.parse().ok());
             let utils = utils.unwrap_or(Quantity::ZERO);
-            let hard = amount.saturating_add(overhead(name, utils, environment));
+            let hard = amount.saturating_add(overhead(name, utils, settings, namespace));
             for side in ["limits", "requests"] {
                 quotas.limit(Quota::Resources, format!("{side}.{name}"), hard, utils);
             }
@@ -235,13 +237,13 @@ impl Quotas {
             let message = format!(
                 "with the {kept_jobs} Jobs that CronJobs keep, {resource} will pass {hard}"
             );
-            let warning = Finding::warning(Stage::Quotas, limit.quota.name(), message);
+            let warning = limit.quota.id().warning(message);
             let fix = "lower successfulJobsHistoryLimit and failedJobsHistoryLimit";
             return Some(self.resting_on_limits(warning.fix(fix)));
         }
         (!limit.fits(limit.used.saturating_add(limit.surge))).then(|| {
             let message = format!("{resource} has no room for the extra pod of a rolling update");
-            Finding::note(Stage::Quotas, limit.quota.name(), message).fix(
+            limit.quota.id().note(message).fix(
                 "to change values later, give the Deployment maxSurge: 0 or the strategy Recreate",
             )
         })
@@ -249,11 +251,11 @@ impl Quotas {
 }
 
 impl Quota {
-    fn name(self) -> &'static str {
+    fn id(self) -> Id {
         match self {
-            Self::Gpus => "max-gpus",
-            Self::Resources => "max-resources",
-            Self::Objects => "max-objects",
+            Self::Gpus => Id::MaxGpus,
+            Self::Resources => Id::MaxResources,
+            Self::Objects => Id::MaxObjects,
         }
     }
 }
@@ -289,13 +291,13 @@ impl Limit {
             used,
             ..
         } = self;
-        let quota = self.quota.name();
+        let quota = self.quota.id().name();
         let mut message =
             format!("the chart needs {used} of {resource}, and the quota {quota} is {hard}");
         if !reserved.is_zero() {
             message += &format!(", of which NVCA's own objects take {reserved}");
         }
-        Finding::error(Stage::Quotas, quota, message).fix(match self.quota {
+        self.quota.id().finding(message).fix(match self.quota {
             Quota::Objects => "render fewer of them",
             Quota::Gpus | Quota::Resources => {
                 "lower the replicas or the limits, or pick a larger instance type"
@@ -315,19 +317,18 @@ pub fn surges(workload: &Value) -> bool {
 }
 
 /// What the agent adds to the instance's amount for its own pods.
-fn overhead(name: &str, utils: Quantity, environment: &Environment) -> Quantity {
-    let settings = &environment.settings;
+fn overhead(name: &str, utils: Quantity, settings: &Settings, namespace: &Namespace) -> Quantity {
     if settings.flag("InfraResourceOverhead") != Some(true) {
         return Quantity::ZERO;
     }
     let fixed = FIXED_OVERHEAD
         .iter()
         .find(|(resource, _)| *resource == name);
-    let config = environment.options.config.as_ref().unwrap_or(&Value::Null);
-    let additional = get(get(config, "agent"), "additionalResourceOverhead");
-    let kata = environment
+
+    let additional = get(get(settings.file(), "agent"), "additionalResourceOverhead");
+    let kata = namespace
         .pod_overheads
-        .get(&settings.policy.nvca.kata_gpu_class);
+        .get(&settings.policy().nvca.kata_gpu_class);
     let parts = [
         fixed.and_then(|(_, amount)| amount.parse().ok()),
         quantity(&additional[name]),
@@ -435,7 +436,7 @@ fn missing_limits(pod: &Value) -> Vec<Finding> {
                 "the quota max-resources needs one for {}",
                 missing.join(" and ")
             );
-            let error = Finding::error(Stage::Quotas, Quota::Resources.name(), message);
+            let error = Id::MaxResources.finding(message);
             let path = spec.path_of(&container) + ".resources.limits";
             findings.push(
                 error

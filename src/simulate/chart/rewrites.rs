@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use super::pod_spec::PodSpec;
-use crate::check::fields::{entries, items, text};
-use crate::check::{Admission, Finding, Stage};
+use crate::finding::{Id, Stage};
+use crate::simulate::Admission;
+use crate::simulate::fields::{entries, items, text};
 
 const REMOVED: [&str; 4] = [
     "nodeSelector",
@@ -23,10 +24,8 @@ pub fn apply(admission: &mut Admission) {
     let mut remove = |field: &str, lost: &Value, shown: &str| {
         operations.push(json!({"op": "remove", "path": format!("/{base}/{field}")}));
         if !text(lost).is_empty() || entries(lost).next().is_some() {
-            let warning =
-                Finding::warning(Stage::Rewrites, "removed", "the Default policy removes it");
-            let fix = "do without it: NVCA picks the node and the service account";
-            warnings.push(warning.at(format!("{}.{shown}", spec.path())).fix(fix));
+            let warning = Id::Removed.finding("the Default policy removes it");
+            warnings.push(warning.at(format!("{}.{shown}", spec.path())));
         }
     };
     for field in REMOVED {
@@ -61,7 +60,7 @@ pub fn apply(admission: &mut Admission) {
     if !operations.is_empty()
         && let Ok(patch) = serde_json::from_value(operations.into())
     {
-        _ = admission.apply(Stage::Rewrites.into(), Vec::new(), patch);
+        _ = admission.apply(Stage::Rewrites.name(), Vec::new(), patch);
     }
 }
 

@@ -14,9 +14,9 @@ use k8s_openapi::apimachinery::pkg::api::resource;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use crate::check::fields::{entries, text};
-use crate::check::{Finding, Stage};
+use crate::finding::{Finding, Id};
 use crate::object::Quantity;
+use crate::simulate::fields::{entries, text};
 use crate::text::{clip, nearest};
 
 /// More than one object's report takes.
@@ -284,10 +284,8 @@ impl Decoder {
         let guess = nearest(key, names).unwrap_or_default();
         let message =
             format!("is no field here, so NVIDIA drops it in silence; did you mean {guess}?");
-        let warning = Finding::warning(Stage::Decoding, "unknown-field", message);
-        let fix =
-            "check its spelling and indentation; fields newer than Kubernetes 1.33 are lost too";
-        self.warnings.push(warning.at(&self.path).fix(fix));
+        self.warnings
+            .push(Id::UnknownField.finding(message).at(&self.path));
     }
 
     fn wrong_type(&mut self, expected: &Type, found: &Value) {
@@ -304,7 +302,7 @@ impl Decoder {
             (Value::Array(_), _) => ", not a list",
             (Value::Object(_) | Value::Null, _) => ", not a map",
         };
-        let error = Finding::error(Stage::Decoding, "type", format!("must be {name}{but}"));
+        let error = Id::WrongType.finding(format!("must be {name}{but}"));
         self.errors.push(error.at(&self.path).fix(fix));
     }
 }

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::check::fields::{entries, group_and_kind, text};
-use crate::check::{Finding, Stage};
+use crate::finding::{Finding, Id};
+use crate::simulate::fields::{entries, group_and_kind, text};
 use crate::text::clip;
 use crate::yaml::{self, Repeats};
 
@@ -60,15 +60,14 @@ impl WorkloadConfig {
     }
 
     fn refuse(&mut self, message: String) {
-        let error = Finding::error(Stage::WorkloadConfig, "invalid", message);
+        let error = Id::InvalidWorkloadConfig.finding(message);
         let fix = format!("write {FLAGS}: {{{ONLY_FLAG}: true}}, without quotes");
         self.findings.push(error.at(format!("data.{KEY}")).fix(fix));
     }
 
     fn ignore(&mut self, name: &str, only: &str) {
         let message = format!("the agent ignores {}; did you mean {only}?", clip(name, 60));
-        let warning = Finding::warning(Stage::WorkloadConfig, "ignored", message);
         self.findings
-            .push(warning.fix("correct it, minding the letter case, or remove it"));
+            .push(Id::IgnoredWorkloadConfig.finding(message));
     }
 }

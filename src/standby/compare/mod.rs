@@ -1,11 +1,8 @@
 //! Compares the answer of the agent's server with ours. Pure: the facts are handed in.
 //!
-//! A difference is never excused by where it is. [`upstream`] works out what NVIDIA's server would
-//! answer to this very request, and only an answer that is exactly that counts as expected.
+//! A difference is never excused by where it is; see [`expected`].
 
-#[path = "../../object/normal.rs"]
-mod normal;
-mod upstream;
+mod expected;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -13,9 +10,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use self::normal::{differing_paths, normal};
 use crate::admission::{Code, Request};
+use crate::finding::Id;
 use crate::json::Document;
+use crate::object::normal::{differing_paths, normal};
 use crate::policy::settings::Policy;
 use crate::policy::{Facts, Need, Route};
 
@@ -28,7 +26,8 @@ const MAX_VALUES: usize = 12_000;
 #[derive(Debug, PartialEq)]
 pub enum Comparison {
     Equal,
-    Expected,
+    /// With the known differences that explain it.
+    Expected(Vec<Id>),
     /// With the JSON paths that nothing explains.
     Different(Vec<String>),
 }
@@ -110,19 +109,7 @@ pub fn compare(rules: Rules, review: &[u8], response: &Response) -> Result<Compa
     if ours == theirs {
         return Ok(Comparison::Equal);
     }
-    let mut unexplained = ours.differences(&theirs);
-    drop(ours);
-    upstream::each_answer(rules, review, &theirs, |known| {
-        let left = known.differences(&theirs);
-        // Another verdict is one difference, but no closer than any patch.
-        if left.is_empty() || (known.is_allowed() && left.len() < unexplained.len()) {
-            unexplained = left;
-        }
-    })?;
-    if unexplained.is_empty() {
-        return Ok(Comparison::Expected);
-    }
-    Ok(Comparison::Different(unexplained))
+    expected::explain(rules, review, ours, &theirs)
 }
 
 impl Rules<'_> {

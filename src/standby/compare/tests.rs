@@ -87,8 +87,8 @@ impl Case {
 
     /// `change` is expected, and one more change beside it is not.
     #[track_caller]
-    fn expects(&self, change: impl Fn(&mut Value)) {
-        assert_eq!(self.with(&change), Comparison::Expected);
+    fn expects(&self, difference: Id, change: impl Fn(&mut Value)) {
+        assert_eq!(self.with(&change), Comparison::Expected(vec![difference]));
         let with_another = self.with(|pod| {
             change(pod);
             pod["spec"]["hostPID"] = json!(true);
@@ -145,7 +145,9 @@ fn only_a_field_that_kubernetes_once_lacked_may_be_lost() {
         DEFAULTS,
         json!({"spec": {"fromTheFuture": 1, "hostname": "h"}}),
     );
-    case.expects(|pod| pod["spec"]["fromTheFuture"] = Value::Null);
+    case.expects(Id::NewerFields, |pod| {
+        pod["spec"]["fromTheFuture"] = Value::Null
+    });
     let lost = case.with(|pod| pod["spec"]["hostname"] = Value::Null);
     assert_eq!(lost, different(&["/spec/hostname"]));
 }
@@ -155,7 +157,7 @@ fn a_harmless_update_may_get_the_patch_that_a_new_pod_would() {
     let mut case = pod(DEFAULTS, json!({}));
     case.request["operation"] = json!("UPDATE");
     case.request["oldObject"] = case.request["object"].clone();
-    case.expects(|pod| {
+    case.expects(Id::HarmlessUpdate, |pod| {
         let toleration =
             json!({"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"});
         pod["spec"]["tolerations"] = json!([toleration]);
@@ -168,10 +170,10 @@ fn a_harmless_update_may_get_the_patch_that_a_new_pod_would() {
 fn a_request_with_no_rule_may_get_an_error() {
     let mut case = pod(DEFAULTS, json!({}));
     case.request["operation"] = json!("DELETE");
-    assert_eq!(case.denied(400), Comparison::Expected);
+    assert_eq!(case.denied(400), Comparison::Expected(vec![Id::NoRule]));
     case.request["operation"] = json!("CREATE");
     case.request["kind"] = json!({"group": "ray.io", "kind": "RayCluster"});
-    assert_eq!(case.denied(400), Comparison::Expected);
+    assert_eq!(case.denied(400), Comparison::Expected(vec![Id::NoRule]));
 }
 
 #[test]
@@ -189,7 +191,7 @@ fn of_several_gpu_names_any_one_may_be_renamed() {
                 json!({"nvidia.com/pgpu": amount, "nvidia.com/gpu.shared": "2"});
         }
     };
-    case.expects(renamed("1"));
+    case.expects(Id::SeveralGpuNames, renamed("1"));
     assert!(matches!(case.with(renamed("8")), Comparison::Different(_)));
 }
 
@@ -200,7 +202,9 @@ fn the_pods_own_requests_may_stay_too_low() {
         json!({"metadata": {"labels": {"FUNCTION_ID": "f"}}, "spec": {"resources": resources}});
     let mut case = pod(DEFAULTS, changes);
     case.config = json!({"agent": {"featureFlags": "EnforceHelmFunctionResourceLimits"}});
-    case.expects(|pod| pod["spec"]["resources"] = resources.clone());
+    case.expects(Id::PodResources, |pod| {
+        pod["spec"]["resources"] = resources.clone()
+    });
 }
 
 #[test]
@@ -208,7 +212,9 @@ fn a_timed_toleration_may_be_repeated() {
     let timed = json!({"key": "k", "operator": "Exists", "tolerationSeconds": 5});
     let mut case = pod(MINISERVICE, json!({"spec": {"tolerations": [timed]}}));
     case.metadata = json!({"tolerations": [timed]});
-    case.expects(|pod| pod["spec"]["tolerations"] = json!([timed, timed]));
+    case.expects(Id::SecondPass, |pod| {
+        pod["spec"]["tolerations"] = json!([timed, timed])
+    });
 }
 
 #[test]
@@ -218,7 +224,7 @@ fn the_shared_model_cache_may_be_writable() {
         MINISERVICE,
         json!({"metadata": {"annotations": annotations}}),
     )
-    .expects(|pod| {
+    .expects(Id::ReadOnlyModelCache, |pod| {
         for index in 0..2 {
             pod["spec"]["containers"][0]["volumeMounts"][index]["readOnly"] = Value::Null;
         }
@@ -232,7 +238,7 @@ fn nvlink_terms_may_be_repeated_on_a_second_pass() {
     let mut first_pass = Value::Null;
     case.with(|pod| first_pass = pod.clone());
     case.request["object"] = first_pass;
-    case.expects(|pod| {
+    case.expects(Id::SecondPass, |pod| {
         let affinity = &mut pod["spec"]["affinity"]["podAffinity"];
         let terms = &mut affinity["preferredDuringSchedulingIgnoredDuringExecution"];
         *terms = json!([terms[0], terms[0]]);
@@ -344,7 +350,9 @@ fn shared_data_nvidias_answers_are_equal_or_expected_and_different_with_one_more
             if recorded.normal() == outcome.clone().normal() {
                 judge(&theirs, "equal", |got| *got == Comparison::Equal);
             } else {
-                judge(&theirs, "expected", |got| *got == Comparison::Expected);
+                judge(&theirs, "expected", |got| {
+                    matches!(got, Comparison::Expected(_))
+                });
             }
             let result = match &outcome {
                 Outcome::Allowed(object) => object,

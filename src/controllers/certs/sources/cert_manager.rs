@@ -82,6 +82,7 @@ impl Certificate {
         };
         let keys = SecretKeys {
             name: name.clone(),
+            namespace: None,
             cert: "tls.crt".into(),
             key: "tls.key".into(),
         };

@@ -20,7 +20,8 @@ impl WatchedSecret {
     pub fn start(cluster: &Cluster, keys: &SecretKeys, signal: &Signal) -> Self {
         let name = keys.name.clone();
         let keys = keys.clone();
-        let cache = Watch::new("certificate-secret", cluster.own::<Secret>())
+        let namespace = keys.namespace.as_ref().unwrap_or(&cluster.namespace);
+        let cache = Watch::new("certificate-secret", cluster.within::<Secret>(namespace))
             .named(&name)
             .raising(signal)
             .polled()

@@ -400,7 +400,7 @@ fn every_item_has_a_row() {
     let mut covered = BTreeSet::from_iter(rows().map(name));
     // It takes a stored object, so it is among the tests of updates.
     covered.insert("reserved/write".into());
-    let all = crate::policy::guard::items().map(|item| item.id(""));
+    let all = crate::policy::guard::items().map(|item| item.about(""));
     assert_eq!(covered, BTreeSet::from_iter(all));
 }
 

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::{Faults, Field, Name};
-use crate::check::chart::instance::RESOURCES;
-use crate::check::chart::quotas::quantity;
+use crate::finding::Id;
 use crate::object::Quantity;
+use crate::simulate::chart::instance::RESOURCES;
+use crate::simulate::chart::quotas::quantity;
 
 pub const PROBES: [&str; 3] = ["livenessProbe", "readinessProbe", "startupProbe"];
 pub const PROTOCOLS: [&str; 3] = ["TCP", "UDP", "SCTP"];
@@ -15,7 +16,7 @@ pub fn check(faults: &mut Faults, container: &Field, pod: &Field, volumes: &BTre
     let image = container.get("image");
     if image.text().trim().is_empty() {
         faults.add(
-            "image",
+            Id::NoImage,
             &image,
             "is required",
             "name an image, and look for a value that is not set",
@@ -94,7 +95,7 @@ fn mounts(faults: &mut Faults, container: &Field, volumes: &BTreeSet<&str>) {
                 crate::text::clip(name.text(), 100)
             );
             faults.add(
-                "volume",
+                Id::NoVolume,
                 &name,
                 &message,
                 "add the volume, or remove the mount",
@@ -105,7 +106,7 @@ fn mounts(faults: &mut Faults, container: &Field, volumes: &BTreeSet<&str>) {
         let part = mount.get("subPath");
         if part.text().starts_with('/') || part.text().split('/').any(|step| step == "..") {
             faults.add(
-                "sub-path",
+                Id::SubPath,
                 &part,
                 "leaves the volume",
                 "use a relative path without ..",
@@ -123,11 +124,11 @@ fn resources(faults: &mut Faults, resources: &Field) {
         let amount = quantity(field.value).unwrap_or(Quantity::ZERO);
         if !name.contains('/') && !name.starts_with("hugepages-") && !RESOURCES.contains(&name) {
             let fix = "use cpu, memory, ephemeral-storage or a full name such as nvidia.com/gpu";
-            faults.add("resources", &field, "is not a resource", fix);
+            faults.add(Id::Resources, &field, "is not a resource", fix);
         } else if amount < Quantity::ZERO {
-            faults.add("resources", &field, "is negative", "use 0 or more");
+            faults.add(Id::Resources, &field, "is negative", "use 0 or more");
         } else if is_extended(name) && !amount.is_whole() {
-            faults.add("resources", &field, "is a fraction", "use a whole number");
+            faults.add(Id::Resources, &field, "is a fraction", "use a whole number");
         }
     }
     for (name, field) in requests.entries() {
@@ -135,14 +136,14 @@ fn resources(faults: &mut Faults, resources: &Field) {
         let limit = quantity(&limits.value[name]);
         if is_extended(name) && request != limit {
             faults.add(
-                "resources",
+                Id::Resources,
                 &field,
                 "must have an equal limit",
                 "give it under limits alone",
             );
         } else if limit.is_some() && request > limit {
             faults.add(
-                "resources",
+                Id::Resources,
                 &field,
                 "is above its limit",
                 "lower it, or raise the limit",
@@ -160,7 +161,7 @@ fn probe(faults: &mut Faults, probe: &Field) {
         .filter(|name| probe.get(name).is_set());
     if handlers.count() != 1 {
         let fix = format!("give it one of {}", PROBE_HANDLERS.join(", "));
-        faults.add("probe", probe, "must have exactly one handler", &fix);
+        faults.add(Id::Probe, probe, "must have exactly one handler", &fix);
     }
     for handler in ["httpGet", "tcpSocket"].map(|name| probe.get(name)) {
         if handler.is_set() {

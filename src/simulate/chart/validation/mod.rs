@@ -13,8 +13,8 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::check::fields::{entries, group_and_kind, items, text};
-use crate::check::{Finding, Stage};
+use crate::finding::{Finding, Id};
+use crate::simulate::fields::{entries, group_and_kind, items, text};
 use crate::text::clip;
 use names::Name;
 
@@ -64,7 +64,7 @@ fn metadata(faults: &mut Faults, metadata: &Field) {
     }
     if size > MAX_ANNOTATION_BYTES {
         faults.add(
-            "size",
+            Id::ObjectSize,
             &annotations,
             "take more than 256 KiB",
             "move the data to a ConfigMap",
@@ -78,7 +78,12 @@ fn labels(faults: &mut Faults, labels: &Field) {
         faults.name(&label, Name::LabelValue);
         // Decoding has seen to this, except in a custom resource.
         if !label.value.is_string() && label.is_set() {
-            faults.add("type", &label, "must be a string", "put it in quotes");
+            faults.add(
+                Id::LabelType,
+                &label,
+                "must be a string",
+                "put it in quotes",
+            );
         }
     }
 }
@@ -135,9 +140,9 @@ impl<'a> Field<'a> {
 struct Faults(Vec<Finding>);
 
 impl Faults {
-    fn add(&mut self, rule: &str, field: &Field, message: &str, fix: &str) {
+    fn add(&mut self, id: Id, field: &Field, message: &str, fix: &str) {
         if self.0.len() < MAX_FAULTS {
-            let error = Finding::error(Stage::ApiServer, rule, message);
+            let error = id.finding(message);
             self.0.push(error.at(&field.path).fix(fix));
         }
     }
@@ -145,14 +150,14 @@ impl Faults {
     fn require(&mut self, field: &Field) {
         if !field.is_set() {
             let fix = "set it, and look for a value that is not set or a wrong indentation";
-            self.add("required", field, "is required", fix);
+            self.add(Id::Required, field, "is required", fix);
         }
     }
 
     fn forbid(&mut self, field: &Field, when: &str) {
         if field.is_set() {
             self.add(
-                "forbidden",
+                Id::Forbidden,
                 field,
                 &format!("is not allowed {when}"),
                 "remove it",
@@ -165,7 +170,7 @@ impl Faults {
         if field.is_set() && !choices.contains(&field.text()) {
             let message = format!("{:?} is not supported", clip(field.text(), 60));
             self.add(
-                "unsupported",
+                Id::Unsupported,
                 field,
                 &message,
                 &format!("use {}", choices.join(" or ")),
@@ -175,14 +180,14 @@ impl Faults {
 
     fn not_negative(&mut self, field: &Field) {
         if field.number() < 0 {
-            self.add("range", field, "is negative", "use 0 or more");
+            self.add(Id::Range, field, "is negative", "use 0 or more");
         }
     }
 
     fn port(&mut self, field: &Field) {
         if !(1..=65535).contains(&field.number()) {
             self.add(
-                "range",
+                Id::Range,
                 field,
                 "is not a port",
                 "use a number from 1 to 65535",
@@ -206,7 +211,7 @@ impl Faults {
     fn key(&mut self, field: &Field, name: &str, form: Name) {
         if !form.accepts(name) {
             let message = format!("{:?} is not valid here", clip(name, 100));
-            self.add("name", field, &message, &form.advice());
+            self.add(Id::BadName, field, &message, &form.advice());
         }
     }
 
@@ -215,7 +220,7 @@ impl Faults {
         if field.is_set() && !seen.insert(field.text()) {
             let message = format!("{:?} is used twice", clip(field.text(), 100));
             self.add(
-                "duplicate",
+                Id::Duplicate,
                 field,
                 &message,
                 "change or remove one of the two",

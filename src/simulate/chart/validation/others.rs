@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use super::container::PROTOCOLS;
 use super::{Faults, Field, Name, labels};
-use crate::check::chart::quotas::quantity;
-use crate::check::chart::schema::from_base64;
+use crate::finding::Id;
 use crate::object::Quantity;
+use crate::simulate::chart::quotas::quantity;
+use crate::simulate::chart::schema::from_base64;
 
 const MAX_DATA_BYTES: usize = 1 << 20;
 const JSON_KEY: &str = ".dockerconfigjson";
@@ -39,7 +40,7 @@ pub fn service(faults: &mut Faults, spec: &Field) {
             faults.unique(&name, &mut names);
         } else if has_several {
             faults.add(
-                "required",
+                Id::Required,
                 &name,
                 "is required among several ports",
                 "name each port",
@@ -56,7 +57,7 @@ pub fn service(faults: &mut Faults, spec: &Field) {
         };
         if !numbers.insert((number.number(), protocol)) {
             faults.add(
-                "duplicate",
+                Id::Duplicate,
                 &number,
                 "is used twice",
                 "change or remove one of the two",
@@ -90,7 +91,7 @@ pub fn data(faults: &mut Faults, object: &Field, plain: &str, encoded: &str) {
     }
     if size > MAX_DATA_BYTES {
         faults.add(
-            "size",
+            Id::ObjectSize,
             &object.get("data"),
             "takes more than 1 MiB",
             "split it",
@@ -117,7 +118,7 @@ pub fn secret(faults: &mut Faults, secret: &Field) {
         };
         if *key == JSON_KEY && serde_json::from_slice::<serde::de::IgnoredAny>(&content).is_err() {
             faults.add(
-                "secret",
+                Id::SecretContent,
                 &encoded,
                 "does not hold JSON",
                 "look for a value that is not set",
@@ -143,7 +144,7 @@ pub fn claim(faults: &mut Faults, spec: &Field) {
     let storage = spec.get("resources").get("requests").get("storage");
     if quantity(storage.value) <= Some(Quantity::ZERO) {
         faults.add(
-            "required",
+            Id::Required,
             &storage,
             "must be more than zero",
             "give the claim a size, like 10Gi",

@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::{Faults, Field, labels, metadata, pod};
-use crate::check::fields::{entries, items, text};
+use crate::finding::Id;
+use crate::simulate::fields::{entries, items, text};
 
 /// A Deployment, ReplicaSet, StatefulSet or DaemonSet.
 pub fn replicated(faults: &mut Faults, spec: &Field) {
@@ -46,7 +47,7 @@ pub fn job(faults: &mut Faults, spec: &Field) {
     if !matches!(policy.text(), "Never" | "OnFailure") {
         let message = "a Job's pods cannot have the default, Always, or an unknown one";
         faults.add(
-            "restart-policy",
+            Id::RestartPolicy,
             &policy,
             message,
             "set it to Never or OnFailure",
@@ -59,7 +60,7 @@ pub fn cron_job(faults: &mut Faults, spec: &Field) {
     let is_named = schedule.text().starts_with('@');
     if !is_named && schedule.text().split_whitespace().count() != 5 {
         let fix = "write minute, hour, day, month and weekday, like \"0 3 * * *\"";
-        faults.add("schedule", &schedule, "does not have five fields", fix);
+        faults.add(Id::Schedule, &schedule, "does not have five fields", fix);
     }
     faults.one_of(
         &spec.get("concurrencyPolicy"),
@@ -83,7 +84,7 @@ fn selector(faults: &mut Faults, spec: &Field) {
     let expressions = items(&selector.value["matchExpressions"]);
     if wanted.entries().next().is_none() && expressions.is_empty() {
         let fix = "give it matchLabels with the template's labels";
-        return faults.add("selector", &selector, "is required", fix);
+        return faults.add(Id::Selector, &selector, "is required", fix);
     }
     labels(faults, &wanted);
     let given = &spec.value["template"]["metadata"]["labels"];
@@ -94,7 +95,7 @@ fn selector(faults: &mut Faults, spec: &Field) {
     if !matches {
         let fix = "give the template each label that the selector asks for";
         faults.add(
-            "selector",
+            Id::Selector,
             &selector,
             "does not match the template's labels",
             fix,

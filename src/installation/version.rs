@@ -7,17 +7,16 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 
-use super::report::Level;
-use super::{Diagnosis, Installation, Read, readable};
-use crate::k8s::Cluster;
+use super::{Installation, Launch};
+use crate::k8s::{Cluster, Read, readable};
 use crate::policy::{AGENT, AGENT_NAMESPACE};
 use crate::text::clip;
 
-const FIRST_CHECKED: Version = Version(3, 1, 0);
+pub const FIRST_CHECKED: Version = Version(3, 1, 0);
 /// The last agent whose own server was run beside ours.
 const LAST_COMPARED: Version = Version(3, 2, 7);
 /// The last agent whose changes were read and followed.
-const LAST_CHECKED: Version = Version(3, 12, 4);
+pub const LAST_CHECKED: Version = Version(3, 18, 10);
 
 /// Major, minor and patch.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -74,22 +73,27 @@ impl fmt::Display for Version {
     }
 }
 
-/// The version of the agent in `namespace`: its image's tag or, failing that, what the NVCFBackend
-/// asks for.
-pub async fn agent_version(cluster: &Cluster, namespace: &str) -> Read<Version> {
-    match running_version(cluster, namespace).await {
+/// The version of the agent that an installation serves: its image's tag or, failing that, what the
+/// NVCFBackend asks for.
+pub async fn agent_version(cluster: &Cluster, installation: &Installation) -> Read<Version> {
+    let launch = if installation.is_operators() {
+        installation.launch.clone()
+    } else {
+        let deployment = cluster
+            .within::<Deployment>(AGENT_NAMESPACE)
+            .get(AGENT)
+            .await;
+        readable(deployment).map(|deployment| Launch::of(&deployment))
+    };
+    match launch.and_then(running_version) {
         Ok(version) => Ok(version),
         Err(cause) => requested_version(cluster).await.ok_or(cause),
     }
 }
 
-async fn running_version(cluster: &Cluster, namespace: &str) -> Read<Version> {
-    let deployment: Deployment = readable(cluster.within(namespace).get(AGENT).await)?;
-    let pod = deployment.spec.and_then(|spec| spec.template.spec);
-    let mut containers = pod.into_iter().flat_map(|pod| pod.containers);
-    let agent = containers.find(|container| container.name == "agent");
-    let image = agent
-        .and_then(|agent| agent.image)
+fn running_version(launch: Launch) -> Read<Version> {
+    let image = launch
+        .agent_image
         .ok_or("the Deployment nvca has no container named agent")?;
     tag_of(&image).ok_or("its image has no tag")?.parse()
 }
@@ -111,53 +115,6 @@ fn tag_of(image: &str) -> Option<&str> {
     Some(name.split_once(':')?.1)
 }
 
-pub(super) async fn examine(
-    installation: &Installation,
-    cluster: &Cluster,
-    diagnosis: &mut Diagnosis,
-) {
-    let namespace = if installation.is_operators() {
-        &installation.namespace
-    } else if installation.serves_nvca_routes() {
-        AGENT_NAMESPACE
-    } else {
-        return;
-    };
-    match agent_version(cluster, namespace).await {
-        Ok(version) => {
-            let (level, remark) = judge(version);
-            diagnosis.note(level, format!("the agent is {version}: {remark}"));
-            diagnosis.agent_version = Some(version.to_string());
-        }
-        Err(cause) => diagnosis.warning(format!(
-            "cannot tell the version of the agent in {namespace}: {cause}"
-        )),
-    }
-}
-
-fn judge(version: Version) -> (Level, String) {
-    let outside = |advice| {
-        let range = format!("{FIRST_CHECKED} to {LAST_CHECKED}");
-        let remark = format!("nvca-webhook was checked only against {range}; {advice}");
-        (Level::Warning, remark)
-    };
-    match version.coverage() {
-        Coverage::Unsupported => outside("this agent is not supported, so upgrade it"),
-        Coverage::NeverValidated => outside(
-            "this agent's own server checks no limits, so ours may refuse charts that run today",
-        ),
-        Coverage::Compared => (
-            Level::Ok,
-            "nvca-webhook was checked against its server".into(),
-        ),
-        Coverage::Followed => (
-            Level::Ok,
-            "nvca-webhook was checked against its source, but not its running server".into(),
-        ),
-        Coverage::Newer => outside("its rules may have changed, so look for a newer release"),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -174,24 +131,6 @@ mod tests {
         ] {
             let found = tag_of(image).and_then(|tag| tag.parse().ok());
             assert_eq!(found, version, "{image}");
-        }
-    }
-
-    #[test]
-    fn only_versions_outside_the_checked_range_get_a_warning() {
-        for (tag, coverage, level) in [
-            ("2.52.0", Coverage::Unsupported, Level::Warning),
-            ("3.0.9", Coverage::NeverValidated, Level::Warning),
-            ("3.1.0", Coverage::Compared, Level::Ok),
-            ("3.2.7", Coverage::Compared, Level::Ok),
-            ("3.2.15", Coverage::Followed, Level::Ok),
-            ("3.12.4", Coverage::Followed, Level::Ok),
-            ("3.12.5", Coverage::Newer, Level::Warning),
-            ("4.0.0", Coverage::Newer, Level::Warning),
-        ] {
-            let version: Version = tag.parse().unwrap();
-            assert_eq!(version.coverage(), coverage, "{tag}");
-            assert_eq!(judge(version).0, level, "{tag}");
         }
     }
 }

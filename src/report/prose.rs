@@ -1,14 +1,13 @@
 //! The report for a person: a line for each finding, and a diff for each change.
 
-use std::io::Write;
 use std::time::Duration;
 
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
 use super::{Format, Report};
-use crate::check::admission::Change;
-use crate::check::{Admission, Finding, Severity, Stage, Subject, defaults};
+use crate::finding::{Finding, Severity, Stage, Subject};
+use crate::simulate::{Admission, Change, keeps_token_regardless};
 use crate::text::printable;
 
 /// Beyond this size nobody reads a diff, and making one takes far more memory than the object.
@@ -35,17 +34,6 @@ impl Style {
             Severity::Note => Self::Dim,
         }
     }
-
-    fn ansi_code(self) -> u8 {
-        match self {
-            Self::Plain => 0,
-            Self::Bold => 1,
-            Self::Dim => 2,
-            Self::Red => 31,
-            Self::Green => 32,
-            Self::Yellow => 33,
-        }
-    }
 }
 
 impl Report {
@@ -56,9 +44,8 @@ impl Report {
             self.say(Style::Red, &title);
             let errors = admission.findings.iter().filter(|each| each.is_error());
             for error in errors.clone() {
-                self.say(Style::Plain, &format!("  {}", error.problem()));
-                // The webhook's messages hold their own fix.
-                if let Some(fix) = error.fix.as_ref().filter(|_| error.stage != Stage::Webhook) {
+                self.say(Style::Plain, &format!("  {}", with_id(error)));
+                if let Some(fix) = &error.fix {
                     self.say(Style::Plain, &format!("    fix: {fix}"));
                 }
             }
@@ -70,7 +57,7 @@ impl Report {
         }
         for finding in &admission.findings {
             if finding.severity == Severity::Warning {
-                let line = format!("{subject}: warning: {}", finding.problem());
+                let line = format!("{subject}: warning: {}", with_id(finding));
                 self.say(Style::Yellow, &line);
             }
         }
@@ -90,7 +77,7 @@ impl Report {
         for change in &admission.changes {
             self.diff(change);
         }
-        if defaults::keeps_token_regardless(&admission.object) {
+        if keeps_token_regardless(&admission.object) {
             let line = format!("  The pod keeps its API token: {TOKEN_STAYS}");
             self.say(Style::Dim, &line);
         }
@@ -105,14 +92,14 @@ impl Report {
 
     /// Says what is wrong, where, and at which stage.
     pub(super) fn state(&mut self, subject: &Subject, finding: &Finding) {
-        let verdict = match (finding.severity, finding.stage) {
-            (Severity::Error, Stage::Webhook) => format!("refused by {}", finding.rule),
+        let verdict = match (finding.severity, finding.stage()) {
+            (Severity::Error, Stage::Webhook) => format!("refused by {}", finding.rule()),
             (Severity::Error, _) => "refused".into(),
             (Severity::Warning, _) => "warning".into(),
             (Severity::Note, _) => "note".into(),
         };
-        let stage = finding.stage;
-        let line = format!("{subject}: {verdict} [{stage}]: {}", finding.problem());
+        let stage = finding.stage().name();
+        let line = format!("{subject}: {verdict} [{stage}]: {}", with_id(finding));
         self.say(Style::of(finding.severity), &line);
     }
 
@@ -132,9 +119,9 @@ impl Report {
         }
         // The patch has been applied to this very text before.
         let mut object: Value = serde_json::from_str(&change.before).unwrap_or_default();
-        let old = self.encode_yaml(&object);
+        let old = self.out.yaml(&object);
         _ = json_patch::patch(&mut object, &change.patch);
-        let new = self.encode_yaml(&object);
+        let new = self.out.yaml(&object);
         let diff = TextDiff::configure()
             .timeout(Duration::from_secs(1))
             .diff_lines(&old, &new);
@@ -163,14 +150,10 @@ impl Report {
 
     /// One line for a person to read. The formats that programs read have no place for it.
     pub(super) fn say(&mut self, style: Style, line: &str) {
-        let line = || printable(line);
-        match self.output.format {
-            Format::Text if self.colour => {
-                self.write(&format!("\x1b[{}m{}\x1b[0m\n", style.ansi_code(), line()));
-            }
-            Format::Text => self.write(&(line() + "\n")),
-            Format::Yaml => _ = writeln!(std::io::stderr(), "{}", line()),
-            Format::Json | Format::Sarif | Format::Github => {}
-        }
+        self.renderer.prose(&mut self.out, style, &printable(line));
     }
+}
+
+fn with_id(finding: &Finding) -> String {
+    format!("{} ({})", finding.problem(), finding.id)
 }

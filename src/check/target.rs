@@ -1,0 +1,166 @@
+//! The cluster that `check` knows of: none, a file's, or a live one that is only read.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::bail;
+use serde_json::Value;
+
+use crate::facts::ClusterState;
+use crate::finding::{Place, Subject};
+use crate::installation::{InForce, Settings, Survey};
+use crate::k8s::{Live, describe};
+use crate::policy::registration::is_function;
+use crate::report::Report;
+use crate::simulate::fields::text;
+use crate::simulate::{Environment, Namespace, Options, missing_class};
+
+const TYPICAL_NAMESPACE: &str = "sr-example";
+
+pub enum StateSource<'a> {
+    Assumed,
+    File(PathBuf),
+    Live(&'a Live),
+}
+
+/// An [`Environment`], and the state that its namespaces are in.
+pub struct Target<'a> {
+    pub environment: Environment,
+    live: Option<&'a Live>,
+    state: std::cell::RefCell<ClusterState>,
+    /// The one that `--namespace` names.
+    pub given_namespace: Option<String>,
+    /// The namespace of objects that are not sent to one of their own.
+    pub default_namespace: String,
+}
+
+impl<'a> Target<'a> {
+    /// `config` is what `--config` names.
+    pub fn new(
+        mut options: Options,
+        config: Option<&Value>,
+        source: &StateSource<'a>,
+        given_namespace: Option<String>,
+        report: &mut Report,
+    ) -> anyhow::Result<Self> {
+        let mut known = config
+            .map(|file| Settings::of_option(Some(file)))
+            .transpose()?;
+        let live = match source {
+            StateSource::Live(live) => Some(*live),
+            _ => None,
+        };
+        if let Some(live) = live {
+            learn_settings(live, &mut known, &mut options, report);
+        }
+        let environment = Environment::new(options, known.as_ref())?;
+        let nvca = &environment.settings.policy().nvca;
+        let state = match source {
+            StateSource::Assumed => ClusterState::default(),
+            StateSource::File(path) => ClusterState::read_file(path, nvca)?,
+            StateSource::Live(live) => {
+                live.read(async |cluster| ClusterState::read_cluster(cluster, nvca).await)?
+            }
+        };
+        let default_namespace = match (&given_namespace, live) {
+            (Some(name), _) => name.clone(),
+            (None, Some(live)) => live.cluster.namespace.clone(),
+            (None, None) => only_function_namespace(&state)?,
+        };
+
+        environment
+            .assumptions()
+            .iter()
+            .for_each(|one| report.assume(one));
+        if matches!(source, StateSource::Assumed) {
+            report.assume("the cluster is not shared and has no non-GPU Kata RuntimeClass (--cluster-state, --live)");
+        }
+        // Without the other class, every pod gets this one.
+        if let Some(class) = &state.missing_class {
+            report.add_finding(
+                &Subject::whole(Place::file("cluster")),
+                &missing_class(class),
+            );
+        }
+        Ok(Self {
+            environment,
+            live,
+            state: state.into(),
+            given_namespace,
+            default_namespace,
+        })
+    }
+
+    /// The namespace for an object that is no part of a chart. Only a live cluster can tell what
+    /// the object's own is like.
+    pub fn namespace_of<'n>(&'n self, object: &'n Value) -> &'n str {
+        let own = text(&object["metadata"]["namespace"]);
+        if self.live.is_some() && self.given_namespace.is_none() && !own.is_empty() {
+            own
+        } else {
+            &self.default_namespace
+        }
+    }
+
+    pub fn namespace(&self, name: &str, report: &mut Report) -> anyhow::Result<Namespace> {
+        let mut state = self.state.borrow_mut();
+        if let Some(live) = self.live {
+            state.read_namespace(live, name)?;
+        }
+        let namespace = self.environment.namespace(name, &state);
+        namespace
+            .assumptions
+            .iter()
+            .for_each(|one| report.assume(one));
+        Ok(namespace)
+    }
+}
+
+/// Takes the settings in force unless some are `known`. An author may well lack the rights.
+fn learn_settings(
+    live: &Live,
+    known: &mut Option<Settings>,
+    options: &mut Options,
+    report: &mut Report,
+) {
+    let survey = live.run(Survey::read(&live.cluster, None));
+    match survey.validates_instance_type {
+        Ok(registered) => options.changes.validate_instance_type |= registered,
+        Err(_) if options.changes.validate_instance_type => {}
+        Err(_) => report.assume(
+            "instance types are not validated, as the webhook configurations cannot be read \
+             (--validate-instance-type)",
+        ),
+    }
+    if known.is_some() {
+        return;
+    }
+    match live.run(InForce::read(&live.cluster, &survey, None)) {
+        Ok(in_force) if in_force.were_found => {
+            in_force
+                .sources
+                .iter()
+                .for_each(|source| report.assume(source));
+            *known = Some(in_force.settings);
+        }
+        Ok(_) => {}
+        Err(error) => report.assume(&format!(
+            "the settings in force are not known: {}",
+            describe(&error)
+        )),
+    }
+}
+
+fn only_function_namespace(state: &ClusterState) -> anyhow::Result<String> {
+    let mut names: BTreeSet<_> = state.metadata.keys().collect();
+    for (name, labels) in &state.namespaces {
+        if is_function(labels) {
+            names.insert(name);
+        }
+    }
+    if names.len() > 1 {
+        bail!("the cluster state has several function namespaces; pick one with --namespace");
+    }
+    let name = names.first().map(|name| name.as_str());
+    Ok(name.unwrap_or(TYPICAL_NAMESPACE).into())
+}

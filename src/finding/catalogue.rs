@@ -1,0 +1,178 @@
+//! Every finding that a command or the guard can make. Users rely on these names, so none changes.
+
+use super::id::{Entry, Severity, catalogue};
+
+catalogue! {
+    Input "input" "The input of `check` and `scan`" {
+        Unreadable Error "unreadable" "A file, a document or a stored object cannot be read";
+        TooMany Error "too-many" "There are more findings or templates than are listed" "mend these, and check again";
+        WrongNamespace Warning "namespace" "An object was checked in a namespace where no route applies" "name a function's namespace with --namespace";
+    }
+    Hooks "hooks" "A chart's hooks" {
+        HooksLeftOut Note "left-out" "Hooks and tests are never created";
+    }
+    Decoding "decoding" "Decoding a chart" {
+        DocumentSize Error "size" "A document is over 1,049,600 bytes" "split it, or put large data in an image or a volume";
+        DocumentCount Error "count" "The chart renders more than 301 documents, counting those with only comments" "render fewer objects";
+        Dropped Warning "dropped" "A document has no `kind` or `apiVersion`, so NVIDIA drops it in silence";
+        NotAnObject Error "not-an-object" "A document is not a Kubernetes object" "give it apiVersion and kind, as strings";
+        List Error "list" "A document is a `List`" "make each item a document of its own";
+        Unnamed Error "name" "An object has no name" "give the object a name";
+        UnknownField Warning "unknown-field" "A field is unknown, so NVIDIA drops it in silence" "check its spelling and indentation; fields newer than Kubernetes 1.33 are lost too";
+        WrongType Error "type" "A field has the wrong type";
+    }
+    Kinds "kinds" "A chart's kinds" {
+        Kind Error "kind" "The kind is neither standard nor allowed by the cluster";
+    }
+    Rewrites "rewrites" "The Default policy's rewrites" {
+        Removed Warning "removed" "The policy removes a field that picks a node, a priority or an account" "do without it: NVCA picks the node and the service account";
+    }
+    ObjectRules "object-rules" "The strict policy's object rules" {
+        StrictWouldRefuse Warning "strict" "The chart's policy is not known, and a strict one would refuse it" "see each with --policy strict, or name the cluster's own policy";
+        StrictServiceType Error "type" "A Service is not of type `ClusterIP`";
+        StrictHostNetwork Error "hostNetwork" "A pod uses the host's network";
+        StrictHostPid Error "hostPID" "A pod uses the host's processes";
+        StrictHostIpc Error "hostIPC" "A pod uses the host's IPC";
+        StrictAutomount Error "automountServiceAccountToken" "A pod asks for an API token";
+        StrictVolumes Error "volumes" "A volume is no ConfigMap, Secret, claim, `emptyDir`, or projection of the first two";
+        StrictImage Error "image" "A container has no image";
+        StrictHostPort Error "hostPort" "A container has a host port";
+        StrictCapabilities Error "capabilities" "A container does not drop `ALL`, or adds more than `NET_BIND_SERVICE`";
+        StrictPrivileged Error "privileged" "A container is privileged";
+        StrictEscalation Error "allowPrivilegeEscalation" "A container allows escalation";
+        StrictProcMount Error "procMount" "A container unmasks `/proc`";
+        StrictReadOnlyRoot Error "readOnlyRootFilesystem" "A container's root is writable";
+        StrictRunAsUser Error "runAsUser" "A container runs as user 0";
+        StrictRunAsNonRoot Error "runAsNonRoot" "Neither a container nor its pod sets `runAsNonRoot`";
+        StrictSeccomp Error "seccompProfile" "A container has no seccomp profile, or an unconfined one";
+        StrictAppArmor Error "appArmorProfile" "A container is unconfined by AppArmor";
+        StrictSeLinux Error "seLinuxOptions" "A container picks an SELinux user, role or unusual type";
+    }
+    EntryService "entry-service" "The Service that a function is called on" {
+        EntryName Error "name" "The chart has no Service of that name";
+        EntryPort Error "port" "The Service lacks that port";
+        EntrySelector Error "selector" "The Service selects no pod of the chart";
+        EntryTarget Error "target" "No selected container declares the port's target";
+    }
+    Images "images" "Images" {
+        ImageReference Error "reference" "An image is not a reference, such as `app:`" "write REGISTRY/PATH:TAG, and look for a value that is not set";
+    }
+    Agent "agent" "The agent's install" {
+        NameTaken Warning "name-taken" "An object is skipped, because NVCA, Kubernetes or an earlier object has its name" "rename it";
+        Escalation Error "escalation" "A Role or RoleBinding grants more than the agent's account has";
+    }
+    WorkloadConfig "workload-config" "The ConfigMap `nvcf-workload-config`" {
+        InvalidWorkloadConfig Error "invalid" "The agent cannot read it";
+        IgnoredWorkloadConfig Warning "ignored" "The agent ignores a key or a flag in it" "correct it, minding the letter case, or remove it";
+    }
+    Quotas "quotas" "A function's quotas" {
+        MaxGpus Error "max-gpus" "The chart needs more GPUs than its instance has";
+        MaxResources Error "max-resources" "The chart needs more CPU, memory or storage than its instance has, or a container lacks limits";
+        MaxObjects Error "max-objects" "The chart has too many objects of one kind";
+    }
+    Webhook "webhook" "The webhook's routes" {
+        Metadata Error "/mutate-miniservice" "The namespace has no usable metadata";
+        NodeAffinity Error "/mutate-pod-nodeaffinity" "A pod cannot be kept to its nodes";
+        Enforcement Error "/mutate-pod-enforcement" "A pod's GPUs cannot be given their enforced name";
+        PersistentStorage Error "/mutate-helm-persistent-storage" "A claim cannot be given the internal storage class";
+        Defaults Error "/nvca-mutating-webhook" "A pod's requests cannot be raised to its limits";
+        Proxy Error "/mutate-pod-proxy" "A pod does not get all of the cluster's proxy settings";
+        GuardMutation Error "/mutate-guard" "The guard cannot read a pod";
+        Limits Error "/validate" "A container lacks a limit for cpu or memory, or has one that functions may not use" "give it resources: {limits: {cpu: \"1\", memory: 1Gi}}, with the amounts that it needs; only ephemeral-storage and nvidia.com/* may stand beside them";
+        InstanceType Error "/validate-instance-type-nodeaffinity" "A workload does not select one instance type" "write nodeSelector: {nvca.nvcf.nvidia.io/instance-type: NAME}";
+        Backend Error "/validate-nvcfbackend" "An NVCFBackend has a mistake";
+        ProxySpec Error "/validate-proxy" "OpenShift's Proxy has a mistake";
+        GuardValidation Error "/validate-guard" "The guard cannot read an object, or lacks a fact about its namespace";
+        OtherRoute Error "other-route" "Any other route refuses an object";
+        Changed Note "changed" "New settings would change a workload's pods";
+        SeveralUtilsPods Note "pod-role" "A pod has the label `P/pod-role=utils`, by which newer agents may run several `utils` pods; it is treated as any other";
+    }
+    Guard "guard" "The guard" {
+        ReservedName Error "reserved/name" "A Pod named `utils` or `nvcf-smb-server`. A ConfigMap named `nvcf-miniservice-metadata`, `nvcf-transport-trust-bundle` or `miniservice-revision-v…`" "pick another name, as this one is NVCA's";
+        ReservedOwner Error "reserved/owner" "A Pod of the Job `<namespace>-cred-init`" "pick another name for the Job, as this one is NVCA's";
+        ReservedKey Error "reserved/key:KEY" "The annotations `P/nvca-infra-object`, `P/enforcements` and `nvsnap.io/…`, and the label `P/byoo-metrics-egress-target`" "remove it, as only NVCA may set it";
+        ReservedWrite Error "reserved/write" "A tenant user's update or deletion of a Pod or ConfigMap with such a name or with `P/nvca-infra-object`, unless it only removes finalizers" "leave this object alone, as it is NVCA's";
+        IdentityLabel Error "identity/label:KEY" "A Pod whose identity label differs from its Namespace's" "leave it to NVCA, as it must equal the Namespace's label";
+        HostNetwork Error "host/hostNetwork" "The host's network" "remove it, and reach the pod through a Service";
+        HostPid Error "host/hostPID" "The host's processes" "remove it, or use shareProcessNamespace within one pod";
+        HostIpc Error "host/hostIPC" "The host's IPC" "remove it, and make /dev/shm a memory emptyDir";
+        Privileged Error "host/privileged" "A privileged container" "remove it";
+        HostPort Error "host/hostPort" "A host port" "remove it, and reach the pod through a Service";
+        HostPath Error "host/hostPath:PATH" "A `hostPath` volume" "use an emptyDir or a claim";
+        GitRepo Error "host/gitRepo" "A `gitRepo` volume, for which the kubelet runs git as root" "clone into an emptyDir from an init container";
+        Capability Error "host/capability:NAME" "An added capability beyond Pod Security's baseline, `IPC_LOCK` and `SYS_PTRACE`. An exception has it in upper case without `CAP_`" "do not add this capability";
+        ProcMount Error "host/procMount" "An unmasked `/proc`" "remove it";
+        Seccomp Error "host/seccomp" "An unconfined seccomp profile" "use the type RuntimeDefault or Localhost";
+        AppArmor Error "host/appArmor" "An unconfined AppArmor profile" "use the runtime's default profile or a localhost one";
+        SeLinux Error "host/seLinux" "An SELinux user, role or type that Pod Security's baseline forbids" "set no user or role, and no type but container_t";
+        ExternalIps Error "host/externalIPs" "A Service with `externalIPs`" "remove them, or use the type LoadBalancer";
+        NodeName Error "placement/nodeName" "A `nodeName`" "remove it, and let the scheduler pick the node";
+        Priority Error "placement/priority" "A class named `system-…`, or a priority above `maxPriority`" "use a lower priority class, or none";
+        Toleration Error "placement/toleration:KEY" "A toleration of every taint (the empty key), of `node-role.kubernetes.io/control-plane`, `node-role.kubernetes.io/master`, `node.kubernetes.io/unschedulable` or `CriticalAddonsOnly`, or of an identity label with another value than the Namespace's. Those that the agent is configured to add pass" "remove it, or name the key of a taint that is meant for this function";
+        ZeroLimit Error "limits/zero" "Where NVCA enforces limits: a cpu or memory limit of zero" "set an amount, as zero means no limit";
+        InvalidLimits Error "limits/invalid" "There, from a tenant user: what `/validate` refuses, whatever the object's labels and kind" "set cpu and memory limits, and none for resources that functions may not use";
+        Automount Error "token/automount" "The API token of a Pod with `automountServiceAccountToken: false`. It is removed, and refused only if something puts it back" "the guard removes this token, so a function that calls the API needs an exception";
+        Audience Error "token/audience:AUDIENCE" "Any other service account token in such a Pod" "remove this token, which a pod without API access may not have";
+        TokenSecret Error "token/secret" "A Secret of type `kubernetes.io/service-account-token`" "use another type, as this one is filled with a lasting API token";
+        BindingSubject Error "bindings/subject" "A RoleBinding for anyone but the namespace's own service accounts" "bind only service accounts of this namespace";
+        DeviceVariable Error "gpu/env:NAME" "`NVIDIA_VISIBLE_DEVICES`, `NVIDIA_IMEX_CHANNELS`, `NVIDIA_MIG_CONFIG_DEVICES` or `NVIDIA_MIG_MONITOR_DEVICES`: in `env` unless it is `void`, `none` or empty, as a key of a ConfigMap or Secret, or begun by an `envFrom` prefix" "do not set this variable, and ask for GPUs in resources.limits";
+        Cdi Error "gpu/cdi" "An annotation under `cdi.k8s.io/` or `….cdi.k8s.io/`" "remove it, and ask for devices in resources.limits";
+        TokenRemoved Warning "token" "In `scan`: a workload's pods would lose their API token";
+        GpusHidden Warning "gpu" "In `scan`: a workload's containers would see only the GPUs that they ask for";
+        MoreItems Error "more" "An object has more than the 100 items that are listed";
+    }
+    ApiServer "api-server" "The API server's validation" {
+        Required Error "required" "A required field is missing";
+        Forbidden Error "forbidden" "A field is not allowed beside another";
+        Unsupported Error "unsupported" "A value is outside its field's set";
+        Range Error "range" "A number is outside its field's range";
+        BadName Error "name" "A name or a key is badly formed";
+        Duplicate Error "duplicate" "A name or a port is used twice";
+        LabelType Error "type" "A label is not a string";
+        ObjectSize Error "size" "An object's data or annotations are too large";
+        NoImage Error "image" "A container has no image";
+        NoVolume Error "volume" "A mount has no volume";
+        SubPath Error "sub-path" "A path leaves its volume";
+        Resources Error "resources" "A request or a limit is not valid";
+        Probe Error "probe" "A probe or a hook is not valid";
+        SecretContent Error "secret" "A Secret lacks what its type needs";
+        RestartPolicy Error "restart-policy" "A Job's pods would always restart";
+        Schedule Error "schedule" "A CronJob's schedule is badly formed";
+        Selector Error "selector" "A selector is missing, or misses its template";
+        NoServiceAccount Warning "service-account" "A pod names a ServiceAccount that the chart lacks" "add it, or remove serviceAccountName";
+        NoRuntimeClass Error "runtime-class" "Kata is on, and the cluster lacks its RuntimeClass" "have the cluster's administrator install Kata, or turn KataRuntimeIsolation off";
+    }
+    Status "status" "`status`" {
+        Configurations Error "configurations" "Both webhook configurations exist";
+        RegisteredTwice Error "registered-twice" "Only one of the chart and the operator registers NVCA's routes";
+        Endpoints Error "endpoints" "The Service has a ready endpoint";
+        Replicas Error "replicas" "The Deployment, the Service and the Leases agree on the replicas, and none is cut off from the API server";
+        Certificate Error "certificate" "The API server accepts each served certificate, and none ends soon";
+        Permissions Error "permissions" "The server may run each of its watches";
+        Condition Error "condition" "A condition of the AdmissionServer is true, or only waits for a change to spread";
+        Revocation Warning "revocation" "No revocation is unfinished";
+        AgentVersion Warning "agent-version" "The rules were checked against the agent's version";
+        Routes Note "routes" "The routes that are registered";
+        Settings Warning "settings" "The feature flags and attributes that a rule acts on. None is misspelt";
+        Unfollowed Warning "unfollowed" "The agent uses no feature that this release lacks";
+        SharedCluster Warning "shared-cluster" "Whether function pods are kept to the nodes that are labelled for them";
+        KataClass Error "runtime-class" "Kata's RuntimeClass exists, if Kata is on";
+        FunctionMetadata Error "metadata" "The functions' metadata can be used";
+        ProxySettings Warning "proxy" "The proxy in force, and the pods that need a restart to get it";
+        Standby Warning "standby" "Each standby is ready";
+    }
+    Difference "difference" "Expected differences from NVIDIA's server" {
+        NewerFields Note "newer-fields" "Fields newer than NVIDIA's server are kept, where it removes them";
+        HarmlessUpdate Note "harmless-update" "An update that no rule cares about passes unchanged, where NVIDIA's server may deny it or leave the object stuck";
+        RestoredTolerations Note "restored-tolerations" "A bare Pod that is applied again gets all its tolerations back, where NVIDIA's server leaves it stuck";
+        SecondPass Note "second-pass" "A pod that has been through a route is left alone, where NVIDIA's server repeats NVLink claims and terms, and timed tolerations";
+        SeveralGpuNames Note "several-gpu-names" "Several GPU names in one list become one with the largest amount, where NVIDIA's server renames one by chance";
+        PodResources Note "pod-resources" "A pod's own requests rise with its containers', where NVIDIA's server makes an invalid pod";
+        FreshFacts Note "fresh-facts" "A change of the metadata or the RuntimeClass counts at once, where NVIDIA's server goes on with what it had";
+        NoRule Note "no-rule" "A request that a route has no rule for passes, where NVIDIA's server may answer with an error";
+        ReadOnlyModelCache Note "read-only-model-cache" "The shared model cache is mounted read-only, as by newer agents, so a function that writes to it will fail to";
+        CliqueInEveryTerm Note "clique-in-every-term" "The NVLink clique joins every affinity term, as with newer agents, so a pod no longer gets past its own affinity";
+        NvlinkOptOut Note "nvlink-opt-out" "A function or a pod may opt out of NVLink, as with newer agents";
+        ExemptModelCache Note "exempt-model-cache" "The namespace `nvca-modelcache-init` needs no metadata, as with newer agents";
+    }
+}

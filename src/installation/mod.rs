@@ -1,0 +1,67 @@
+//! What runs in a cluster, and with which settings.
+//!
+//! Every command and every server learns that here, so that none can disagree with another.
+//! [`Launch`], [`Settings`] and [`Entry`] are pure functions of the operator's or the chart's
+//! objects. A command gets those objects by a [`Survey`], and a server by an [`AgentWatch`].
+
+mod entries;
+mod in_force;
+mod launch;
+mod list;
+mod settings;
+mod version;
+mod watch;
+
+pub use entries::{Entry, PUBLISHED, REVOKED, read_registration};
+pub use in_force::{Changes, InForce};
+pub use launch::{AGENT_LABELS, Launch, STANDBY_LABEL, settings_env, webhook_container};
+pub use list::Survey;
+pub use settings::{Routes, Settings, get};
+pub use version::{Coverage, FIRST_CHECKED, LAST_CHECKED, Version, agent_version};
+pub use watch::{AgentSettings, AgentWatch};
+
+use crate::k8s::Read;
+use crate::pki::bundle::Registration;
+
+/// The NVCA operator gives both of its configurations this name.
+pub const OPERATOR_CONFIGURATION: &str = "nvca";
+/// Registered whenever NVCA's routes are.
+const NVCA_ROUTE: &str = "/nvca-mutating-webhook";
+
+/// The operator's server, or one release of our chart.
+pub struct Installation {
+    /// Of its webhook configurations and of its Deployment.
+    pub name: String,
+    pub namespace: String,
+    pub service: String,
+    /// The webhook configurations that exist.
+    pub registrations: Vec<Registration>,
+    /// Their entries that have rules, in the order in which the API server calls them.
+    pub entries: Vec<Entry>,
+    pub launch: Read<Launch>,
+    pub settings: Read<Settings>,
+}
+
+impl Installation {
+    pub fn is_operators(&self) -> bool {
+        self.name == OPERATOR_CONFIGURATION
+    }
+
+    pub fn serves_nvca_routes(&self) -> bool {
+        if self.is_operators() {
+            return !self.registrations.is_empty();
+        }
+        self.entries.iter().any(|entry| entry.path == NVCA_ROUTE)
+    }
+
+    /// The paths that the API server calls, in order.
+    pub fn routes(&self) -> Vec<String> {
+        let mut routes = Vec::new();
+        for entry in &self.entries {
+            if !routes.contains(&entry.path) {
+                routes.push(entry.path.clone());
+            }
+        }
+        routes
+    }
+}
