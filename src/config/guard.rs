@@ -1,12 +1,14 @@
 //! The section `guard`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
+use anyhow::Context;
 use serde_json::Value;
 
 use super::reader::{Reader, Result};
 use crate::admission::account_user;
-use crate::policy::guard::{self, Exception, IDENTITY_LABELS, Mode, Rule, Settings};
+use crate::policy::guard::{self, Exception, Exceptions, IDENTITY_LABELS, Mode, Rule, Settings};
 use crate::policy::settings::Nvca;
 use crate::policy::{AGENT, AGENT_NAMESPACE};
 use crate::text::{clip, nearest};
@@ -28,7 +30,8 @@ impl Settings {
             rules: rules(reader)?,
             trusted_users: trusted_users.unwrap_or(vec![agent.clone()]),
             max_priority: max_priority.unwrap_or(HIGHEST_USER_PRIORITY),
-            exceptions: exceptions(reader)?,
+            exceptions: Exceptions::new(exceptions(reader)?),
+            exception_files: reader.list("guard.exceptionFiles")?.unwrap_or_default(),
             agent_namespace,
         };
         if !settings.is_on() {
@@ -46,6 +49,25 @@ impl Settings {
         }
         Ok(settings)
     }
+}
+
+/// Adds the exceptions in one of `guard.exceptionFiles` to a config file.
+pub fn add_exceptions(file: &mut Value, text: &str) -> anyhow::Result<()> {
+    let Value::Array(more) = super::parse(text)?["exceptions"].take() else {
+        anyhow::bail!("it needs the list exceptions");
+    };
+    let mut sections = file.as_object_mut().into_iter().flatten();
+    let guard = sections.find(|(name, _)| name.eq_ignore_ascii_case("guard"));
+    let guard = guard
+        .and_then(|(_, section)| section.as_object_mut())
+        .context("the config has no section guard")?;
+    let list = guard
+        .entry("exceptions")
+        .or_insert(Value::Array(Vec::new()));
+    list.as_array_mut()
+        .with_context(|| format!("{EXCEPTIONS}: must be a list"))?
+        .extend(more);
+    Ok(())
 }
 
 /// Helm writes a large number from a values file as `1e+09`.
@@ -144,7 +166,9 @@ fn exception(entry: &Value) -> std::result::Result<Exception, String> {
 /// Why no finding can ever match `allowed`. That errs on the safe side, so it is only a warning.
 fn idle_item(allowed: &str) -> Option<String> {
     let name = allowed.split_inclusive(':').next()?;
-    let known = Vec::from_iter(guard::items().map(|item| item.about("")));
+    static KNOWN: LazyLock<Vec<String>> =
+        LazyLock::new(|| guard::items().map(|item| item.about("")).collect());
+    let known = &*KNOWN;
     if !allowed.contains('/') || known.iter().any(|known| known == name) {
         return None;
     }

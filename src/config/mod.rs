@@ -11,6 +11,7 @@ mod tls;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
+pub use guard::add_exceptions;
 pub use nvca::STORAGE_VARIABLE;
 pub use proxy::{Proxy, ProxySource};
 use reader::Reader;
@@ -63,8 +64,13 @@ pub struct Installation {
 impl Config {
     /// Reads `path`, if there is one, and the process's environment.
     pub fn load(path: Option<&Path>) -> anyhow::Result<Self> {
-        let file = path.map(read_file).transpose()?.unwrap_or_default();
-        Ok(Self::new(&file, &environment())?)
+        let mut file = path.map(read_file).transpose()?.unwrap_or_default();
+        let env = environment();
+        for path in Self::new(&file, &env)?.policy.guard.exception_files {
+            let text = yaml::read_named(path.as_ref())?;
+            add_exceptions(&mut file, &text).context(path)?;
+        }
+        Ok(Self::new(&file, &env)?)
     }
 
     /// The feature flags and the attributes that a file lists.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::batch::v1::{CronJob, Job};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod, ServiceAccount};
+use k8s_openapi::api::rbac::v1::RoleBinding;
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 use kube::api::{ApiResource, ListParams};
 
@@ -17,7 +18,7 @@ use crate::object::{LABELS, Object};
 use crate::policy::guard::{self, IDENTITY_LABELS};
 use crate::policy::registration::{Labels, NEEDS_ENFORCE};
 use crate::policy::settings::Nvca;
-use crate::policy::{Facts, METADATA_CONFIG_MAP, Metadata, WORKLOAD_TYPE};
+use crate::policy::{FUNCTION_ACCOUNT, Facts, METADATA_CONFIG_MAP, Metadata, WORKLOAD_TYPE};
 
 /// Tenants can write their metadata. What does not fit in this is read again when it is needed.
 const METADATA_BUDGET: usize = 48 << 20;
@@ -36,6 +37,8 @@ pub struct FunctionNamespace {
     /// Those that a selector or a rule reads.
     pub labels: Labels,
     pub tokenless_accounts: BTreeSet<String>,
+    /// Its chart gives a role to a service account, and so seems to need the API.
+    pub binds_a_role: bool,
     metadata: MetadataText,
 }
 
@@ -74,6 +77,8 @@ impl Inventory {
     /// Adds what only the guard's rules read.
     pub fn read_for_guard(&mut self, live: &Live, only: Option<&str>) -> anyhow::Result<()> {
         let unreadable = self.read_accounts(live, only)?;
+        self.note(unreadable);
+        let unreadable = self.read_bindings(live, only)?;
         self.note(unreadable);
         self.read_priorities(live)
     }
@@ -170,6 +175,26 @@ impl Inventory {
             let is_tokenless = account.0.get("automountServiceAccountToken")? == false.into();
             if is_tokenless && let Some(namespace) = self.namespaces.get_mut(name) {
                 namespace.tokenless_accounts.insert(account.name()?.into());
+            }
+            Ok(())
+        })
+    }
+
+    fn read_bindings(
+        &mut self,
+        live: &Live,
+        only: Option<&str>,
+    ) -> anyhow::Result<Vec<Unreadable>> {
+        let kind = ApiResource::erase::<RoleBinding>(&());
+        Pages::new(live, &kind, only).each(ListParams::default(), |name, binding| {
+            let subjects = binding.0.get("subjects")?;
+            let is_for_an_account =
+                subjects.any(|subject| Ok(subject.text("kind")? == "ServiceAccount"))?;
+            // OpenShift gives each namespace bindings of its own.
+            let is_the_charts =
+                binding.name()? != FUNCTION_ACCOUNT && !binding.name()?.starts_with("system:");
+            if let Some(namespace) = self.namespaces.get_mut(name) {
+                namespace.binds_a_role |= is_for_an_account && is_the_charts;
             }
             Ok(())
         })

@@ -90,8 +90,9 @@ catalogue! {
     Guard "guard" "The guard" {
         ReservedName Error "reserved/name" "A Pod named `utils` or `nvcf-smb-server`. A ConfigMap named `nvcf-miniservice-metadata`, `nvcf-transport-trust-bundle` or `miniservice-revision-v…`" "pick another name, as this one is NVCA's";
         ReservedOwner Error "reserved/owner" "A Pod of the Job `<namespace>-cred-init`" "pick another name for the Job, as this one is NVCA's";
-        ReservedKey Error "reserved/key:KEY" "The annotations `P/nvca-infra-object`, `P/enforcements` and `nvsnap.io/…`, and the label `P/byoo-metrics-egress-target`" "remove it, as only NVCA may set it";
+        ReservedKey Error "reserved/key:KEY" "The annotations `P/nvca-infra-object`, `P/enforcements` and `nvsnap.io/…`, and the labels `P/byoo-metrics-egress-target` and `P/pod-role`" "remove it, as only NVCA may set it";
         ReservedWrite Error "reserved/write" "A tenant user's update or deletion of a Pod or ConfigMap with such a name or with `P/nvca-infra-object`, unless it only removes finalizers" "leave this object alone, as it is NVCA's";
+        ReservedAdopt Error "reserved/adopt" "Anyone else's update that gives such a Pod an owner, which is how a controller adopts it and then deletes it" "narrow the workload's selector, so that it matches only its own pods";
         IdentityLabel Error "identity/label:KEY" "A Pod whose identity label differs from its Namespace's" "leave it to NVCA, as it must equal the Namespace's label";
         HostNetwork Error "host/hostNetwork" "The host's network" "remove it, and reach the pod through a Service";
         HostPid Error "host/hostPID" "The host's processes" "remove it, or use shareProcessNamespace within one pod";
@@ -101,11 +102,12 @@ catalogue! {
         HostPath Error "host/hostPath:PATH" "A `hostPath` volume" "use an emptyDir or a claim";
         GitRepo Error "host/gitRepo" "A `gitRepo` volume, for which the kubelet runs git as root" "clone into an emptyDir from an init container";
         Capability Error "host/capability:NAME" "An added capability beyond Pod Security's baseline, `IPC_LOCK` and `SYS_PTRACE`. An exception has it in upper case without `CAP_`" "do not add this capability";
-        ProcMount Error "host/procMount" "An unmasked `/proc`" "remove it";
+        ProcMount Error "host/procMount" "An unmasked `/proc`, unless the pod has `hostUsers: false`" "remove it, or set hostUsers: false";
         Seccomp Error "host/seccomp" "An unconfined seccomp profile" "use the type RuntimeDefault or Localhost";
         AppArmor Error "host/appArmor" "An unconfined AppArmor profile" "use the runtime's default profile or a localhost one";
         SeLinux Error "host/seLinux" "An SELinux user, role or type that Pod Security's baseline forbids" "set no user or role, and no type but container_t";
         ExternalIps Error "host/externalIPs" "A Service with `externalIPs`" "remove them, or use the type LoadBalancer";
+        RuntimeAnnotation Error "host/annotation:KEY" "An annotation that a container runtime acts on: one that begins with `io.katacontainers.`, `io.kubernetes.cri-o.`, `io.kubernetes.cri.`, `run.oci.`, `org.systemd.property.` or `dev.gvisor.`, or is at or under the domain `devices.gke.io`, `nri.io`, `noderesource.dev`, `crio.io` or `cri-o.io`" "remove it, and ask for devices and memory in resources.limits";
         NodeName Error "placement/nodeName" "A `nodeName`" "remove it, and let the scheduler pick the node";
         Priority Error "placement/priority" "A class named `system-…`, or a priority above `maxPriority`" "use a lower priority class, or none";
         Toleration Error "placement/toleration:KEY" "A toleration of every taint (the empty key), of `node-role.kubernetes.io/control-plane`, `node-role.kubernetes.io/master`, `node.kubernetes.io/unschedulable` or `CriticalAddonsOnly`, or of an identity label with another value than the Namespace's. Those that the agent is configured to add pass" "remove it, or name the key of a taint that is meant for this function";
@@ -117,8 +119,8 @@ catalogue! {
         BindingSubject Error "bindings/subject" "A RoleBinding for anyone but the namespace's own service accounts" "bind only service accounts of this namespace";
         DeviceVariable Error "gpu/env:NAME" "`NVIDIA_VISIBLE_DEVICES`, `NVIDIA_IMEX_CHANNELS`, `NVIDIA_MIG_CONFIG_DEVICES` or `NVIDIA_MIG_MONITOR_DEVICES`: in `env` unless it is `void`, `none` or empty, as a key of a ConfigMap or Secret, or begun by an `envFrom` prefix" "do not set this variable, and ask for GPUs in resources.limits";
         Cdi Error "gpu/cdi" "An annotation under `cdi.k8s.io/` or `….cdi.k8s.io/`" "remove it, and ask for devices in resources.limits";
-        TokenRemoved Warning "token" "In `scan`: a workload's pods would lose their API token";
-        GpusHidden Warning "gpu" "In `scan`: a workload's containers would see only the GPUs that they ask for";
+        TokenRemoved Warning "token" "In `scan`: a workload's pods would lose their API token. It is a warning where the function binds a role of its own, and else a note";
+        GpusHidden Note "gpu" "In `scan`: a workload's containers would see only the GPUs that they ask for";
         MoreItems Error "more" "An object has more than the 100 items that are listed";
     }
     ApiServer "api-server" "The API server's validation" {

@@ -16,6 +16,7 @@ use serde::Deserialize;
 use super::entries::Configuration;
 use super::settings::{AGENT_CONFIG, AGENT_CONFIG_KEY};
 use super::{Entry, Installation, Launch, OPERATOR_CONFIGURATION, Settings, read_registration};
+use crate::config::add_exceptions;
 use crate::k8s::{Cluster, Lean, Read, for_each, readable};
 use crate::pki::bundle::{Kind, Registration};
 use crate::policy::{Registered, Route, WORKLOAD_TYPE};
@@ -219,7 +220,7 @@ async fn complete(cluster: &Cluster, name: String, sighting: Sighting) -> Option
             readable(agent_settings(cluster, &namespace, launch).await)
         }
         Ok(launch) if registrations.is_empty() && !names_itself(launch, &name) => return None,
-        Ok(launch) => readable(Settings::of_chart(launch)),
+        Ok(launch) => readable(chart_settings(cluster, &namespace, launch).await),
     };
     Some(Installation {
         name,
@@ -254,6 +255,31 @@ async fn read_launch(cluster: &Cluster, namespace: &str, name: &str) -> kube::Re
         other => other?,
     };
     Ok(Launch::of(&deployment))
+}
+
+/// The chart keeps a long list of exceptions in ConfigMaps, each named as its file and its one key.
+async fn chart_settings(
+    cluster: &Cluster,
+    namespace: &str,
+    launch: &Launch,
+) -> anyhow::Result<Settings> {
+    let Settings { mut source, config } = Settings::of_chart(launch)?;
+    for path in &config.policy.guard.exception_files {
+        let name = path.rsplit('/').next().unwrap_or_default();
+        let place = || format!("the guard's exceptions in the ConfigMap {name}");
+        let found = cluster
+            .within::<ConfigMap>(namespace)
+            .get(name)
+            .await
+            .with_context(place)?;
+        let text = found
+            .data
+            .unwrap_or_default()
+            .remove(name)
+            .unwrap_or_default();
+        add_exceptions(&mut source.file, &text).with_context(place)?;
+    }
+    source.read()
 }
 
 async fn agent_settings(

@@ -31,12 +31,16 @@ pub fn host_namespaces(spec: &Value) -> Result<Vec<&'static str>> {
     Ok(shared)
 }
 
-/// The positions of a container's ports that have a non-zero `hostPort`.
-pub fn host_ports(container: &Value) -> Result<Vec<usize>> {
+/// The position and number of each non-zero `hostPort` of a container.
+pub fn host_ports(container: &Value) -> Result<Vec<(usize, i64)>> {
     let mut positions = Vec::new();
     for (position, port) in container.get("ports")?.items()?.enumerate() {
-        if port.get("hostPort")?.integer()?.unwrap_or(0) != 0 {
-            positions.push(position);
+        if let Some(number) = port
+            .get("hostPort")?
+            .integer()?
+            .filter(|number| *number != 0)
+        {
+            positions.push((position, number));
         }
     }
     Ok(positions)

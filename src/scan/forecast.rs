@@ -113,7 +113,7 @@ impl<'a> Forecaster<'a> {
             // The metadata gives a pod its identity, so these would all have that one cause.
             findings.retain(|finding| finding.id != Id::IdentityLabel);
         }
-        findings.extend(guard_changes(admission));
+        findings.extend(guard_changes(admission, self.namespace.binds_a_role));
         let before = match baseline {
             Baseline::Stored if is_pod => before_route(admission, |_| true),
             _ => today,
@@ -164,26 +164,25 @@ fn before_route(admission: &Admission, picks: impl Fn(&str) -> bool) -> Option<V
     serde_json::from_str(&change.before).ok()
 }
 
-fn guard_changes(admission: &Admission) -> impl Iterator<Item = Finding> {
-    let effects = [
-        (
-            Id::TokenRemoved,
-            "its pods lose their API token; one that calls the API needs the exception token/automount",
-        ),
-        (
-            Id::GpusHidden,
-            "its containers see only the GPUs that they ask for",
-        ),
-    ];
+fn guard_changes(admission: &Admission, binds_a_role: bool) -> Vec<Finding> {
     let changes = admission
         .changes
         .iter()
         .filter(|change| change.route == GUARD_MUTATION);
     let rules = Vec::from_iter(changes.flat_map(|change| change.rules.iter().copied()));
-    let effects = effects
-        .into_iter()
-        .filter(move |(id, _)| rules.contains(&id.label()));
-    effects.map(|(id, effect)| id.note(effect))
+    let token = if binds_a_role {
+        let warning = Id::TokenRemoved
+            .warning("its pods lose their API token, though its chart binds a role");
+        warning.fix("if it calls the API, give it the exception token/automount")
+    } else {
+        Id::TokenRemoved.note("its pods lose their API token; one that calls the API needs the exception token/automount")
+    };
+    let mut effects = vec![
+        token,
+        Id::GpusHidden.finding("its containers see only the GPUs that they ask for"),
+    ];
+    effects.retain(|effect| rules.contains(&effect.id.label()));
+    effects
 }
 
 fn nvca_change(before: &Value, after: &Value) -> Option<Finding> {

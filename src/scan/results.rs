@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::proposal::Sides;
-use crate::finding::{Finding, Severity, Subject};
+use crate::finding::{Finding, Id, Severity, Subject};
 use crate::policy::guard::{self, Exception, Rule};
 use crate::report::Report;
 use crate::simulate::stored::Function;
@@ -106,9 +106,14 @@ impl Results {
                 .iter()
                 .any(|finding| finding.severity == severity)
         };
+        let loses_token = forecast
+            .findings
+            .iter()
+            .any(|finding| finding.id == Id::TokenRemoved);
+        let is_changed = has(Severity::Note) || loses_token;
         self.objects += 1;
         self.refused += usize::from(has(Severity::Error));
-        self.changed += usize::from(has(Severity::Note) && !has(Severity::Error));
+        self.changed += usize::from(is_changed && !has(Severity::Error));
         if forecast.findings.is_empty() {
             return;
         }
@@ -152,7 +157,7 @@ impl Results {
 
     /// Prints them as chart values. Helm replaces a list as a whole, so those in force come too.
     fn exceptions(&self, settings: &Sides, report: &mut Report) -> Vec<Exception> {
-        let mut exceptions = settings.proposed.policy.guard.exceptions.clone();
+        let mut exceptions = settings.proposed.policy.guard.exceptions.all().to_vec();
         let in_force = exceptions.len();
         for (function, groups) in &self.functions {
             let allow = groups.refused_items();

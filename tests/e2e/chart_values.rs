@@ -361,3 +361,25 @@ fn the_routes_failure_policy_and_exclusions_leave_the_other_entries_alone() {
     }
     assert_ne!(after, before);
 }
+
+#[test]
+fn an_extra_variable_takes_the_place_of_the_charts_own() {
+    for (chart, name) in [
+        ("nvca-standby", "NVCA_AGENT_LOG_LEVEL"),
+        ("nvca-webhook", "POD_NAME"),
+    ] {
+        let extra = json!({"name": name, "value": "debug"});
+        let chart = Chart::at(crate::support::project(&format!("charts/{chart}")));
+        let objects =
+            chart.objects(&json!({"extraEnv": [{"name": name, "value": "first"}, extra]}));
+        let deployment = objects
+            .iter()
+            .find(|one| one["kind"] == "Deployment")
+            .unwrap();
+        let env = list(&deployment["spec"]["template"]["spec"]["containers"][0]["env"]);
+        assert_eq!(
+            Vec::from_iter(env.iter().filter(|one| one["name"] == name)),
+            [&extra]
+        );
+    }
+}

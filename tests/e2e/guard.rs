@@ -91,13 +91,21 @@ fn the_chart_fails_closed_and_mutates_only_for_rules_that_are_enforced() {
 
 #[test]
 fn the_guard_holds_through_a_real_api_server() {
-    let mut release = guarded(enforcing());
+    let mut release = Release::install(Cluster::start(), json!({}));
+    add_function(&release.cluster, "sr-1", "f");
+    let old_objects = store_old_findings(&release.cluster);
+    release.upgrade(enforcing());
+    wait_for_guard(&release.cluster, "sr-1");
+    an_old_finding_excuses_no_worse_value(&release.cluster, old_objects);
+    what_a_runtime_acts_on_is_refused_or_made_inert(&release.cluster);
     each_registered_kind_is_judged(&release.cluster);
     nvcas_objects_are_protected(&release.cluster);
     a_changed_pod_can_be_applied_again(&release.cluster);
     a_namespace_is_judged_as_soon_as_it_exists(&release.cluster);
     host_agrees_with_pod_security(&release.cluster);
     assert!(findings(&release, "host", "enforce") > 0.0);
+    release.cluster.run_controllers("replicaset,job");
+    controllers_adopt_a_charts_pods_and_not_nvcas(&release.cluster);
 
     while !release.replicas.is_empty() {
         release.stop(0);
@@ -157,6 +165,145 @@ fn each_registered_kind_is_judged(cluster: &Cluster) {
         assert_refused(tenant.dry_run(&object), item);
         cluster.dry_run(&object).unwrap();
     }
+}
+
+/// Objects from before the guard, each with a patch that makes it worse.
+fn store_old_findings(cluster: &Cluster) -> Vec<(Value, Value, &'static str)> {
+    let label = |account: &str| json!({"metadata": {"labels": {"nca-id": account}}});
+    let devices = |value: &str| json!({"data": {DEVICES: value}});
+    let subjects = json!([{"kind": "Group", "name": "system:unauthenticated"}, {"kind": "User", "name": "me"}]);
+    let addresses = json!({"spec": {"externalIPs": ["192.0.2.1", "192.0.2.2"]}});
+    let old = vec![
+        (
+            public_binding("sr-1/old"),
+            json!({"subjects": subjects}),
+            "bindings/subject",
+        ),
+        (external_service("sr-1/old"), addresses, "host/externalIPs"),
+        (
+            object("ConfigMap", "sr-1/old", devices("void")),
+            devices("all"),
+            "gpu/env",
+        ),
+        (
+            pod("sr-1/old"),
+            label("nca-victim-nca"),
+            "identity/label:nca-id",
+        ),
+    ];
+    old.iter()
+        .for_each(|(object, ..)| _ = cluster.create(object).unwrap());
+    cluster
+        .patch("Pod", "sr-1/old", label("nca-wrong-nca"))
+        .unwrap();
+    old
+}
+
+fn an_old_finding_excuses_no_worse_value(cluster: &Cluster, old: Vec<(Value, Value, &str)>) {
+    let tenant = cluster.as_user(&tenant("sr-1"));
+    for (object, worse, item) in old {
+        let kind = object["kind"].as_str().unwrap();
+        tenant
+            .patch(
+                kind,
+                "sr-1/old",
+                json!({"metadata": {"labels": {"a": "b"}}}),
+            )
+            .unwrap();
+        assert_refused(tenant.patch(kind, "sr-1/old", worse), item);
+    }
+    tenant
+        .patch(
+            "Service",
+            "sr-1/old",
+            json!({"spec": {"externalIPs": null}}),
+        )
+        .unwrap();
+    tenant
+        .patch(
+            "Pod",
+            "sr-1/old",
+            json!({"metadata": {"labels": identity("f")}}),
+        )
+        .unwrap();
+}
+
+fn what_a_runtime_acts_on_is_refused_or_made_inert(cluster: &Cluster) {
+    for key in [
+        "io.katacontainers.config.hypervisor.kernel",
+        "devices.gke.io/container.app",
+        "mounts.nri.io/pod",
+    ] {
+        let annotated = merged(
+            pod("sr-1/p"),
+            json!({"metadata": {"annotations": {key: "x"}}}),
+        );
+        assert_refused(
+            cluster.dry_run(&annotated),
+            &format!("host/annotation:{key}"),
+        );
+    }
+    let mut asking = pod("sr-1/p");
+    asking["spec"]["containers"][0]["env"] =
+        json!([{"name": DEVICES, "value": "none"}, {"name": "NVIDIA_MOFED", "value": "enabled"}]);
+    assert_eq!(
+        visible_devices(&cluster.dry_run(&asking).unwrap()),
+        Some("void")
+    );
+
+    // The scheduler still weighs it, so the manual lists it as open.
+    let selecting = json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": "n"}}});
+    cluster.dry_run(&merged(pod("sr-1/p"), selecting)).unwrap();
+}
+
+fn controllers_adopt_a_charts_pods_and_not_nvcas(cluster: &Cluster) {
+    let tenant = cluster.as_user(&tenant("sr-1"));
+    let labelled = |name: &str| json!({"metadata": {"labels": {"app": name}}});
+    cluster
+        .as_user(AGENT)
+        .patch("Pod", "sr-1/utils", labelled("grabs"))
+        .unwrap();
+    tenant
+        .create(&merged(pod("sr-1/stray"), labelled("tidies")))
+        .unwrap();
+    for name in ["grabs", "tidies"] {
+        let set = gpu_workload("ReplicaSet", &format!("sr-1/{name}"));
+        tenant
+            .create(&merged(set, json!({"spec": {"replicas": 0}})))
+            .unwrap();
+    }
+    eventually("the chart's pod to be adopted and deleted", || {
+        cluster.get("Pod", "sr-1/stray").is_err()
+    });
+    eventually("the adoption of utils to be refused", || {
+        std::fs::read_to_string(cluster.path("controllers.log"))
+            .unwrap()
+            .contains("reserved/adopt")
+    });
+    let utils = cluster.get("Pod", "sr-1/utils").unwrap();
+    assert_eq!(utils["metadata"]["ownerReferences"], Value::Null);
+    tenant.delete("ReplicaSet", "sr-1/grabs").unwrap();
+}
+
+#[test]
+fn five_thousand_exceptions_are_installed_and_hold() {
+    let exception = |number| {
+        let labels = json!({"nca-id": "nca-a-nca", "function-id": format!("5a3d4a7e-9ee3-4762-8d37-{number:012}")});
+        json!({"namespaceLabels": labels, "allow": ["host/hostIPC", format!("host/hostPath:/mnt/{number}")]})
+    };
+    let exceptions = Vec::from_iter((0..5000).map(exception));
+    let release = guarded(json!({"guard": {"mode": "enforce", "exceptions": exceptions}}));
+    let cluster = &release.cluster;
+    add_function(cluster, "sr-last", "5a3d4a7e-9ee3-4762-8d37-000000004999");
+    let sharing = |place| merged(pod(place), json!({"spec": {"hostIPC": true}}));
+    assert_refused(cluster.dry_run(&sharing("sr-1/p")), "host/hostIPC");
+    cluster.create(&sharing("sr-last/p")).unwrap();
+
+    let report = cluster
+        .run(&["nvca-webhook", "scan", "-o", "json"], "")
+        .ok();
+    let report: Value = serde_json::from_str(&report).unwrap();
+    assert_eq!(report["exceptions"], json!(exceptions));
 }
 
 fn nvcas_objects_are_protected(cluster: &Cluster) {
@@ -228,7 +375,6 @@ fn host_agrees_with_pod_security(cluster: &Cluster) {
         ("forbidden AppArmor profile", &["appArmor"]),
         ("seLinuxOptions (", &["seLinux"]),
     ];
-    // Later versions allow `procMount` in a user namespace.
     let labels = json!({
         "pod-security.kubernetes.io/enforce": "baseline",
         "pod-security.kubernetes.io/enforce-version": "v1.33",
@@ -251,6 +397,12 @@ fn host_agrees_with_pod_security(cluster: &Cluster) {
         }
         let mut broken = BTreeSet::new();
         for (control, items) in CONTROLS {
+            // The standard allows this since 1.35, which is after the version that is asked here.
+            if control == "procMount (" && pod["spec"]["hostUsers"] == false {
+                assert!(!ours.contains("host/procMount"), "{ours}");
+                broken.extend(theirs.contains(control).then_some(control));
+                continue;
+            }
             let is_found = items
                 .iter()
                 .any(|item| ours.contains(&format!("host/{item}")));

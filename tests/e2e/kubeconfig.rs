@@ -6,8 +6,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::cluster::{Cluster, write};
-use crate::support::objects::pod;
+use crate::support::cluster::{Cluster, scratch, write};
+use crate::support::objects::{encode, merged, pod};
 use crate::support::process::{Process, finish, free_port};
 use crate::support::{binary, until};
 
@@ -63,10 +63,29 @@ fn serve_socks(client: TcpStream, target: u16, needs_password: bool) -> io::Resu
     Ok(())
 }
 
+/// An administrator's certificate of X.509 version 1, which is its own authority. OpenSSL's `x509`
+/// no longer makes one, unless `req` is told to.
+fn issue_version_1(folder: &std::path::Path) {
+    let script = "openssl req -new -newkey rsa:2048 -nodes -subj /O=system:masters/CN=admin -keyout v1.key -out csr && \
+        { openssl req -x509v1 -in csr -key v1.key -days 1 -out v1.crt || openssl x509 -req -in csr -signkey v1.key -days 1 -out v1.crt; } && \
+        openssl x509 -text -in v1.crt";
+    let text = finish(
+        Command::new("sh").args(["-c", script]).current_dir(folder),
+        "",
+    )
+    .ok();
+    assert!(text.contains("Version: 1"), "{text}");
+}
+
 #[test]
 fn whatever_kubectl_connects_with_works() {
-    let cluster = Cluster::start();
-    let folder = cluster.path("kubeconfigs");
+    let scratch = scratch();
+    let folder = scratch.path().to_owned();
+    issue_version_1(&folder);
+    let cluster = Cluster::start_with(&[&format!(
+        "--client-ca-file={}",
+        folder.join("v1.crt").display()
+    )]);
     let admin: Value =
         serde_json::from_slice(&std::fs::read(&cluster.kubeconfig).unwrap()).unwrap();
     let token = admin["users"][0]["user"]["token"].as_str().unwrap();
@@ -127,7 +146,60 @@ fn whatever_kubectl_connects_with_works() {
             finish(&mut command, pod("default/p").to_string())
         })
     };
-    let cases: [(String, &[(&str, &str)]); 8] = [
+    let with = |name, fields| kubeconfig(name, fields, json!({}));
+    let authority = admin["clusters"][0]["cluster"]["certificate-authority-data"]
+        .as_str()
+        .unwrap();
+    let wrapped = format!("{}\n{}\n", &authority[..76], &authority[76..]);
+    let own_certificate = encode(std::fs::read(cluster.path("tls.crt")).unwrap());
+    let mut incomplete = admin.clone();
+    incomplete["contexts"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"name": "b", "context": {"namespace": "b"}}));
+    let runs = folder.join("runs");
+    let script = format!("printf x >>{}; echo '{credential}'", runs.display());
+    let counted = json!({"apiVersion": version, "command": "sh", "args": ["-c", script], "env": null, "interactiveMode": "Never"});
+    let version_1 = json!({"token": null, "client-certificate": folder.join("v1.crt"), "client-key": folder.join("v1.key")});
+    let cases: [(String, &[(&str, &str)]); 16] = [
+        (
+            with(
+                "empty",
+                json!({"tls-server-name": "", "certificate-authority": ""}),
+            ),
+            &[],
+        ),
+        (
+            with("wrapped", json!({"certificate-authority-data": wrapped})),
+            &[],
+        ),
+        (
+            with(
+                "pinned",
+                json!({"certificate-authority-data": own_certificate}),
+            ),
+            &[],
+        ),
+        (
+            with(
+                "bare",
+                json!({"server": format!("127.0.0.1:{}", cluster.port)}),
+            ),
+            &[],
+        ),
+        (
+            write(&folder, "incomplete", format!("\u{feff}{incomplete}")),
+            &[],
+        ),
+        (
+            as_user("counted", json!({"token": "", "exec": counted})),
+            &[],
+        ),
+        (as_user("v1", version_1), &[]),
+        (
+            plain.clone(),
+            &[("HTTPS_PROXY", &dead_proxy), ("NO_PROXY", ", 10.*,")],
+        ),
         (through("socks", open.clone()), &[]),
         (through("socks-password", locked("p%40ss%3Aword")), &[]),
         (through("no-exception", open), &[("NO_PROXY", "*")]),
@@ -144,6 +216,42 @@ fn whatever_kubectl_connects_with_works() {
         for output in exits(&paths, variables) {
             assert_eq!(output.code, 0, "{paths} {variables:?}: {}", output.err);
         }
+    }
+
+    assert_eq!(
+        std::fs::read(runs).unwrap(),
+        b"xx",
+        "once for kubectl, and once for us"
+    );
+
+    let in_pod = [
+        ("KUBERNETES_SERVICE_HOST", "127.0.0.1"),
+        ("KUBERNETES_SERVICE_PORT", "1"),
+    ];
+    let text = admin.to_string();
+    let elsewhere =
+        json!({"certificate-authority-data": null, "certificate-authority": "gone.crt"});
+    for (path, cause) in [
+        (
+            write(&folder, "cut", &text[..text.len() - 9]),
+            "cut is not a kubeconfig",
+        ),
+        (
+            write(
+                &folder,
+                "slip",
+                merged(admin.clone(), json!({"current-context": "tset"})).to_string(),
+            ),
+            "tset",
+        ),
+        (with("gone", elsewhere), "gone.crt"),
+    ] {
+        let [kubectl, ours] = exits(&path, &in_pod);
+        kubectl.failed();
+        assert!(
+            ours.code == 2 && ours.err.contains(cause) && !ours.err.contains(token),
+            "{ours:?}"
+        );
     }
 
     for (name, proxy) in [

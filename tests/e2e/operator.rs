@@ -81,6 +81,12 @@ impl Operator {
 
     /// Replaces both configurations, bundles and all.
     pub fn register(&self, ca: &Ca) {
+        CONFIGURATIONS
+            .iter()
+            .for_each(|kind| self.register_one(kind, ca));
+    }
+
+    fn register_one(&self, which: &str, ca: &Ca) {
         let mutating = [
             "mutate-miniservice",
             "mutate-pod-nodeaffinity",
@@ -91,6 +97,7 @@ impl Operator {
         for (kind, routes) in CONFIGURATIONS
             .into_iter()
             .zip([&mutating[..], &["validate"]])
+            .filter(|(kind, _)| *kind == which)
         {
             let entry = |route: &&str| {
                 let kinds = if matches!(*route, "mutate-miniservice" | "validate") {
@@ -124,7 +131,7 @@ pub fn store_certificate(cluster: &Cluster, ca: &Ca) -> Vec<u8> {
 
 fn launch(cluster: &Cluster, attributes: &str) -> Server {
     let config = format!(
-        "environment: prod\nagent:\n  icmsURL: https://icms.example\n  featureFlags: []\ncluster:\n  attributes: [{attributes}]\n\
+        "environment: prod\nagent:\n  icmsURL: https://icms.example\n  systemNamespace: nvca-system\n  featureFlags: []\ncluster:\n  attributes: [{attributes}]\n\
          webhook:\n  svcAddress: :8001\n  tlsCertFile: /certs/server/tls.crt\n  tlsKeyFile: /certs/server/tls.key\n  \
          tlsSecretName: nvca-webhook-tls-server-certs\n"
     );
@@ -133,7 +140,10 @@ fn launch(cluster: &Cluster, attributes: &str) -> Server {
         .arg("--config")
         .arg(write(&cluster.path(""), "agent.yaml", config))
         .env_clear()
-        .env("POD_NAMESPACE", "nvca-system");
+        // The file's systemNamespace comes first.
+        .env("POD_NAMESPACE", "elsewhere")
+        // So that a test hangs if the operator's certificate ever waits for time to pass.
+        .env("NVCA_TLS_SETTLE_TIME", "1h");
     command
         .env(
             "KUBECONFIG",
@@ -411,6 +421,44 @@ fn a_new_ca_is_served_only_once_the_bundles_have_it() {
         server.presented().unwrap() == unregistered
     });
     assert_eq!(cluster.writes_since(0), [""; 0]);
+}
+
+#[test]
+fn in_either_order_of_the_operators_writes_the_gap_is_only_between_the_two_bundles() {
+    let operator = Operator::start("", true);
+    let cluster = &operator.cluster;
+    cluster.put(&metadata_config_map("sr-1", json!({})));
+    // Both configurations select it.
+    let admission = || cluster.dry_run(&pod("sr-1/p"));
+    let [mutating, validating] = CONFIGURATIONS;
+    for (round, [first, last]) in [[mutating, validating], [validating, mutating]]
+        .into_iter()
+        .enumerate()
+    {
+        until("an admission", admission);
+        let ca = Ca::new(first);
+        let leaf = store_certificate(cluster, &ca);
+        eventually("it to be held back", || {
+            operator
+                .server
+                .log()
+                .matches("trust only the previous certificate")
+                .count()
+                > round
+        });
+        admission().unwrap();
+
+        operator.register_one(first, &ca);
+        until("the gap", || admission().err().ok_or("it works"));
+        let began = Instant::now();
+        operator.register_one(last, &ca);
+        until("the gap's end", admission);
+        assert_eq!(operator.server.presented().unwrap(), leaf);
+        println!(
+            "{first} first: the gap ended {:?} after the last write",
+            began.elapsed()
+        );
+    }
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::support::cluster::{Cluster, write};
 use crate::support::objects::*;
 use crate::support::process::Output;
 use crate::support::release::Release;
-use crate::support::{assert_has, eventually, project};
+use crate::support::{assert_has, eventually, project, until};
 
 const CONTROLLER: &str = "system:kube-controller-manager";
 const ENFORCE_LIMITS: &str = "EnforceHelmFunctionResourceLimits";
@@ -77,7 +77,10 @@ fn send(cluster: &Cluster, object: &Value) -> Result<Value, String> {
 #[track_caller]
 fn assert_comes_true(cluster: &Cluster, report: &Value, objects: &[Value]) -> usize {
     let mut refusals = predicted(report, "error");
-    let notes = predicted(report, "note");
+    let mut notes = predicted(report, "note");
+    for (object, rules) in predicted(report, "warning") {
+        notes.entry(object).or_default().extend(rules);
+    }
     let count = refusals.len();
     for object in objects {
         let key = key(object);
@@ -433,5 +436,115 @@ fn beside_an_operator_scan_only_reads_and_reports_in_each_format() {
             .audit()
             .iter()
             .all(|(request, _)| !request.contains("secrets"))
+    );
+}
+
+#[test]
+fn scan_goes_by_the_settings_in_force_and_tells_nvcas_objects_and_causes_apart() {
+    let cluster = Cluster::start();
+    cluster.namespace("nvca-system");
+    cluster.put(&crate::standby::agent_config(
+        "agent-config",
+        "KataRuntimeIsolation",
+    ));
+    let mut agent = crate::status::agent("3.2.7");
+    agent["spec"]["template"]["spec"]["containers"][1]["env"] =
+        json!([{"name": "NVCA_KATA_RUNTIME_CLASS", "value": "our-kata"}]);
+    cluster.put(&agent);
+    for (namespace, function) in [("sr-1", "plain"), ("sr-2", "router"), ("sr-3", "lost")] {
+        add_function(&cluster, namespace, function);
+        store(
+            &cluster,
+            gpu_workload("Deployment", &format!("{namespace}/app")),
+            function,
+        )
+        .unwrap();
+    }
+
+    let live = cluster.run(
+        &["nvca-webhook", "check", "--live", "-"],
+        &pod("sr-1/p").to_string(),
+    );
+    for output in [scan(&cluster, &[]), live] {
+        assert_eq!(output.code, 1);
+        assert_has(output.out, &["no RuntimeClass our-kata"]);
+    }
+    cluster.put(&object(
+        "RuntimeClass",
+        "our-kata",
+        json!({"handler": "kata"}),
+    ));
+
+    let owner = json!({"apiVersion": "nvca.nvcf.nvidia.io/v1", "kind": "StorageRequest", "name": "s", "uid": "1", "controller": true});
+    let storage = merged(
+        pod("sr-1/nvcf-smb-server"),
+        json!({"metadata": {"ownerReferences": [owner]}}),
+    );
+    cluster.create(&storage).unwrap();
+    let subjects = json!([{"kind": "ServiceAccount", "name": ACCOUNT}]);
+    cluster
+        .create(&merged(
+            public_binding("sr-2/router"),
+            json!({"subjects": subjects}),
+        ))
+        .unwrap();
+    cluster
+        .delete("ConfigMap", "sr-3/nvcf-miniservice-metadata")
+        .unwrap();
+    let posing =
+        json!({"spec": {"template": {"metadata": {"annotations": {"nvsnap.io/restore": "x"}}}}});
+    store(
+        &cluster,
+        merged(gpu_workload("Deployment", "sr-1/poser"), posing),
+        "plain",
+    )
+    .unwrap();
+
+    let report = scan_json(&cluster, &["--guard"]);
+    let errors = json!({
+        "sr-1/Deployment/poser": ["reserved/key:nvsnap.io/restore"],
+        "sr-3/Deployment/app": ["/mutate-miniservice"],
+    });
+    assert_eq!(json!(predicted(&report, "error")), errors);
+    assert_eq!(
+        json!(predicted(&report, "warning")),
+        json!({"sr-2/Deployment/app": ["token"]})
+    );
+    assert_eq!(report["exceptions"], json!([]));
+    assert_has(
+        scan(&cluster, &["--help"]).ok(),
+        &["exceptions that today's functions need"],
+    );
+}
+
+#[test]
+fn a_stored_pod_is_no_change_and_an_excluded_namespace_no_refusal() {
+    let values = json!({"nvcaRoutes": {"excludedNamespaces": ["sr-spared"]}, "agent": {"featureFlags": [ENFORCE_LIMITS]}});
+    let release = Release::install(Cluster::start(), values);
+    release.wait_for_routes();
+    let cluster = &release.cluster;
+    for namespace in ["sr-1", "sr-spared"] {
+        add_function(cluster, namespace, "f");
+    }
+    let variable =
+        json!({"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}});
+    cluster.put(&metadata_config_map(
+        "sr-1",
+        json!({"labels": identity("f"), "envVars": [variable]}),
+    ));
+    until("the variable", || {
+        cluster
+            .dry_run(&pod("sr-1/p"))
+            .ok()
+            .filter(|pod| pod.to_string().contains("POD"))
+            .ok_or(())
+    });
+    store(cluster, pod("sr-1/bare"), "f").unwrap();
+    let mut limitless = pod("sr-spared/p");
+    limitless["spec"]["containers"][0]["resources"] = json!({});
+    store(cluster, workload("Deployment", &limitless), "f").unwrap();
+    assert_has(
+        scan(cluster, &[]).ok(),
+        &["Objects: 2, changed: 0, refused: 0"],
     );
 }

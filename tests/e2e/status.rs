@@ -221,7 +221,7 @@ fn it_agrees_with_the_conditions_and_with_what_happens_to_pods() {
 }
 
 /// The parts of the operator's Deployment that `status` reads.
-fn agent(tag: &str) -> Value {
+pub fn agent(tag: &str) -> Value {
     let labels = json!({"app.kubernetes.io/name": "nvca",
         "app.kubernetes.io/managed-by": "nvca-operator"});
     let containers = json!([{"name": "agent", "image": format!("r.example:5000/nvca:{tag}")},
@@ -246,7 +246,7 @@ fn it_explains_an_operators_installation_and_writes_nothing() {
     for (tag, finding) in [
         ("3.2.7", "ok       the agent is 3.2.7"),
         ("3.0.4", "warning  the agent is 3.0.4"),
-        ("3.13.0", "warning  the agent is 3.13.0"),
+        ("3.19.0", "warning  the agent is 3.19.0"),
         ("latest", "warning  cannot tell the version of the agent"),
     ] {
         cluster.put(&agent(tag));

@@ -22,7 +22,7 @@
   "tls" $v.tls
   "proxy" $proxy
   "validation" (omit $v.validation "enabled")
-  "guard" (include "nvca-webhook.guard" . | fromJson)
+  "guard" (include "nvca-webhook.guardConfig" . | fromJson)
   "telemetry" $v.telemetry
   | toYaml -}}
 {{- end -}}

@@ -1,6 +1,6 @@
-{{/* The guard's values. `helm upgrade --reuse-values` from a release without the guard has none. */}}
+{{/* The guard's values, without its exceptions. `helm upgrade --reuse-values` from a release without the guard has none. */}}
 {{- define "nvca-webhook.guard" -}}
-{{- $guard := deepCopy (.Values.guard | default dict) -}}
+{{- $guard := deepCopy (omit (.Values.guard | default dict) "exceptions") -}}
 {{- /* YAML reads an unquoted off as false. */ -}}
 {{- $_ := set $guard "mode" ($guard.mode | default "off") -}}
 {{- $_ := set $guard "agentNamespace" ($guard.agentNamespace | default "nvca-system") -}}
@@ -13,6 +13,37 @@
 {{- end -}}
 {{- if and $agentAppliesCharts (ne $guard.mode "off") -}}
 {{- fail "guard.mode cannot be on with the feature flag -HelmRBACEnforcement: the agent then applies charts as itself, and the guard trusts it" -}}
+{{- end -}}
+{{- toJson $guard -}}
+{{- end -}}
+
+{{/*
+Exceptions that are too many for the config's annotation, as a JSON map from a ConfigMap's name to its part of them.
+A name holds the digest of its content, so that a pod never gets a part of another list.
+*/}}
+{{- define "nvca-webhook.exceptionParts" -}}
+{{- $exceptions := (.Values.guard).exceptions | default list -}}
+{{- $parts := dict -}}
+{{- if gt (len (toJson $exceptions)) 65536 -}}
+{{- range $position, $part := chunk 500 $exceptions -}}
+{{- $text := toJson (dict "exceptions" $part) -}}
+{{- $_ := set $parts (printf "%s-exceptions-%03d-%s" (include "nvca-webhook.name" $) $position (sha256sum $text | trunc 10)) $text -}}
+{{- end -}}
+{{- end -}}
+{{- toJson $parts -}}
+{{- end -}}
+
+{{/* The section guard of the server's config. */}}
+{{- define "nvca-webhook.guardConfig" -}}
+{{- $guard := include "nvca-webhook.guard" . | fromJson -}}
+{{- $files := list -}}
+{{- range $name, $_ := include "nvca-webhook.exceptionParts" . | fromJson -}}
+{{- $files = append $files (print "/etc/nvca-webhook-exceptions/" $name) -}}
+{{- end -}}
+{{- if $files -}}
+{{- $_ := set $guard "exceptionFiles" $files -}}
+{{- else if hasKey (.Values.guard | default dict) "exceptions" -}}
+{{- $_ := set $guard "exceptions" .Values.guard.exceptions -}}
 {{- end -}}
 {{- toJson $guard -}}
 {{- end -}}
@@ -84,13 +115,17 @@ path, enabled, and rules, each a list of an API group, its operations and its re
     (list "" $write (list "pods"))
     (list "apps" $write (list "deployments" "replicasets" "statefulsets"))
     (list "batch" $write (list "jobs" "cronjobs")))) }}
-    {{- /* Controllers can remove finalizers while the guard is down. */}}
+    {{- /* Controllers can remove finalizers, and adopt a chart's pods, while the guard is down. */}}
     - name: not-a-controllers-bookkeeping
       expression: >-
         request.operation == "CREATE" || {{ include "nvca-webhook.fromTenant" . }}
         || object.spec != oldObject.spec
         || object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})
         || object.metadata.?annotations.orValue({}) != oldObject.metadata.?annotations.orValue({})
+        || request.resource.resource == "pods"
+        && (oldObject.metadata.name in ["utils", "nvcf-smb-server"]
+        || oldObject.metadata.?annotations[?"nvca.nvcf.nvidia.io/nvca-infra-object"].orValue("") != "")
+        && object.metadata.?ownerReferences.orValue([]).exists(owner, !(owner in oldObject.metadata.?ownerReferences.orValue([])))
 {{ include "nvca-webhook.guardEntry" (dict "root" . "name" "guard-tenants" "path" "/validate-guard" "enabled" true
   "rules" (list
     (list "" $write (list "configmaps" "secrets" "services"))

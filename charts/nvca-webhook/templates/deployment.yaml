@@ -1,5 +1,6 @@
 {{- $v := .Values -}}
 {{- $proxyFiles := and (eq $v.proxy.source "static") (or $v.proxy.credentialsSecret $v.proxy.trustedCA) -}}
+{{- $exceptions := include "nvca-webhook.exceptionParts" . | fromJson -}}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "nvca-webhook.metadata" (list . "" true (dict "annotations" $v.deploymentAnnotations)) }}
@@ -74,6 +75,9 @@ spec:
             {{- if $proxyFiles }}
             - {name: proxy, mountPath: /etc/nvca-webhook-proxy, readOnly: true}
             {{- end }}
+            {{- if $exceptions }}
+            - {name: exceptions, mountPath: /etc/nvca-webhook-exceptions, readOnly: true}
+            {{- end }}
             {{- range $v.extraVolumeMounts }}
             - {{ toJson . }}
             {{- end }}
@@ -95,6 +99,14 @@ spec:
               {{- end }}
               {{- with $v.proxy.trustedCA }}
               - configMap: {name: {{ quote . }}, optional: true}
+              {{- end }}
+        {{- end }}
+        {{- with $exceptions }}
+        - name: exceptions
+          projected:
+            sources:
+              {{- range $name, $_ := . }}
+              - configMap: {name: {{ $name }}}
               {{- end }}
         {{- end }}
         {{- range $v.extraVolumes }}

@@ -9,7 +9,12 @@ pub(super) fn inspect(inspection: &mut Inspection, binding: &Object) -> Result<(
         let namespace = subject.text("namespace")?;
         let is_local = namespace.is_empty() || namespace == inspection.request.namespace;
         if subject.text("kind")? != "ServiceAccount" || !is_local {
-            inspection.found(Id::BindingSubject, at!("subjects[{position}]"));
+            let who = format!(
+                "{} {namespace:?} {}",
+                subject.text("kind")?,
+                subject.text("name")?
+            );
+            inspection.found(Id::BindingSubject, at!("subjects[{position}]", who));
         }
     }
     Ok(())

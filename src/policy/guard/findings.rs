@@ -39,12 +39,31 @@ pub(super) struct Place<'a> {
     /// The container's name; empty outside one.
     pub container: &'a str,
     pub path: fmt::Arguments<'a>,
+    /// What stands there, if the item does not say it all. An old finding excuses only this value.
+    pub value: &'a dyn fmt::Display,
 }
 
-/// A [`Place`] outside any container.
+impl<'a> Place<'a> {
+    pub fn within(self, container: &'a str) -> Self {
+        Self { container, ..self }
+    }
+
+    pub fn holding(self, value: &'a dyn fmt::Display) -> Self {
+        Self { value, ..self }
+    }
+}
+
+/// A [`Place`] outside any container: its path, and perhaps its value.
 macro_rules! at {
-    ($($path:tt)*) => {
-        $crate::policy::guard::findings::Place { container: "", path: format_args!($($path)*) }
+    ($path:literal) => {
+        at!($path, "")
+    };
+    ($path:literal, $value:expr) => {
+        $crate::policy::guard::findings::Place {
+            container: "",
+            path: format_args!($path),
+            value: &$value,
+        }
     };
 }
 pub(super) use at;
@@ -83,7 +102,7 @@ impl<'a> Inspection<'a> {
             request,
             settings,
             facts,
-            exceptions: settings.exceptions_for(facts.known_identity()).collect(),
+            exceptions: settings.exceptions.selecting(facts.known_identity()),
             excused: HashSet::new(),
             hasher: RandomState::new(),
             is_excusing: false,
@@ -116,9 +135,9 @@ impl<'a> Inspection<'a> {
         self.record(item, subject, place, fix, None);
     }
 
-    /// The rule cannot judge `value`. An update that leaves the value alone still passes.
-    pub fn lacks(&mut self, fact: Missing, item: Id, subject: &str, place: Place, value: &str) {
-        self.record(item, subject, place, None, Some((fact, value)));
+    /// The rule cannot judge the value. An update that leaves the value alone still passes.
+    pub fn lacks(&mut self, fact: Missing, item: Id, subject: &str, place: Place) {
+        self.record(item, subject, place, None, Some(fact));
     }
 
     pub fn finish(self) -> Findings {
@@ -131,7 +150,7 @@ impl<'a> Inspection<'a> {
         subject: &str,
         place: Place,
         fix: Option<&str>,
-        lack: Option<(Missing, &str)>,
+        lack: Option<Missing>,
     ) {
         let Some(rule) = Rule::of(item) else { return };
         let mode = self.settings.mode_of(rule);
@@ -139,8 +158,9 @@ impl<'a> Inspection<'a> {
             return;
         }
         let id = item.about(subject);
-        let unjudged = lack.map(|(_, value)| value);
-        let key = self.hasher.hash_one((&id, place.container, unjudged));
+        let key = self
+            .hasher
+            .hash_one((&id, place.container, place.value.to_string()));
         if self.is_excusing {
             self.excused.insert(key);
             return;
@@ -152,7 +172,7 @@ impl<'a> Inspection<'a> {
         let identity = self.facts.known_identity();
         let missing = match Exception::any_allows(exceptions, rule, &id, identity) {
             Some(true) => return,
-            Some(false) => lack.map(|(fact, _)| fact),
+            Some(false) => lack,
             None => Some(Missing::Namespace),
         };
         let list = match (mode, missing) {

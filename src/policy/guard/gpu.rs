@@ -11,7 +11,7 @@ use super::findings::{Inspection, at};
 use super::workload::Workload;
 use crate::finding::Id;
 use crate::json::Value;
-use crate::object::{ANNOTATIONS, Container, Object, PodSpec, Result, env_var, same};
+use crate::object::{ANNOTATIONS, Container, Object, PodSpec, Result, edit_each, env_var, same};
 use crate::policy::names::is_gpu_or_slice;
 
 pub(super) const VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
@@ -40,7 +40,8 @@ fn has_gpu(container: &Container) -> Result<bool> {
         .any(|(name, (amount, _))| is_gpu_or_slice(name) && !amount.is_zero()))
 }
 
-/// Removes `all`, and gives `void` to each container without a GPU.
+/// Removes `all`, turns `none` into `void`, and gives `void` to each container without a GPU. With
+/// `none` the runtime still adds the devices that `NVIDIA_MOFED` and its kind ask for.
 ///
 /// An update cannot change a pod's `env`. So there a container gets the `stored` pod's list back if
 /// this rule accounts for the difference, and is left alone if not.
@@ -49,6 +50,14 @@ pub(super) fn hide<'a>(spec: &mut PodSpec<'a>, stored: Option<&PodSpec<'a>>) -> 
     spec.edit_containers(|_, container| {
         let mut env = container.0.get("env")?;
         env.retain(|entry| Ok(!sets_visible_devices(entry, "all")?))?;
+        if env.any(|entry| sets_visible_devices(entry, "none"))? {
+            edit_each(&mut env, |entry| {
+                match sets_visible_devices(entry, "none")? {
+                    true => entry.set("value", "void"),
+                    false => Ok(()),
+                }
+            })?;
+        }
         let is_set = env.any(|entry| Ok(entry.text("name")? == VISIBLE_DEVICES))?;
         if !is_set && !has_gpu(container)? {
             env.push(env_var(VISIBLE_DEVICES, "void"))?;
@@ -82,10 +91,16 @@ fn have_same_entries<'a>(a: &Value<'a>, b: &Value<'a>) -> Result<bool> {
 
 pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload) -> Result<()> {
     let root = &workload.root;
-    for (key, _) in workload.pod.0.at(ANNOTATIONS)?.members()? {
+    for (key, devices) in workload.pod.0.at(ANNOTATIONS)?.members()? {
         let domain = key.split_once('/').map_or("", |(domain, _)| domain);
         if domain == "cdi.k8s.io" || domain.ends_with(".cdi.k8s.io") {
-            inspection.found(Id::Cdi, at!("{root}metadata.annotations[{key}]"));
+            inspection.found(
+                Id::Cdi,
+                at!(
+                    "{root}metadata.annotations[{key}]",
+                    format_args!("{key} {devices}")
+                ),
+            );
         }
     }
     let forgives_all = !workload.is_pod || inspection.may_be_unmutated(Rule::Gpu);
@@ -99,7 +114,7 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
             let names_no_device = matches!(literal(&entry)?.as_deref(), Some("void" | "none" | ""));
             let is_left_to_mutation = forgives_all && sets_visible_devices(&entry, "all")?;
             if !names_no_device && !is_left_to_mutation {
-                let place = at!("{member}.env[{position}]");
+                let place = at!("{member}.env[{position}]", entry);
                 inspection.found_about(Id::DeviceVariable, &name, member.holds(place));
             }
         }
@@ -108,7 +123,7 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
             let prefix = source.text("prefix")?;
             for name in DEVICE_VARIABLES {
                 if !prefix.is_empty() && name.starts_with(&*prefix) {
-                    let place = at!("{member}.envFrom[{position}].prefix");
+                    let place = at!("{member}.envFrom[{position}].prefix", source);
                     inspection.found_about(Id::DeviceVariable, name, member.holds(place));
                 }
             }
@@ -123,8 +138,9 @@ pub(super) fn inspect_data(inspection: &mut Inspection, object: &Object) -> Resu
     for field in ["data", "stringData"] {
         let data = object.0.get(field)?;
         for name in DEVICE_VARIABLES {
-            if !data.get(name)?.is_absent() {
-                inspection.found_about(Id::DeviceVariable, name, at!("{field}.{name}"));
+            let value = data.get(name)?;
+            if !value.is_absent() {
+                inspection.found_about(Id::DeviceVariable, name, at!("{field}.{name}", value));
             }
         }
     }

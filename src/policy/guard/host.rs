@@ -3,7 +3,7 @@
 
 use std::fmt::Display;
 
-use super::findings::{Inspection, Place, at};
+use super::findings::{Inspection, at};
 use super::workload::{MAX_NAME, Workload};
 use crate::finding::Id;
 use crate::json::Value;
@@ -38,6 +38,24 @@ const ALLOWED_CAPABILITIES: [&str; 15] = [
 
 const APP_ARMOR_ANNOTATION: &str = "container.apparmor.security.beta.kubernetes.io/";
 
+/// How the keys begin that Kata, CRI-O, containerd, crun, runc and gVisor act on.
+const RUNTIME_PREFIXES: [&str; 6] = [
+    "io.katacontainers.",
+    "io.kubernetes.cri-o.",
+    "io.kubernetes.cri.",
+    "run.oci.",
+    "org.systemd.property.",
+    "dev.gvisor.",
+];
+/// The domains, with all below them, of GKE's device injector, NRI's plugins and CRI-O's newer keys.
+const RUNTIME_DOMAINS: [&str; 5] = [
+    "devices.gke.io",
+    "nri.io",
+    "noderesource.dev",
+    "crio.io",
+    "cri-o.io",
+];
+
 pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload) -> Result<()> {
     let Workload { root, spec, .. } = workload;
     let shared = host_namespaces(spec)?;
@@ -49,6 +67,8 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
     inspect_volumes(inspection, workload)?;
     inspect_annotations(inspection, workload)?;
     inspect_confinement(inspection, spec, "", &format_args!("{root}spec"))?;
+    // Root in a user namespace can do no harm through `/proc`.
+    let has_own_users = spec.get("hostUsers")? == false.into();
     workload.each_container(|member| {
         let container = &member.container.0;
         let context = SecurityContext::of(container)?;
@@ -56,12 +76,12 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
             let place = at!("{member}.securityContext.privileged");
             inspection.found(Id::Privileged, member.holds(place));
         }
-        if context.unmasks_proc()? {
+        if context.unmasks_proc()? && !has_own_users {
             let place = at!("{member}.securityContext.procMount");
             inspection.found(Id::ProcMount, member.holds(place));
         }
-        for position in host_ports(container)? {
-            let place = at!("{member}.ports[{position}].hostPort");
+        for (position, number) in host_ports(container)? {
+            let place = at!("{member}.ports[{position}].hostPort", number);
             inspection.found(Id::HostPort, member.holds(place));
         }
         for (position, added) in context.0.at(&["capabilities", "add"])?.items()?.enumerate() {
@@ -86,8 +106,12 @@ fn inspect_volumes(inspection: &mut Inspection, workload: &Workload) -> Result<(
             inspection.found_about(Id::HostPath, &host_path.text("path")?, place);
         }
         // The kubelet runs git for it, as root on the node.
-        if !volume.get("gitRepo")?.is_absent() {
-            inspection.found(Id::GitRepo, at!("{root}spec.volumes[{position}].gitRepo"));
+        let repository = volume.get("gitRepo")?;
+        if !repository.is_absent() {
+            inspection.found(
+                Id::GitRepo,
+                at!("{root}spec.volumes[{position}].gitRepo", repository),
+            );
         }
     }
     Ok(())
@@ -95,20 +119,33 @@ fn inspect_volumes(inspection: &mut Inspection, workload: &Workload) -> Result<(
 
 fn inspect_annotations(inspection: &mut Inspection, workload: &Workload) -> Result<()> {
     let root = &workload.root;
-    for (key, profile) in workload.pod.0.at(ANNOTATIONS)?.members()? {
-        let Some(container) = key.strip_prefix(APP_ARMOR_ANNOTATION) else {
-            continue;
-        };
-        let profile = profile.string()?.unwrap_or_default();
-        if !matches!(&*profile, "" | "runtime/default") && !profile.starts_with("localhost/") {
-            let place = Place {
-                container: &clip(container, MAX_NAME),
-                path: format_args!("{root}metadata.annotations[{key}]"),
-            };
-            inspection.found(Id::AppArmor, place);
+    for (key, value) in workload.pod.0.at(ANNOTATIONS)?.members()? {
+        let value = value.string()?.unwrap_or_default();
+        let place = at!("{root}metadata.annotations[{key}]", value);
+        if is_for_a_runtime(&key) {
+            inspection.found_about(Id::RuntimeAnnotation, &key, place);
+        } else if let Some(container) = key.strip_prefix(APP_ARMOR_ANNOTATION)
+            && !matches!(&*value, "" | "runtime/default")
+            && !value.starts_with("localhost/")
+        {
+            inspection.found(Id::AppArmor, place.within(&clip(container, MAX_NAME)));
         }
     }
     Ok(())
+}
+
+/// A runtime may turn such an annotation into devices, mounts, cgroup settings or another sandbox.
+fn is_for_a_runtime(key: &str) -> bool {
+    let domain = key.split_once('/').map_or(key, |(domain, _)| domain);
+    let is_under = |parent| {
+        domain
+            .strip_suffix(parent)
+            .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+    };
+    RUNTIME_PREFIXES
+        .iter()
+        .any(|prefix| key.starts_with(prefix))
+        || RUNTIME_DOMAINS.into_iter().any(is_under)
 }
 
 /// The settings that a pod and a container both have.
@@ -124,22 +161,27 @@ fn inspect_confinement(
         (Id::AppArmor, "appArmorProfile"),
     ] {
         if context.unconfined(profile)?.is_some() {
-            let path = format_args!("{owner_path}.securityContext.{profile}.type");
-            inspection.found(item, Place { container, path });
+            inspection.found(
+                item,
+                at!("{owner_path}.securityContext.{profile}.type").within(container),
+            );
         }
     }
     for field in context.forbidden_selinux_fields()? {
-        let path = format_args!("{owner_path}.securityContext.seLinuxOptions.{field}");
-        inspection.found(Id::SeLinux, Place { container, path });
+        let value = format!("{field} {}", context.0.get("seLinuxOptions")?.text(field)?);
+        let place = at!("{owner_path}.securityContext.seLinuxOptions.{field}", value);
+        inspection.found(Id::SeLinux, place.within(container));
     }
     Ok(())
 }
 
 /// With `externalIPs` a Service draws the cluster's traffic for any address to itself.
 pub(super) fn inspect_service(inspection: &mut Inspection, service: &Object) -> Result<()> {
-    let mut addresses = service.0.at(&["spec", "externalIPs"])?.items()?;
-    if addresses.next().is_some() {
-        inspection.found(Id::ExternalIps, at!("spec.externalIPs"));
+    for (position, address) in service.0.at(&["spec", "externalIPs"])?.items()?.enumerate() {
+        inspection.found(
+            Id::ExternalIps,
+            at!("spec.externalIPs[{position}]", address),
+        );
     }
     Ok(())
 }

@@ -16,11 +16,11 @@ pub(super) fn inspect(inspection: &mut Inspection, workload: &Workload) -> Resul
     }
     for key in IDENTITY_LABELS {
         let value = workload.pod.label(key)?.unwrap_or_default();
-        let place = at!("metadata.labels");
+        let place = at!("metadata.labels", value);
         match inspection.facts.known_identity() {
             Some(identity) if identity.label(key) == value => {}
             Some(_) => inspection.found_about(Id::IdentityLabel, key, place),
-            None => inspection.lacks(Missing::Namespace, Id::IdentityLabel, key, place, &value),
+            None => inspection.lacks(Missing::Namespace, Id::IdentityLabel, key, place),
         }
     }
     Ok(())

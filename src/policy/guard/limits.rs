@@ -21,13 +21,13 @@ pub(super) fn inspect(inspection: &mut Inspection, workload: &Workload) -> Resul
     let is_tenant = is_from_tenant(inspection.request);
     let mut report = |item: Id, place: Place, fix: Option<&str>| match enforced {
         Some(_) => inspection.found_with_fix(item, "", place, fix),
-        None => inspection.lacks(Missing::Namespace, item, "", place, ""),
+        None => inspection.lacks(Missing::Namespace, item, "", place),
     };
     workload.each_container(|member| {
         let limits = member.container.resources("limits")?;
         for name in ["cpu", "memory"] {
             if limits.get(name).is_some_and(|(amount, _)| amount.is_zero()) {
-                let place = at!("{member}.resources.limits.{name}");
+                let place = at!("{member}.resources.limits.{name}", name);
                 report(Id::ZeroLimit, member.holds(place), None);
             }
         }

@@ -6,6 +6,7 @@
 //! `/mutate-guard`, and validation then refuses whatever is left.
 
 mod bindings;
+mod exceptions;
 mod facts;
 mod findings;
 mod gpu;
@@ -18,9 +19,10 @@ mod settings;
 mod token;
 mod workload;
 
+pub use exceptions::{Exception, Exceptions};
 pub use facts::{Facts, IDENTITY_LABELS, Identity, Limits, Tolerations};
 pub use reserved::is_reserved;
-pub use settings::{Exception, Mode, Rule, Settings};
+pub use settings::{Mode, Rule, Settings};
 
 use super::names::MODEL_CACHE_NAMESPACE;
 use super::registration::{Labels, is_helm};
@@ -175,6 +177,8 @@ fn inspect(request: &Request, settings: &Policy, facts: &Facts) -> Result<Findin
     }
     if request.operation != Operation::Create && is_from_tenant(request) {
         reserved::inspect_write(&mut inspection)?;
+    } else if request.operation == Operation::Update {
+        reserved::inspect_adoption(&mut inspection)?;
     }
     if request.operation != Operation::Delete {
         run_rules(&mut inspection, &request.object)?;

@@ -7,7 +7,7 @@ use super::findings::{Inspection, Place, at};
 use super::workload::Workload;
 use crate::finding::Id;
 use crate::json::Value;
-use crate::object::Result;
+use crate::object::{Result, Toleration};
 
 /// The empty key tolerates every taint.
 const FORBIDDEN_KEYS: [&str; 5] = [
@@ -25,14 +25,18 @@ pub(super) fn is_watched_key(key: &str) -> bool {
 
 pub(super) fn inspect(inspection: &mut Inspection, workload: &Workload) -> Result<()> {
     let Workload { root, spec, .. } = workload;
-    if !spec.text("nodeName")?.is_empty() {
-        inspection.found(Id::NodeName, at!("{root}spec.nodeName"));
+    let node = spec.text("nodeName")?;
+    if !node.is_empty() {
+        inspection.found(Id::NodeName, at!("{root}spec.nodeName", node));
     }
+    let class = spec.text("priorityClassName")?;
     let priority = spec.get("priority")?.integer()?;
-    if spec.text("priorityClassName")?.starts_with("system-") {
-        inspection.found(Id::Priority, at!("{root}spec.priorityClassName"));
-    } else if priority.is_some_and(|priority| priority > inspection.settings.max_priority) {
-        inspection.found(Id::Priority, at!("{root}spec.priority"));
+    if class.starts_with("system-") {
+        inspection.found(Id::Priority, at!("{root}spec.priorityClassName", class));
+    } else if let Some(priority) =
+        priority.filter(|priority| *priority > inspection.settings.max_priority)
+    {
+        inspection.found(Id::Priority, at!("{root}spec.priority", priority));
     }
     for (position, toleration) in spec.get("tolerations")?.items()?.enumerate() {
         let place = at!("{root}spec.tolerations[{position}]");
@@ -63,8 +67,10 @@ fn inspect_toleration(inspection: &mut Inspection, toleration: &Value, place: Pl
         Some(_) => {}
         None => missing = missing.or(Some(Missing::Metadata)),
     }
+    let tolerated = format!("{:?}", Toleration::read(toleration)?);
+    let place = place.holding(&tolerated);
     match missing {
-        Some(fact) => inspection.lacks(fact, Id::Toleration, &key, place, &toleration.to_string()),
+        Some(fact) => inspection.lacks(fact, Id::Toleration, &key, place),
         None => inspection.found_about(Id::Toleration, &key, place),
     }
     Ok(())

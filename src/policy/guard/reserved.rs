@@ -3,6 +3,7 @@
 //! NVCA's webhook treats such an object differently, for example by not labelling it, so a tenant
 //! that borrows one steps outside those rules.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use super::findings::{Inspection, at};
@@ -12,7 +13,7 @@ use crate::finding::Id;
 use crate::json::Value;
 use crate::object::{ANNOTATIONS, Object, Result};
 use crate::policy::METADATA_CONFIG_MAP;
-use crate::policy::names::{ENFORCEMENTS, INFRASTRUCTURE, nvca};
+use crate::policy::names::{ENFORCEMENTS, INFRASTRUCTURE, POD_ROLE, nvca};
 use crate::policy::registration::credentials_job_owner;
 
 const EGRESS_TARGET: &str = nvca!("byoo-metrics-egress-target");
@@ -45,13 +46,19 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
             );
         }
     }
-    for (key, _) in pod.0.at(ANNOTATIONS)?.members()? {
+    for (key, value) in pod.0.at(ANNOTATIONS)?.members()? {
         if key == INFRASTRUCTURE || key == ENFORCEMENTS || key.starts_with("nvsnap.io/") {
-            inspection.found_about(Id::ReservedKey, &key, at!("{root}metadata.annotations"));
+            inspection.found_about(
+                Id::ReservedKey,
+                &key,
+                at!("{root}metadata.annotations", value),
+            );
         }
     }
-    if pod.label(EGRESS_TARGET)?.is_some() {
-        inspection.found_about(Id::ReservedKey, EGRESS_TARGET, at!("{root}metadata.labels"));
+    for key in [EGRESS_TARGET, POD_ROLE] {
+        if let Some(value) = pod.label(key)? {
+            inspection.found_about(Id::ReservedKey, key, at!("{root}metadata.labels", value));
+        }
     }
     Ok(())
 }
@@ -76,6 +83,27 @@ pub(super) fn inspect_write(inspection: &mut Inspection) -> Result<()> {
         inspection.found(Id::ReservedWrite, at!("metadata.name"));
     }
     Ok(())
+}
+
+/// Anyone else's UPDATE. A controller adopts each pod that its selector matches, and may then delete
+/// it, or leave that to the garbage collector. The tenant writes the selector.
+pub(super) fn inspect_adoption(inspection: &mut Inspection) -> Result<()> {
+    let request = inspection.request;
+    if !is_reserved(&request.kind, &request.old_object)? {
+        return Ok(());
+    }
+    if !owners(&request.object)?.is_subset(&owners(&request.old_object)?) {
+        inspection.found(Id::ReservedAdopt, at!("metadata.ownerReferences"));
+    }
+    Ok(())
+}
+
+/// The UID of each, and whether it is the controller.
+fn owners<'a>(object: &Object<'a>) -> Result<BTreeSet<(Cow<'a, str>, bool)>> {
+    let owners = object.0.at(&["metadata", "ownerReferences"])?.items()?;
+    owners
+        .map(|owner| Ok((owner.text("uid")?, owner.get("controller")?.is_true()?)))
+        .collect()
 }
 
 fn only_removes_finalizers<'a>(old: &Object<'a>, new: &Object<'a>) -> Result<bool> {

@@ -1,8 +1,8 @@
 //! Which rules are on, whom they trust, and what the administrator has excepted.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::Identity;
+use super::{Exception, Exceptions, Identity};
 use crate::finding::{Id, Stage};
 use crate::text::sha256;
 
@@ -33,18 +33,12 @@ pub struct Settings {
     pub rules: BTreeMap<Rule, Mode>,
     pub trusted_users: Vec<String>,
     pub max_priority: i64,
-    pub exceptions: Vec<Exception>,
+    pub exceptions: Exceptions,
+    /// Where more exceptions are, if they do not fit the config. The chart names each file after
+    /// its content.
+    pub exception_files: Vec<String>,
     /// Where the agent and its ConfigMap `agent-config` are.
     pub agent_namespace: String,
-}
-
-/// Only the Namespace's labels select an exception, because a tenant cannot write those.
-#[derive(Clone, Debug, PartialEq, serde::Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Exception {
-    pub namespace_labels: BTreeMap<String, String>,
-    /// Whole rules, and items as `rule/item`.
-    pub allow: BTreeSet<String>,
 }
 
 impl Rule {
@@ -101,7 +95,12 @@ impl Settings {
         if !self.is_on() {
             return String::new();
         }
-        sha256(format!("{self:?}").as_bytes())
+        let mut described = self.clone();
+        // Then it is the same for one who has not read the files.
+        if !self.exception_files.is_empty() {
+            described.exceptions = Exceptions::default();
+        }
+        sha256(format!("{described:?}").as_bytes())
     }
 
     pub fn mode_of(&self, rule: Rule) -> Mode {
@@ -126,39 +125,11 @@ impl Settings {
         item: &str,
         identity: Option<&Identity>,
     ) -> Option<bool> {
-        Exception::any_allows(self.exceptions_for(identity), rule, item, identity)
-    }
-
-    /// The exceptions that select a namespace, or may if it is not known.
-    pub(super) fn exceptions_for<'a>(
-        &'a self,
-        identity: Option<&'a Identity>,
-    ) -> impl Iterator<Item = &'a Exception> {
-        let may_select = move |exception: &&Exception| {
-            identity.is_none_or(|identity| identity.has_all(&exception.namespace_labels))
-        };
-        self.exceptions.iter().filter(may_select)
-    }
-}
-
-impl Exception {
-    /// [`Settings::allows`], among what [`Settings::exceptions_for`] gave.
-    pub(super) fn any_allows<'a>(
-        exceptions: impl Iterator<Item = &'a Self>,
-        rule: Rule,
-        item: &str,
-        identity: Option<&Identity>,
-    ) -> Option<bool> {
-        let mut allowed = Some(false);
-        for exception in exceptions {
-            if !exception.allow.contains(rule.name()) && !exception.allow.contains(item) {
-                continue;
-            }
-            if identity.is_some() || exception.namespace_labels.is_empty() {
-                return Some(true);
-            }
-            allowed = None;
-        }
-        allowed
+        Exception::any_allows(
+            self.exceptions.selecting(identity).into_iter(),
+            rule,
+            item,
+            identity,
+        )
     }
 }

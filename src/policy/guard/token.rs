@@ -79,7 +79,10 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
 
 pub(super) fn inspect_secret(inspection: &mut Inspection, secret: &Object) -> Result<()> {
     if secret.0.text("type")? == "kubernetes.io/service-account-token" {
-        inspection.found(Id::TokenSecret, at!("type"));
+        let account = secret
+            .annotation("kubernetes.io/service-account.name")?
+            .unwrap_or_default();
+        inspection.found(Id::TokenSecret, at!("type", account));
     }
     Ok(())
 }

@@ -67,10 +67,7 @@ impl<'a> Workload<'a> {
 impl Member<'_, '_> {
     /// The same place, known to be in this container.
     pub fn holds<'p>(&'p self, place: Place<'p>) -> Place<'p> {
-        Place {
-            container: &self.name,
-            ..place
-        }
+        place.within(&self.name)
     }
 }
 

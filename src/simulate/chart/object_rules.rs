@@ -79,7 +79,7 @@ impl Rules {
                 if container.text("image")?.trim().is_empty() {
                     self.refuse(&path, "image", "is required", "name an image");
                 }
-                for port in host_ports(&container)? {
+                for (port, _) in host_ports(&container)? {
                     let path = format!("{path}.ports[{port}]");
                     self.refuse(&path, "hostPort", "is not allowed", "remove it");
                 }

@@ -171,7 +171,9 @@ fn with_maps(mut outcome: Outcome) -> Outcome {
         && let Some(Value::Object(metadata)) = object.get_mut("metadata")
     {
         for map in ["labels", "annotations"] {
-            metadata.entry(map).or_insert(Value::Object(Default::default()));
+            metadata
+                .entry(map)
+                .or_insert(Value::Object(Default::default()));
         }
     }
     outcome

@@ -65,6 +65,13 @@ fn reserved_rows() -> Vec<Row> {
             "target",
         ),
     ];
+    let role = format!("{P}/pod-role");
+    rows.push(pair(
+        &format!("reserved/key:{role}"),
+        labelled,
+        &role,
+        "pod-role",
+    ));
     let keys = [
         format!("{P}/nvca-infra-object"),
         format!("{P}/enforcements"),
@@ -156,6 +163,28 @@ fn host_rows() -> Vec<Row> {
         pair("host/appArmor", profile, "unconfined", "runtime/default"),
         pair("host/externalIPs", service, json!(["192.0.2.1"]), json!([])),
     ];
+    let in_own_users = merged(
+        proc_mount("Unmasked"),
+        json!({"spec": {"hostUsers": false}}),
+    );
+    rows.push(row("host/procMount", proc_mount("Unmasked"), in_own_users));
+    for key in [
+        "io.katacontainers.config.hypervisor.kernel_params",
+        "io.kubernetes.cri-o.Devices",
+        "devices.crio.io",
+        "devices.gke.io/container.app",
+        "mounts.nri.io/pod",
+        "devices.noderesource.dev",
+        "org.systemd.property.ExecStartPre",
+        "dev.gvisor.flag.debug",
+    ] {
+        rows.push(pair(
+            &format!("host/annotation:{key}"),
+            annotated,
+            key,
+            "henri.io/pod",
+        ));
+    }
     for field in ["hostNetwork", "hostPID", "hostIPC"] {
         rows.push(pair(
             &format!("host/{field}"),
@@ -398,8 +427,8 @@ fn each_item_is_refused_and_its_neighbour_passes() {
 fn every_item_has_a_row() {
     let name = |row: Row| row.item.split_inclusive(':').next().unwrap().to_owned();
     let mut covered = BTreeSet::from_iter(rows().map(name));
-    // It takes a stored object, so it is among the tests of updates.
-    covered.insert("reserved/write".into());
+    // These take a stored object, so they are among the tests of updates.
+    covered.extend(["reserved/write", "reserved/adopt"].map(String::from));
     let all = crate::policy::guard::items().map(|item| item.about(""));
     assert_eq!(covered, BTreeSet::from_iter(all));
 }

@@ -55,7 +55,14 @@ fn all_is_removed_and_only_a_container_without_a_gpu_gets_void() {
         let expected = Json::from_iter([other.clone()].into_iter().chain(void));
         assert_eq!(env_after(&guarded(), &pod), expected, "{resource}");
     }
-    guarded().accepts(MUTATE, &with_env(json!([variable(DEVICES, "none")])));
+    let none = with_env(json!([variable(DEVICES, "none")]));
+    assert_eq!(
+        env_after(&guarded(), &none),
+        json!([variable(DEVICES, "void")])
+    );
+    guarded()
+        .allowing(&["gpu/env:NVIDIA_VISIBLE_DEVICES"])
+        .accepts(MUTATE, &none);
 }
 
 #[test]

@@ -82,3 +82,68 @@ fn a_tenant_may_only_remove_finalizers_from_nvcas_objects() {
         delete.sent_by(CONTROLLER).accepts(VALIDATE, &kind_alone);
     }
 }
+
+#[test]
+fn an_old_finding_excuses_only_its_own_value() {
+    let annotated =
+        |key: &str, value: &str| pod(json!({"metadata": {"annotations": {key: value}}}));
+    let tolerating =
+        |value: &str| with_spec(json!({"tolerations": [{"key": "nca-id", "value": value}]}));
+    let token_of = |account: &str| {
+        let metadata = json!({"annotations": {"kubernetes.io/service-account.name": account}});
+        core(
+            "Secret",
+            "s",
+            json!({"type": "kubernetes.io/service-account-token", "metadata": metadata}),
+        )
+    };
+    let kata = "io.katacontainers.config.hypervisor.default_memory";
+    for (old, new) in [
+        (
+            annotated("cdi.k8s.io/a", "gpu=0"),
+            annotated("cdi.k8s.io/a", "gpu=all"),
+        ),
+        (
+            annotated("cdi.k8s.io/a", "gpu=0"),
+            annotated("cdi.k8s.io/b", "gpu=0"),
+        ),
+        (
+            annotated("nvsnap.io/restore", "own"),
+            annotated("nvsnap.io/restore", "other"),
+        ),
+        (annotated(kata, "1"), annotated(kata, "999")),
+        (tolerating("old"), tolerating("victim")),
+        (token_of("own"), token_of("other")),
+        (
+            with_env(json!([{"name": DEVICES, "value": "0"}])),
+            with_env(json!([{"name": DEVICES, "value": "1"}])),
+        ),
+    ] {
+        let update = guarded().updating(&old);
+        update.accepts(
+            VALIDATE,
+            &merged(old.clone(), json!({"metadata": {"labels": {"a": "b"}}})),
+        );
+        assert_eq!(update.refused_items(&new).len(), 1, "{new}");
+    }
+}
+
+#[test]
+fn a_controller_may_adopt_any_pod_but_nvcas() {
+    let owned_by = |uids: &[&str]| {
+        let owners = Vec::from_iter(
+            uids.iter()
+                .map(|uid| json!({"kind": "ReplicaSet", "uid": uid})),
+        );
+        json!({"metadata": {"ownerReferences": owners}})
+    };
+    for (name, refused) in [("utils", &["reserved/adopt"][..]), ("own", &[])] {
+        let old = merged(pod(json!({"metadata": {"name": name}})), owned_by(&["a"]));
+        let update = guarded().updating(&old).sent_by(CONTROLLER);
+        assert_eq!(
+            update.refused_items(&merged(old.clone(), owned_by(&["a", "b"]))),
+            refused
+        );
+        update.accepts(VALIDATE, &merged(old, owned_by(&[])));
+    }
+}
