@@ -12,11 +12,11 @@ const LAYERS: &[&[&str]] = &[
     &["admission"],
     &["pki"],
     &["proxy"],
-    &["policy"],
+    &["failure", "policy"],
     &["config"],
     &["telemetry"],
     &["files", "k8s"],
-    &["installation"],
+    &["installation", "instances"],
     &["replicas"],
     &["controllers"],
     &["facts"],
@@ -24,7 +24,7 @@ const LAYERS: &[&[&str]] = &[
     &["standby"],
     &["simulate"],
     &["report"],
-    &["check", "scan", "status"],
+    &["check", "compare", "explain", "scan", "status"],
     &["cli"],
 ];
 

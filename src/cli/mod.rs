@@ -1,7 +1,9 @@
 //! The command line. It wires the other modules together.
 
 mod check;
+mod compare;
 mod dev;
+mod explain;
 mod options;
 mod provenance;
 mod revoke;
@@ -38,6 +40,8 @@ const EXAMPLES: &str = "Examples:
   helm template ./my-function | nvca-webhook check -
   nvca-webhook scan --guard
   nvca-webhook status
+  nvca-webhook compare
+  nvca-webhook explain
   nvca-webhook revoke --wait";
 
 #[derive(clap::Subcommand)]
@@ -48,8 +52,12 @@ enum Command {
     Check(Box<check::Args>),
     /// Say which of a cluster's functions a setting would refuse or change
     Scan(scan::Args),
-    /// Say whether an installation is healthy and, if not, why
+    /// Say whether admissions work now and, if not, why
     Status(status::Args),
+    /// Say whether NVIDIA's server and this one would answer this cluster's workloads alike
+    Compare(compare::Args),
+    /// Say why a function failed, or what admission did to a pod
+    Explain(explain::Args),
     /// Replace the serving CA and stop trusting the old one
     Revoke(revoke::Args),
     /// Print completions for a shell
@@ -65,6 +73,8 @@ pub fn run() -> ExitCode {
         Command::Check(args) => check::run(*args),
         Command::Scan(args) => scan::run(args),
         Command::Status(args) => status::run(args),
+        Command::Compare(args) => compare::run(args),
+        Command::Explain(args) => explain::run(args),
         Command::Revoke(args) => revoke::run(args),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -9,7 +9,9 @@ use crate::report::{Answer, AnswerFormat};
 use crate::status::{self, Status};
 
 #[derive(clap::Args)]
-#[command(after_help = "Exit status: 0 if healthy, 1 if not, 2 if there is nothing to look at.")]
+#[command(
+    after_help = "Exit status: 0 without a problem, 1 with one, 2 if there is nothing to look at."
+)]
 pub struct Args {
     #[command(flatten)]
     target: Target,

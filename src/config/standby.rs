@@ -9,6 +9,8 @@ pub struct Standby {
     pub answer: Answer,
     /// How long to wait for the agent's server before giving our own answer.
     pub fallback_after: Duration,
+    /// Whether to log why instances fail.
+    pub records_failures: bool,
 }
 
 /// Whose answer the API server gets.
@@ -26,9 +28,11 @@ impl Standby {
         let fallback_after = reader
             .duration("standby.fallbackAfter", Duration::from_millis(100))?
             .unwrap_or(Duration::from_secs(2));
+        let records_failures = reader.switch("standby.recordFailures")?.unwrap_or(false);
         Ok(answer.map(|answer| Self {
             answer,
             fallback_after,
+            records_failures,
         }))
     }
 }

@@ -50,6 +50,17 @@ enum MetadataText {
     NotKept,
 }
 
+impl FunctionNamespace {
+    /// Empty if it has no metadata, and `None` if the text was too large to keep.
+    pub fn metadata_text(&self) -> Option<&str> {
+        match &self.metadata {
+            MetadataText::Absent => Some(""),
+            MetadataText::Kept(text) => Some(text),
+            MetadataText::NotKept => None,
+        }
+    }
+}
+
 impl Inventory {
     /// The kinds that make pods, each before the kinds that it makes.
     pub fn workload_kinds() -> Vec<ApiResource> {
@@ -84,7 +95,7 @@ impl Inventory {
     }
 
     /// Keeps those of a list's unreadable objects that are a function's.
-    pub fn note(&mut self, mut unreadable: Vec<Unreadable>) {
+    fn note(&mut self, mut unreadable: Vec<Unreadable>) {
         unreadable.retain(|one| self.namespaces.contains_key(&one.place.file));
         self.unreadable.extend(unreadable);
     }

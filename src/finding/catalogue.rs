@@ -145,6 +145,15 @@ catalogue! {
         NoRuntimeClass Error "runtime-class" "Kata is on, and the cluster lacks its RuntimeClass" "have the cluster's administrator install Kata, or turn KataRuntimeIsolation off";
     }
     Status "status" "`status`" {
+        Trial Error "admission" "A pod that is created as a dry run gets its answer from the installation";
+        NotTried Warning "not-tried" "An admission could be tried";
+        OtherWebhookDown Warning "other-webhook" "No other webhook fails the pod that is tried";
+        Serving Note "serving" "Whose server runs in the agent's pod, by its metrics";
+        Rollout Warning "rollout" "No rollout is stuck";
+        AgentReady Warning "agent" "The agent's pod is ready, and the standbys reach its server";
+        Shield Warning "shield" "The shield is installed";
+        GuardMode Note "guard" "The guard's mode, and the number of its exceptions";
+        Purge Warning "purge" "The agent is about to purge no instance";
         Configurations Error "configurations" "Both webhook configurations exist";
         RegisteredTwice Error "registered-twice" "Only one of the chart and the operator registers NVCA's routes";
         Endpoints Error "endpoints" "The Service has a ready endpoint";
@@ -161,7 +170,26 @@ catalogue! {
         KataClass Error "runtime-class" "Kata's RuntimeClass exists, if Kata is on";
         FunctionMetadata Error "metadata" "The functions' metadata can be used";
         ProxySettings Warning "proxy" "The proxy in force, and the pods that need a restart to get it";
-        Standby Warning "standby" "Each standby is ready";
+        Standby Warning "standby" "Each standby is ready, is in the agent's namespace, and has seen no different answer";
+    }
+    Failure "failure" "Why an instance failed, in `explain`" {
+        ByValidator Error "validator" "NVIDIA's chart validator refuses the chart" "mend the chart; `nvca-webhook check CHART` shows each fault with its line";
+        ByInvalidObject Error "invalid-object" "The API server refuses an object of the chart as invalid" "mend the field that the message names; `nvca-webhook check --dry-run=server CHART` shows all such faults";
+        ByGuard Error "guard" "The guard denies an object of the chart" "do as the denial says, or ask the administrator for an exception";
+        ByNvcaRule Error "nvca-rule" "One of NVCA's rules denies an object" "do as the denial says; `nvca-webhook check --live CHART` shows it before an upload";
+        ByOtherWebhook Error "other-webhook" "Another webhook or admission policy denies an object" "have that webhook allow the object, or ask the chart's author to do as it says";
+        ByQuota Error "quota" "The function needs more than its quota allows" "lower the replicas or the limits, or pick a larger instance type; `nvca-webhook check --instance-type NAME CHART` counts them";
+        ByPassingFault Error "passing-fault" "A webhook gave no answer for a moment, and the agent took that for a failure" "install the shield with `helm install nvca-shield charts/nvca-shield`, and deploy the function again";
+        ByImage Error "image" "An image cannot be pulled" "correct the image's name and tag, or give the function credentials for its registry";
+        ByNoNode Error "no-node" "No node can take a pod" "see that a node of the instance type has room, and that the chart's selectors, affinities and requests fit it";
+        ByMissingObject Error "missing-object" "An object that the function needs does not exist" "add it to the chart, and see that nothing deletes it, as ttlSecondsAfterFinished does a Job";
+        ByDeadline Error "deadline" "The function did not become ready in time" "read its pods' logs, and raise progressDeadlineSeconds if it is only slow";
+        ByOther Error "other" "The cause is none that is known; the agent's words are shown" "read the agent's words, and its log around that time";
+    }
+    Comparison "compare" "`compare`" {
+        Different Error "different" "The agent's server and our rules answer a review differently, and no known difference explains it" "do not swap; --verbose shows both answers";
+        NotCompared Warning "skipped" "A review is too large to compare, or got no answer";
+        NotExercised Warning "not-exercised" "No stored object led to a review on a route";
     }
     Difference "difference" "Expected differences from NVIDIA's server" {
         NewerFields Note "newer-fields" "Fields newer than NVIDIA's server are kept, where it removes them";

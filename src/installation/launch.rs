@@ -1,16 +1,10 @@
 //! How a Deployment starts its server. Some settings are variables or arguments there.
 
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{Container, PodSpec};
+use k8s_openapi::api::core::v1::Container;
 
 use crate::config::Env;
 
-/// The selector of the operator's Service, and the name of its target port.
-pub const AGENT_LABELS: &str = "app.kubernetes.io/name=nvca,app.kubernetes.io/instance=nvca,\
-                                app.kubernetes.io/managed-by=nvca-operator";
-const PORT_NAME: &str = "webhook-https";
-/// The label of a standby's pods. Their other labels are the agent's.
-pub const STANDBY_LABEL: &str = "nvca-webhook.io/standby";
 pub(super) const CHART_ANNOTATION: &str = "nvca-webhook.io/config";
 
 #[derive(Clone, Default, PartialEq)]
@@ -52,7 +46,7 @@ impl Launch {
 }
 
 /// The variables of a server's container that can be settings, without those that have a `valueFrom`.
-pub fn settings_env(container: &Container) -> Env {
+pub(super) fn settings_env(container: &Container) -> Env {
     let variables = container.env.iter().flatten();
     variables
         .filter(|variable| {
@@ -62,13 +56,4 @@ pub fn settings_env(container: &Container) -> Env {
         })
         .filter_map(|variable| Some((variable.name.clone(), variable.value.clone()?)))
         .collect()
-}
-
-/// The container that the operator's Service sends webhook calls to, and its port.
-pub fn webhook_container(spec: &PodSpec) -> Option<(&Container, u16)> {
-    spec.containers.iter().find_map(|container| {
-        let mut ports = container.ports.iter().flatten();
-        let port = ports.find(|port| port.name.as_deref() == Some(PORT_NAME))?;
-        Some((container, port.container_port.try_into().ok()?))
-    })
 }

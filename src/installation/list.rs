@@ -84,6 +84,16 @@ impl Survey {
         }
     }
 
+    pub fn operators(&self) -> anyhow::Result<&Installation> {
+        if let Err(cause) = &self.configurations {
+            bail!("cannot list the webhook configurations: {cause}");
+        }
+        let mut all = self.installations.iter();
+        all.find(|one| one.is_operators()).context(
+            "found no NVCA operator here: it has a Deployment and webhook configurations named nvca; check the context",
+        )
+    }
+
     /// The installations, narrowed by what is given. There is at least one.
     pub fn pick(
         &self,

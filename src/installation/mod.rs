@@ -8,17 +8,19 @@ mod entries;
 mod in_force;
 mod launch;
 mod list;
+mod pods;
 mod settings;
 mod version;
 mod watch;
 
 pub use entries::{Entry, PUBLISHED, REVOKED, read_registration};
 pub use in_force::{Changes, InForce};
-pub use launch::{AGENT_LABELS, Launch, STANDBY_LABEL, settings_env, webhook_container};
+pub use launch::Launch;
 pub use list::Survey;
+pub use pods::{AGENT_PODS, Maker, STANDBY_LABEL, ServerPod};
 pub use settings::{Routes, Settings, get};
-pub use version::{Coverage, FIRST_CHECKED, LAST_CHECKED, Version, agent_version};
-pub use watch::{AgentSettings, AgentWatch};
+pub use version::{Coverage, FIRST_CHECKED, LAST_CHECKED, Version, agent_version, backend};
+pub use watch::{AgentSettings, AgentWatch, settings_changed_at};
 
 use crate::k8s::Read;
 use crate::pki::bundle::Registration;

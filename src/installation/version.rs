@@ -99,13 +99,18 @@ fn running_version(launch: Launch) -> Read<Version> {
 }
 
 async fn requested_version(cluster: &Cluster) -> Option<Version> {
+    backend(cluster).await?.data["spec"]["version"]
+        .as_str()?
+        .parse()
+        .ok()
+}
+
+/// The NVCFBackend, if there is exactly one and it may be read.
+pub async fn backend(cluster: &Cluster) -> Option<DynamicObject> {
     let kind = GroupVersionKind::gvk("nvcf.nvidia.io", "v1", "NVCFBackend");
     let api = Api::<DynamicObject>::all_with(cluster.client.clone(), &ApiResource::from_gvk(&kind));
-    let backends = api.list(&ListParams::default().limit(2)).await.ok()?;
-    let [backend] = &backends.items[..] else {
-        return None;
-    };
-    backend.data["spec"]["version"].as_str()?.parse().ok()
+    let mut backends = api.list(&ListParams::default().limit(2)).await.ok()?.items;
+    backends.pop().filter(|_| backends.is_empty())
 }
 
 /// A registry's port and a digest have colons too.

@@ -105,7 +105,8 @@ impl AgentWatch {
                 return &self.settings;
             }
             if let Some(launch) = deployment.current().flatten() {
-                is_relaunched = launch != self.launch;
+                is_relaunched = (&launch.env, launch.checks_provenance)
+                    != (&self.launch.env, self.launch.checks_provenance);
                 self.settings.env.clone_from(&launch.env);
                 self.launch = launch;
             }
@@ -140,6 +141,17 @@ impl AgentWatch {
         }
         &self.settings
     }
+}
+
+/// [`AgentSettings::changed_at`], for a command.
+pub async fn settings_changed_at(
+    cluster: &Cluster,
+    namespace: &str,
+) -> kube::Result<Option<Timestamp>> {
+    let config_maps = cluster.with_managed_fields().within::<ConfigMap>(namespace);
+    Ok(data_written_at(
+        &config_maps.get(AGENT_CONFIG).await?.metadata,
+    ))
 }
 
 /// The last write by anyone who owns a part of a ConfigMap's `data`, else its creation.

@@ -29,7 +29,8 @@ pub use lean::Lean;
 pub use live::Live;
 use mend::ManagedFields;
 pub use objects::{
-    FIELD_MANAGER, apply, create, delete, is_ours, merge, owned_by, owner, replace, replace_status,
+    FIELD_MANAGER, apply, create, delete, dry_run, is_ours, merge, owned_by, owner, replace,
+    replace_status,
 };
 pub use pages::{Pages, for_each};
 pub use reconcile::{ReconcileHandle, Reconciler, Signal, spawn_reconciler};

@@ -4,10 +4,15 @@ use std::fmt::Debug;
 
 use anyhow::Context;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ObjectMeta, Patch, PatchParams,
+    PostParams, Preconditions,
+};
 use kube::{Api, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use super::Cluster;
 
 pub const FIELD_MANAGER: &str = "nvca-webhook";
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -116,4 +121,26 @@ pub async fn delete<K: Clone + Debug + DeserializeOwned>(
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
         other => other.map(drop),
     }
+}
+
+/// Creates an object of a built-in kind with `dryRun=All`: it is admitted and validated, and not stored.
+pub async fn dry_run(
+    cluster: &Cluster,
+    namespace: &str,
+    object: &serde_json::Value,
+) -> kube::Result<()> {
+    let text = |field: &str| object[field].as_str().unwrap_or_default();
+    let (group, version) = text("apiVersion")
+        .rsplit_once('/')
+        .unwrap_or(("", text("apiVersion")));
+    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, text("kind")));
+    let params = PostParams {
+        dry_run: true,
+        ..as_us()
+    };
+    let request = kube::core::Request::new(DynamicObject::url_path(&kind, Some(namespace)));
+    let request = request
+        .create(&params, object.to_string().into())
+        .map_err(kube::Error::BuildRequest)?;
+    cluster.client.request_text(request).await.map(drop)
 }

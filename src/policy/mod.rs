@@ -76,9 +76,28 @@ struct Context<'a> {
     max_patch: usize,
     findings: RefCell<Vec<Finding>>,
     rules: RefCell<Vec<&'static str>>,
+    /// Only for [`Route::trace`].
+    steps: Option<RefCell<Vec<(&'static str, String)>>>,
 }
 
 impl<'a> Context<'a> {
+    fn new(
+        request: &'a Request<'a>,
+        settings: &'a Policy,
+        facts: &'a Facts,
+        max_patch: usize,
+    ) -> Self {
+        Self {
+            request,
+            settings,
+            facts,
+            max_patch,
+            findings: RefCell::default(),
+            rules: RefCell::default(),
+            steps: None,
+        }
+    }
+
     /// For a finding that refuses nothing.
     fn report(&self, finding: Finding) {
         self.findings.borrow_mut().push(finding);
@@ -104,6 +123,9 @@ impl<'a> Context<'a> {
         }
         if outcome.is_err() || before != object.0 {
             self.acted(rule);
+            if let Some(steps) = &self.steps {
+                steps.borrow_mut().push((rule, object.0.to_string()));
+            }
         }
         outcome
     }

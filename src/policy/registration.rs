@@ -55,7 +55,7 @@ pub fn is_function(namespace: &Labels) -> bool {
 }
 
 /// NVCA's own pods that start before the namespace's metadata exists.
-fn is_infrastructure(request: &Request) -> Result<bool, Mismatch> {
+pub fn is_infrastructure(request: &Request) -> Result<bool, Mismatch> {
     Ok(request.object.name()? == "nvcf-smb-server"
         || credentials_job_owner(&request.object, &request.namespace)?.is_some())
 }

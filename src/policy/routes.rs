@@ -13,7 +13,7 @@ use crate::admission::{Denial, MAX_BODY, Request, Verdict};
 use crate::finding::{Id, Stage};
 use crate::json;
 use crate::object::{Object, pod_spec_path};
-use crate::policy::settings::Policy;
+use crate::policy::settings::{Attributes, Nvca, Policy};
 
 /// Editing takes memory for each value that it touches.
 const MAX_EDITED_VALUES: usize = 1 << 19;
@@ -228,6 +228,28 @@ impl Route {
         own.unwrap_or(Id::OtherRoute)
     }
 
+    /// Whether one of NVCA's routes does anything under these settings, unless a pod asks it to.
+    pub fn acts(&self, nvca: &Nvca) -> bool {
+        let Attributes {
+            kata,
+            time_slicing,
+            passthrough,
+            ..
+        } = nvca.attributes;
+        let limits = nvca.flags.helm_limits;
+        match self.id() {
+            Id::Enforcement => kata || time_slicing || passthrough,
+            Id::PersistentStorage => nvca.storage_class.is_some(),
+            Id::Limits => kata || limits.functions || limits.tasks,
+            _ => self.registered != Registered::Never,
+        }
+    }
+
+    /// Whether a new object shows what the route does. The operator also sends some routes objects that they ignore.
+    pub fn proves_itself_on(&self, is_pod: bool) -> bool {
+        is_pod || self.id() == Id::PersistentStorage
+    }
+
     pub fn need(&self, request: &Request, settings: &Policy) -> Need {
         match self.need {
             Need::Metadata if miniservice::is_utils_pod(request) => Need::Nothing,
@@ -257,14 +279,7 @@ impl Route {
         settings: &'a Policy,
         facts: &'a Facts,
     ) -> Verdict {
-        let context = Context {
-            request,
-            settings,
-            facts,
-            max_patch,
-            findings: RefCell::default(),
-            rules: RefCell::default(),
-        };
+        let context = Context::new(request, settings, facts, max_patch);
         let outcome = self.run(&context);
         let mut rules = context.rules.into_inner();
         if outcome == Ok(None) {
@@ -277,6 +292,22 @@ impl Route {
             findings: context.findings.into_inner(),
             rules,
         }
+    }
+
+    /// The object after each rule that changes it, as JSON, with the rule's name.
+    pub fn trace(
+        &self,
+        request: &Request,
+        settings: &Policy,
+        facts: &Facts,
+    ) -> Vec<(&'static str, String)> {
+        let mut context = Context::new(request, settings, facts, MAX_BODY);
+        context.steps = Some(RefCell::default());
+        if let Rule::Mutate(mutate) = self.rule {
+            let mut object = request.object.clone();
+            _ = context.apply(self.name, &mut object, |object| mutate(&context, object));
+        }
+        context.steps.unwrap_or_default().into_inner()
     }
 
     /// The patch, if the object changes.

@@ -119,3 +119,39 @@ pub fn parse_attribute(entry: &str) -> (&str, bool) {
         !matches!(value.trim(), "0" | "f" | "F" | "false" | "False" | "FALSE"),
     )
 }
+
+/// The flags that a rule acts on, as the rules see them: defaults and implied ones included.
+pub fn flags_on(flags: &Flags) -> Vec<&'static str> {
+    let helm = flags.helm_limits;
+    let container = flags.container_limits;
+    names_on(&[
+        ("AllowWorkloadKubernetesAPIAccess", flags.allow_api_access),
+        ("BYOObservability", flags.byo_observability),
+        (
+            "EnforceContainerFunctionResourceLimits",
+            container.functions,
+        ),
+        ("EnforceContainerTaskResourceLimits", container.tasks),
+        ("EnforceHelmFunctionResourceLimits", helm.functions),
+        ("EnforceHelmTaskResourceLimits", helm.tasks),
+        ("GXCache", flags.gx_cache),
+        ("HelmAllowCPUNodes", flags.allow_cpu_nodes),
+        ("UniformInstanceLabels", flags.uniform_instance_labels),
+    ])
+}
+
+pub fn attributes_on(attributes: &Attributes) -> Vec<&'static str> {
+    names_on(&[
+        ("AccountIsolation", attributes.account_isolation),
+        ("HostIsolation", attributes.host_isolation),
+        ("KataRuntimeIsolation", attributes.kata),
+        ("NVLinkOptimized", attributes.nvlink),
+        ("PassthroughGPUEnabled", attributes.passthrough),
+        ("TimeSlicingGPUEnabled", attributes.time_slicing),
+    ])
+}
+
+fn names_on(switches: &[(&'static str, bool)]) -> Vec<&'static str> {
+    let on = switches.iter().filter(|(_, is_on)| *is_on);
+    on.map(|(name, _)| *name).collect()
+}

@@ -30,29 +30,22 @@ pub struct Forecaster<'a> {
 }
 
 impl<'a> Forecaster<'a> {
-    /// `None` for a namespace in which no function runs.
     pub fn new(
         live: &Live,
         settings: &'a Sides,
         inventory: &'a Inventory,
-        name: &str,
-    ) -> anyhow::Result<Option<Self>> {
-        let Some((name, namespace)) = inventory.namespace(name) else {
-            return Ok(None);
-        };
+        name: &'a str,
+        namespace: &'a FunctionNamespace,
+    ) -> anyhow::Result<Self> {
         let facts = |side: &Side| inventory.facts(live, name, &side.state, &side.policy.nvca);
-        Ok(Some(Self {
+        Ok(Self {
             name,
             namespace,
             settings,
             inventory,
             facts_in_force: facts(&settings.in_force)?,
             facts_proposed: facts(&settings.proposed)?,
-        }))
-    }
-
-    pub fn namespace(&self) -> &str {
-        self.name
+        })
     }
 
     pub fn forecast(&self, stored: &Object) -> anyhow::Result<Outcome> {

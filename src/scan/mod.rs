@@ -8,17 +8,16 @@ mod proposal;
 mod results;
 
 use anyhow::ensure;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use k8s_openapi::api::rbac::v1::RoleBinding;
-use kube::api::{ApiResource, ListParams};
+use kube::api::ApiResource;
 
 use self::forecast::Forecaster;
 pub use self::proposal::Proposal;
 use self::proposal::Sides;
 use self::results::Results;
-use crate::facts::Inventory;
-use crate::k8s::{Live, Pages};
+use crate::facts::{Inventory, Walk};
+use crate::k8s::Live;
 use crate::policy::WORKLOAD_TYPE;
 use crate::report::Report;
 
@@ -32,11 +31,6 @@ pub fn run(
     report: &mut Report,
 ) -> anyhow::Result<()> {
     let settings = Sides::read(live, proposal)?;
-    let progress = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
-    progress.set_style(ProgressStyle::with_template(
-        "{msg:16} {wide_bar} {percent:>3}%",
-    )?);
-    progress.set_message("namespaces");
     let mut inventory = Inventory::read(live, only_namespace)?;
     ensure!(
         inventory.namespace_count() > 0 || (only_namespace.is_none() && settings.were_found),
@@ -54,33 +48,17 @@ pub fn run(
             ApiResource::erase::<RoleBinding>(&()),
         ]);
     }
-    progress.set_length((kinds.len() * inventory.namespace_count()) as u64);
-
     let mut results = Results::default();
-    for (done, kind) in kinds.iter().enumerate() {
-        progress.set_message(kind.plural.clone());
-        progress.set_position((done * inventory.namespace_count()) as u64);
-        // Lists come sorted by namespace, so each is prepared once for a kind.
-        let mut current: Option<Forecaster> = None;
-        let unreadable = Pages::new(live, kind, only_namespace).each(
-            ListParams::default(),
-            |namespace, stored| {
-                if current
-                    .as_ref()
-                    .is_none_or(|last| last.namespace() != namespace)
-                {
-                    current = Forecaster::new(live, &settings, &inventory, namespace)?;
-                    progress.inc(current.is_some().into());
-                }
-                if let Some(forecaster) = &current {
-                    results.add(forecaster.forecast(stored)?);
-                }
-                Ok(())
-            },
-        )?;
-        inventory.note(unreadable);
-    }
-    drop(progress);
+    let unreadable = Walk::new(live, &inventory, only_namespace).each(
+        &kinds,
+        |name, namespace| Forecaster::new(live, &settings, &inventory, name, namespace),
+        |forecaster, stored| {
+            forecaster
+                .forecast(stored)
+                .map(|outcome| results.add(outcome))
+        },
+    )?;
+    inventory.unreadable.extend(unreadable);
 
     for source in &settings.sources {
         report.assume(source);

@@ -49,6 +49,28 @@ impl DryRun<'_> {
         self.run(admission, user, AfterDenial::GoOn);
     }
 
+    /// The object after each rule that changed it in [`Self::create`], with the route and the rule.
+    pub fn steps(
+        &self,
+        created: &Admission,
+        user: &str,
+    ) -> anyhow::Result<Vec<(&'static str, &'static str, Value)>> {
+        let mut steps = Vec::new();
+        for change in &created.changes {
+            let Some(route) = Route::find(change.route) else {
+                continue;
+            };
+            let document =
+                Document::parse(self.review(&serde_json::from_str(&change.before)?, user))?;
+            for (rule, after) in
+                route.trace(&Request::read(&document.root())?, self.settings, self.facts)
+            {
+                steps.push((route.path, rule, serde_json::from_str(&after)?));
+            }
+        }
+        Ok(steps)
+    }
+
     fn run(&self, admission: &mut Admission, user: &str, after_denial: AfterDenial) {
         if group_and_kind(&admission.object) == ("", "Pod") {
             defaults::fill_pod(&mut admission.object, self.tokenless_accounts);

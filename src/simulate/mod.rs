@@ -14,7 +14,7 @@ pub mod stored;
 mod workloads;
 
 pub use admission::{Admission, Change, Refusal};
-pub use defaults::keeps_token_regardless;
+pub use defaults::{fill_pod, keeps_token_regardless};
 pub use dry_run::{CONTROLLER, DryRun, missing_class, offspring};
 pub use environment::{Environment, Namespace, Options, is_administrators};
 

@@ -7,16 +7,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::join_all;
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::client::Client;
-use crate::config::Env;
-use crate::installation::{AGENT_LABELS, STANDBY_LABEL, settings_env, webhook_container};
-use crate::k8s::pods::is_serving;
+use crate::installation::{AGENT_PODS, ServerPod};
 use crate::k8s::{Cache, Cluster, Signal, Watch};
 
 /// A review that `/validate` allows without looking anything up.
@@ -28,12 +25,7 @@ const PROBE: &str = r#"{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionR
 #[derive(Clone, Debug, PartialEq)]
 pub struct AgentServer {
     pub address: SocketAddr,
-    pub image: Arc<str>,
-    /// When it read its settings.
-    pub started_at: Option<Timestamp>,
-    pub env: Arc<Env>,
-    ready: bool,
-    created_at: Option<Timestamp>,
+    pub pod: Arc<ServerPod>,
 }
 
 pub struct Agent {
@@ -45,7 +37,7 @@ pub struct Agent {
 impl Agent {
     pub fn watch(cluster: &Cluster, signal: &Signal) -> Self {
         let pods = Watch::new("agent-pods", cluster.own::<Pod>())
-            .labels(&format!("{AGENT_LABELS},!{STANDBY_LABEL}"))
+            .labels(AGENT_PODS)
             .raising(signal)
             .polled()
             .spawn(AgentServer::of);
@@ -65,8 +57,28 @@ impl Agent {
         let pods = self.pods.view();
         let servers = pods.items.values().flatten();
         servers
-            .max_by_key(|server| (!self.is_down(server), server.ready, server.created_at))
+            .max_by_key(|server| {
+                (
+                    !self.is_down(server),
+                    server.pod.is_ready,
+                    server.pod.created_at,
+                )
+            })
             .cloned()
+    }
+
+    pub fn has_a_ready_pod(&self) -> bool {
+        self.pods
+            .view()
+            .items
+            .values()
+            .flatten()
+            .any(|server| server.pod.is_ready)
+    }
+
+    /// Whether some server runs, and has not failed its last call.
+    pub fn answers(&self) -> bool {
+        self.best().is_some_and(|server| !self.is_down(&server))
     }
 
     pub fn is_down(&self, server: &AgentServer) -> bool {
@@ -111,18 +123,11 @@ impl Agent {
 impl AgentServer {
     /// `None` unless the pod's server is running.
     fn of(pod: Pod) -> Option<Self> {
-        let (container, port) = webhook_container(pod.spec.as_ref()?)?;
-        let status = pod.status.as_ref()?;
-        let mut containers = status.container_statuses.iter().flatten();
-        let state = containers.find(|status| status.name == container.name)?;
-        let running = state.state.as_ref()?.running.as_ref()?;
+        let server = ServerPod::of(&pod).filter(|server| server.is_running)?;
+        let address = SocketAddr::new(pod.status?.pod_ip?.parse().ok()?, server.port);
         Some(Self {
-            address: SocketAddr::new(status.pod_ip.as_ref()?.parse().ok()?, port),
-            image: container.image.as_deref().unwrap_or_default().into(),
-            started_at: running.started_at.as_ref().map(|time| time.0),
-            env: settings_env(container).into(),
-            ready: is_serving(&pod),
-            created_at: pod.metadata.creation_timestamp.as_ref().map(|time| time.0),
+            address,
+            pod: server.into(),
         })
     }
 }

@@ -141,8 +141,8 @@ impl Worker {
             self.remember(need, namespace, facts);
         }
 
-        if request.is_pod() && request.operation == Operation::Create {
-            self.ledger.count_new_pod_review();
+        if request.operation == Operation::Create {
+            self.ledger.count_new_object(job.route, request.is_pod());
         }
         if let Comparison::Different(paths) = &comparison
             && LOG.allows()

@@ -179,8 +179,8 @@ impl Front {
     /// The operator writes the settings before it rolls the agent, which reads them only at its start.
     fn is_comparable(&self, server: &AgentServer) -> bool {
         let has_read = |settings: &AgentSettings| {
-            let times = settings.changed_at.zip(server.started_at);
-            *server.env == settings.env
+            let times = settings.changed_at.zip(server.pod.started_at);
+            *server.pod.env == settings.env
                 && times.is_some_and(|(changed_at, started_at)| started_at >= changed_at)
         };
         self.settings.answer == Answer::Agent
@@ -268,6 +268,7 @@ impl Front {
     fn report(&self) -> impl IntoResponse + use<> {
         let mut report = self.ledger.report();
         report.unready = self.readiness.missing();
+        report.finds_agent_down = !self.agent.answers();
         report.answers_itself = self.settings.answer == Answer::Own;
         if let Some(own) = self.own.load().as_ref() {
             let unfollowed = own.settings.nvca.unfollowed.iter();

@@ -1,11 +1,10 @@
 //! Counts comparisons and our own answers, for the metrics and for the report that `status` reads.
 
-use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::compare::{Comparison, Skipped};
-use super::report::{Difference, StandbyReport};
-use crate::policy::Route;
+use super::report::StandbyReport;
+use crate::policy::{ROUTES, Route};
 use crate::telemetry::METRICS;
 use crate::text::clip;
 
@@ -23,7 +22,6 @@ pub enum Fallback {
     NoReview,
 }
 
-#[derive(Default)]
 pub struct Ledger(Mutex<StandbyReport>);
 
 impl Fallback {
@@ -40,20 +38,36 @@ impl Fallback {
 }
 
 impl Ledger {
+    pub fn new() -> Self {
+        for route in ROUTES {
+            // Prometheus sees no increase in a series that begins at one.
+            _ = METRICS
+                .comparisons
+                .get_or_create(&[("webhook", route.path), ("result", "different")]);
+        }
+        Self(Mutex::default())
+    }
+
     pub fn report(&self) -> StandbyReport {
         self.0.lock().clone()
     }
 
     /// What was learned of another image says nothing about this one.
     pub fn note_image(&self, image: &str) {
-        let mut report = self.0.lock();
-        if report.image != image {
-            *report = StandbyReport {
-                image: image.into(),
-                fallbacks: std::mem::take(&mut report.fallbacks),
-                ..StandbyReport::default()
-            };
+        if self.0.lock().image != image {
+            self.start_again();
+            self.0.lock().image = image.into();
         }
+    }
+
+    /// Forgets the comparisons, as when the settings have changed.
+    pub fn start_again(&self) {
+        let mut report = self.0.lock();
+        *report = StandbyReport {
+            image: std::mem::take(&mut report.image),
+            fallbacks: std::mem::take(&mut report.fallbacks),
+            ..StandbyReport::default()
+        };
     }
 
     pub fn count_fallback(&self, fallback: Fallback) {
@@ -63,25 +77,28 @@ impl Ledger {
     }
 
     pub fn count_comparison(&self, route: &Route, outcome: Result<Comparison, Skipped>) {
-        let mut report = self.0.lock();
-        let tally = report.routes.entry(route.path.into()).or_default();
-        let (count, result) = match outcome {
-            Ok(Comparison::Equal) => (&mut tally.equal, "equal"),
-            Ok(Comparison::Expected(_)) => (&mut tally.expected, "expected"),
-            Ok(Comparison::Different(paths)) => {
-                let at = Timestamp::now();
-                tally.latest_difference = Some(Difference { at, paths });
-                (&mut tally.different, "different")
-            }
-            Err(Skipped) => (&mut tally.skipped, "skipped"),
-        };
-        *count += 1;
-        let labels = [("webhook", route.path), ("result", result)];
-        METRICS.comparisons.get_or_create(&labels).inc();
+        let result = self
+            .0
+            .lock()
+            .routes
+            .entry(route.path.into())
+            .or_default()
+            .count(&outcome);
+        METRICS
+            .comparisons
+            .get_or_create(&[("webhook", route.path), ("result", result)])
+            .inc();
     }
 
-    pub fn count_new_pod_review(&self) {
-        self.0.lock().new_pod_reviews += 1;
+    /// One that was compared was about a new object.
+    pub fn count_new_object(&self, route: &Route, is_pod: bool) {
+        let mut report = self.0.lock();
+        report.new_pod_reviews += u64::from(is_pod);
+        report
+            .routes
+            .entry(route.path.into())
+            .or_default()
+            .count_new_object(route, is_pod);
     }
 
     /// The agent's server has answered on a route that we do not know.

@@ -7,6 +7,7 @@
 //! The invariant: a standby never fails an admission that the agent's server would have passed.
 //! When in doubt it is unready, and an unready replica only passes reviews on.
 
+pub mod advice;
 mod agent;
 mod client;
 pub mod compare;
@@ -32,11 +33,13 @@ use self::readiness::{AgentState, Isolation, Trust};
 use crate::config::{Server, Standby};
 use crate::controllers::certs::CertificateState;
 use crate::facts::{FactSource, GuardSource, NvcaSource};
+use crate::finding::{Id, Stage};
 use crate::installation::AgentWatch;
+use crate::instances;
 use crate::k8s::{Cluster, Signal, unsteady_watches};
 use crate::policy::settings::Policy;
 use crate::server::{App, Budget, Routers};
-use crate::telemetry::{Readiness, Traces};
+use crate::telemetry::{METRICS, Readiness, Traces};
 
 const TICK: Duration = Duration::from_millis(500);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
@@ -71,7 +74,7 @@ pub fn start(
 ) -> anyhow::Result<Routers> {
     let signal = Signal::default();
     let mut changes = signal.listen();
-    let ledger = Arc::new(Ledger::default());
+    let ledger = Arc::new(Ledger::new());
     let front = Arc::new(Front {
         settings,
         readiness: readiness.clone(),
@@ -106,10 +109,19 @@ pub fn start(
             supervisor.tick();
         }
     });
+    if settings.records_failures {
+        for cause in Id::of_stage(Stage::Failure) {
+            // Prometheus sees no increase in a series that begins at one.
+            _ = METRICS
+                .instance_failures
+                .get_or_create(&[("cause", cause.label())]);
+        }
+        tokio::spawn(instances::follow(cluster.clone(), instances::log));
+    }
     let routers = Routers::new(readiness, front.router());
     tokio::spawn(async move {
         loop {
-            let is_cut_off = !unsteady_watches().is_empty();
+            let is_cut_off = longest_failing_watch().is_some();
             let patience = settings.fallback_after;
             front.agent.probe(&prober, patience, is_cut_off).await;
             tokio::time::sleep(PROBE_INTERVAL).await;
@@ -125,8 +137,20 @@ impl Supervisor {
         readiness.set("trust", self.check_trust());
         readiness.set("agent", self.front.agent.unread());
         readiness.set("watches", self.check_isolation());
-        if let Some(server) = self.front.agent.best() {
-            self.front.ledger.note_image(&server.image);
+        let agent = &self.front.agent;
+        if let Some(server) = agent.best() {
+            self.front.ledger.note_image(&server.pod.image);
+        }
+        if agent.unread().is_none() {
+            for (part, is_up) in [
+                ("pod", agent.has_a_ready_pod()),
+                ("server", agent.answers()),
+            ] {
+                METRICS
+                    .agent_up
+                    .get_or_create(&[("part", part)])
+                    .set(is_up.into());
+            }
         }
     }
 
@@ -144,6 +168,7 @@ impl Supervisor {
         {
             let own = self.own_server(usable, old.as_deref());
             self.front.own.store(Some(Arc::new(own)));
+            self.front.ledger.start_again();
         }
         current.problem
     }
@@ -187,18 +212,23 @@ impl Supervisor {
     }
 
     fn check_isolation(&mut self) -> Option<String> {
-        let agent = &self.front.agent;
         let state = if self.prober.has_refused_a_certificate() {
             AgentState::ShowsUnknownCertificate
-        } else if agent.best().is_some_and(|server| !agent.is_down(&server)) {
+        } else if self.front.agent.answers() {
             AgentState::Answers
         } else {
             AgentState::Silent
         };
-        let failing = unsteady_watches().into_iter();
-        let longest = failing
-            .map(|watch| (watch.name, watch.since.elapsed()))
-            .max_by_key(|(_, length)| *length);
-        self.isolation.obstacle(longest, state)
+        self.isolation.obstacle(longest_failing_watch(), state)
     }
+}
+
+/// Of those that admissions depend on, which the record of failures is not.
+fn longest_failing_watch() -> Option<(&'static str, Duration)> {
+    let failing = unsteady_watches()
+        .into_iter()
+        .filter(|watch| watch.name != instances::WATCH_NAME);
+    failing
+        .map(|watch| (watch.name, watch.since.elapsed()))
+        .max_by_key(|(_, length)| *length)
 }

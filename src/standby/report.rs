@@ -4,6 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::compare::{Comparison, Skipped};
+use crate::finding::Id;
+use crate::policy::Route;
+
 /// On the webhook's port, which API servers can reach wherever they can call a webhook.
 pub const REPORT_PATH: &str = "/nvca-standby/report";
 
@@ -14,7 +18,9 @@ pub struct StandbyReport {
     pub unready: Option<String>,
     /// Whether `standby.answer` is `self`, under which nothing is compared.
     pub answers_itself: bool,
-    /// The image of the agent's server. The comparisons start again when it changes.
+    /// No server runs in the agent's pod, or the last call to it failed.
+    pub finds_agent_down: bool,
+    /// The image of the agent's server. The comparisons start again when it or a setting changes.
     pub image: String,
     pub routes: BTreeMap<String, Tally>,
     /// How many of the comparisons were about a new pod.
@@ -33,6 +39,10 @@ pub struct Tally {
     pub expected: u64,
     pub different: u64,
     pub skipped: u64,
+    /// How many of those that were compared were about a new pod or, on their own route, new claims.
+    pub new_objects: u64,
+    /// The ids of the expected differences.
+    pub expected_kinds: BTreeSet<String>,
     pub latest_difference: Option<Difference>,
 }
 
@@ -40,4 +50,61 @@ pub struct Tally {
 pub struct Difference {
     pub at: jiff::Timestamp,
     pub paths: Vec<String>,
+}
+
+impl Tally {
+    /// Returns the name of the count.
+    pub fn count(&mut self, outcome: &Result<Comparison, Skipped>) -> &'static str {
+        let (count, name) = match outcome {
+            Ok(Comparison::Equal) => (&mut self.equal, "equal"),
+            Ok(Comparison::Expected(kinds)) => {
+                self.expected_kinds.extend(kinds.iter().map(Id::to_string));
+                (&mut self.expected, "expected")
+            }
+            Ok(Comparison::Different(paths)) => {
+                let at = jiff::Timestamp::now();
+                self.latest_difference = Some(Difference {
+                    at,
+                    paths: paths.clone(),
+                });
+                (&mut self.different, "different")
+            }
+            Err(Skipped) => (&mut self.skipped, "skipped"),
+        };
+        *count += 1;
+        name
+    }
+
+    pub fn count_new_object(&mut self, route: &Route, is_pod: bool) {
+        self.new_objects += u64::from(route.proves_itself_on(is_pod));
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.equal += other.equal;
+        self.expected += other.expected;
+        self.different += other.different;
+        self.skipped += other.skipped;
+        self.new_objects += other.new_objects;
+        self.expected_kinds.extend(other.expected_kinds);
+        self.latest_difference = self.latest_difference.take().max(other.latest_difference);
+    }
+
+    /// A heading and a row for each route.
+    pub fn table(routes: &BTreeMap<String, Self>) -> Vec<String> {
+        let mut lines = vec![row("route", ["equal", "expected", "different", "skipped"])];
+        for (route, tally) in routes {
+            lines.push(row(
+                route,
+                [tally.equal, tally.expected, tally.different, tally.skipped],
+            ));
+        }
+        lines
+    }
+}
+
+fn row(route: &str, cells: [impl std::fmt::Display; 4]) -> String {
+    format!(
+        "    {route:36}{}",
+        cells.map(|cell| format!("{cell:>10}")).concat()
+    )
 }

@@ -10,9 +10,10 @@ use super::certificates::CertificateSummary;
 use super::proxy::ProxyPods;
 use super::settings::SettingsSummary;
 use super::standby::StandbySummary;
+use super::trial::Trial;
 use crate::api::ServerStatus;
 use crate::finding::{Finding, Id, Severity};
-use crate::installation::Installation;
+use crate::installation::{Installation, Maker};
 use crate::report::Answer;
 
 type Chains = BTreeMap<String, Vec<CertificateSummary>>;
@@ -41,6 +42,9 @@ pub struct Diagnosis {
     #[serde(serialize_with = "with_levels")]
     findings: Vec<Finding>,
     chains: Chains,
+    pub trial: Option<Trial>,
+    /// In the agent's pod.
+    pub serving: Option<Maker>,
     pub status: Option<ServerStatus>,
     pub agent_version: Option<String>,
     pub standby: Option<StandbySummary>,
@@ -124,16 +128,32 @@ impl Diagnosis {
         self
     }
 
+    /// It says "healthy" only if an admission worked and nothing needs a look.
+    fn health(&self) -> String {
+        let warnings = self
+            .findings
+            .iter()
+            .filter(|one| one.severity == Severity::Warning && one.id != Id::NotTried);
+        let mut names = Vec::from_iter(warnings.map(|warning| warning.id.name()));
+        names.dedup();
+        let verdict = match self.trial {
+            _ if !self.healthy => return "NOT HEALTHY".into(),
+            Some(_) if names.is_empty() => return "healthy".into(),
+            Some(_) => "admissions work",
+            None => "no problem found, but an admission was not tried",
+        };
+        match names.is_empty() {
+            true => verdict.into(),
+            false => format!("{verdict}; warnings: {}", names.join(", ")),
+        }
+    }
+
     fn headline(&self) -> String {
         let source = match &self.status {
             Some(status) => format!(", tls.source {}", status.source),
             None => String::new(),
         };
-        let health = if self.healthy {
-            "healthy"
-        } else {
-            "NOT HEALTHY"
-        };
+        let health = self.health();
         format!(
             "{} in {} (from {}{source}): {health}",
             self.name, self.namespace, self.installed_by

@@ -8,7 +8,7 @@ use crate::facts::ClusterState;
 use crate::finding::Id;
 use crate::installation::Installation;
 use crate::k8s::{Cluster, readable};
-use crate::policy::settings::{Attributes, Flags};
+use crate::policy::settings::{attributes_on, flags_on};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -38,6 +38,21 @@ pub async fn examine(
     };
     for warning in &config.warnings {
         findings.warning(Id::Settings, warning);
+    }
+    if !installation.is_operators() {
+        let guard = &config.policy.guard;
+        let exceptions = guard.exceptions.all().len();
+        let own_modes = guard.rules.iter().filter(|_| guard.is_on());
+        let own_modes = String::from_iter(
+            own_modes.map(|(rule, mode)| format!(", for {} {}", rule.name(), mode.name())),
+        );
+        findings.ok(
+            Id::GuardMode,
+            format!(
+                "the guard's mode is {}{own_modes}; exceptions: {exceptions}",
+                guard.mode.name()
+            ),
+        );
     }
     let nvca = &config.policy.nvca;
     if !nvca.enabled {
@@ -89,42 +104,6 @@ fn examine_state(state: &ClusterState, findings: &Findings) {
     if let Some(class) = &state.missing_class {
         findings.problem(Id::KataClass, missing_runtime_class(class));
     }
-}
-
-/// The flags that a rule acts on, as the rules see them: defaults and implied ones included.
-fn flags_on(flags: &Flags) -> Vec<&'static str> {
-    let helm = flags.helm_limits;
-    let container = flags.container_limits;
-    names_on(&[
-        ("AllowWorkloadKubernetesAPIAccess", flags.allow_api_access),
-        ("BYOObservability", flags.byo_observability),
-        (
-            "EnforceContainerFunctionResourceLimits",
-            container.functions,
-        ),
-        ("EnforceContainerTaskResourceLimits", container.tasks),
-        ("EnforceHelmFunctionResourceLimits", helm.functions),
-        ("EnforceHelmTaskResourceLimits", helm.tasks),
-        ("GXCache", flags.gx_cache),
-        ("HelmAllowCPUNodes", flags.allow_cpu_nodes),
-        ("UniformInstanceLabels", flags.uniform_instance_labels),
-    ])
-}
-
-fn attributes_on(attributes: &Attributes) -> Vec<&'static str> {
-    names_on(&[
-        ("AccountIsolation", attributes.account_isolation),
-        ("HostIsolation", attributes.host_isolation),
-        ("KataRuntimeIsolation", attributes.kata),
-        ("NVLinkOptimized", attributes.nvlink),
-        ("PassthroughGPUEnabled", attributes.passthrough),
-        ("TimeSlicingGPUEnabled", attributes.time_slicing),
-    ])
-}
-
-fn names_on(switches: &[(&'static str, bool)]) -> Vec<&'static str> {
-    let on = switches.iter().filter(|(_, is_on)| *is_on);
-    on.map(|(name, _)| *name).collect()
 }
 
 fn list(names: &[impl std::borrow::Borrow<str>]) -> String {

@@ -26,6 +26,9 @@ pub struct Metrics {
     pub guard_findings: By<Counter, 2>,
     pub comparisons: By<Counter, 2>,
     pub fallbacks: By<Counter>,
+    pub instance_failures: By<Counter>,
+    /// By part: the whole `pod`, and the `server` in it.
+    pub agent_up: By<Gauge>,
     pub connections: Gauge,
     pub ready: Gauge,
     pub condition: By<Gauge>,
@@ -105,6 +108,16 @@ impl Metrics {
                 "A standby's answers, compared with the agent's",
             ),
             fallbacks: add(r, "fallbacks", "Reviews that a standby answered itself"),
+            instance_failures: add(
+                r,
+                "instance_failures",
+                "Instances of Helm functions that the agent failed, as a standby saw",
+            ),
+            agent_up: add(
+                r,
+                "agent_up",
+                "1 if a standby sees a ready pod of the agent, or finds its server answering",
+            ),
             connections: add(r, "connections", "Open connections"),
             ready: add(r, "ready", "1 if this replica is ready"),
             condition: add(r, "condition", "1 if the condition is true"),

@@ -21,9 +21,10 @@ fn each_sign_is_logged_and_counted_and_the_server_starts() {
         .arg(project("examples/cluster-state.yaml"));
     let server = Server::spawn(&mut command, folder.path()).ready();
     let role = json!({"metadata": {"labels": {"nvca.nvcf.nvidia.io/pod-role": "utils"}}});
-    server.ask(
+    ask(
+        &server,
         "/mutate-miniservice",
-        &review(&merged(pod("sr-example/utils-1"), role)),
+        &merged(pod("sr-example/utils-1"), role),
     );
     assert_eq!(server.metric(r#"unknown_total{kind="feature"}"#), 3.0);
     assert_has(

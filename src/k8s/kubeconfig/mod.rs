@@ -160,10 +160,11 @@ fn client(cluster: &Section, user: User, namespace: &str) -> anyhow::Result<Clie
     let server = cluster
         .text("server")
         .context("the cluster has no server")?;
-    let scheme = match server.contains("://") {
-        true => "",
-        false if roots.is_some() || is_insecure || user.certificate.is_some() => "https://",
-        false => "http://",
+    // As for kubectl, a bare host and port are plain HTTP.
+    let scheme = if server.contains("://") {
+        ""
+    } else {
+        "http://"
     };
     let url = format!("{scheme}{server}").parse().ok();
     let mut config = Config::new(url.context("the cluster's server is not a URL")?);

@@ -32,6 +32,13 @@ pub enum Comparison {
     Different(Vec<String>),
 }
 
+#[derive(Clone, serde::Serialize)]
+pub struct Difference {
+    pub path: String,
+    pub ours: Value,
+    pub theirs: Value,
+}
+
 /// The review or an answer is past a limit, or the cluster has not been read.
 #[derive(Debug, PartialEq)]
 pub struct Skipped;
@@ -84,6 +91,14 @@ impl Response {
         self.uid.len() + self.patch.as_ref().map_or(0, String::len)
     }
 
+    /// What becomes of `object`, if it is admitted.
+    pub fn admitted(&self, object: &Value) -> Option<Value> {
+        match self.outcome(object) {
+            Ok(Outcome::Allowed(object)) => Some(object),
+            _ => None,
+        }
+    }
+
     fn outcome(&self, object: &Value) -> Result<Outcome> {
         let patch = self.patch.as_deref().unwrap_or_default();
         match STANDARD.decode(patch) {
@@ -110,6 +125,21 @@ pub fn compare(rules: Rules, review: &[u8], response: &Response) -> Result<Compa
         return Ok(Comparison::Equal);
     }
     expected::explain(rules, review, ours, &theirs)
+}
+
+/// Where the two answers differ, and what each has there.
+pub fn differences(rules: Rules, review: &[u8], response: &Response) -> Result<Vec<Difference>> {
+    let review: Value = parse(review)?;
+    let theirs = response.outcome(&review["request"]["object"])?.normal();
+    let ours = rules.decide(&review)?.normal();
+    let paths = ours.differences(&theirs).into_iter();
+    Ok(paths
+        .map(|path| Difference {
+            ours: ours.at(&path),
+            theirs: theirs.at(&path),
+            path,
+        })
+        .collect())
 }
 
 impl Rules<'_> {
@@ -139,6 +169,17 @@ impl Outcome {
         match self {
             Self::Allowed(object) => Self::Allowed(normal(&object)),
             other => other,
+        }
+    }
+
+    fn at(&self, path: &str) -> Value {
+        match self {
+            Self::Allowed(object) if path.starts_with('/') => {
+                object.pointer(path).cloned().unwrap_or_default()
+            }
+            Self::Allowed(_) => "allowed".into(),
+            Self::Denied(code) => format!("denied with {code}").into(),
+            Self::BadPatch => "a patch that does not fit".into(),
         }
     }
 
