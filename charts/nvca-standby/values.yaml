@@ -2,6 +2,9 @@
 answer: agent
 # How long to wait for the agent's server before giving our own answer.
 fallbackAfter: 2s
+failureRecord:
+  # Log why each Helm instance failed, for `nvca-webhook explain`. It takes the right to read MiniServices and events.
+  enabled: true
 
 # Read only by a parent chart that has `condition: nvca-standby.enabled`.
 enabled: true
@@ -105,6 +108,8 @@ serviceMonitor:
   interval: ""
   # Such as `10s`. Defaults to your Prometheus's.
   scrapeTimeout: ""
+  # Also scrape the server in the agent's pod, by a PodMonitor.
+  agentServer: true
 prometheusRule:
   # Needs the Prometheus operator's CRDs.
   enabled: false
@@ -114,3 +119,12 @@ prometheusRule:
   namespace: ""
   # Added to every alert, for routing. A `severity` here replaces the alert's own.
   alertLabels: {}
+  # Where your people can read the runbook. Each alert's `runbook_url` is this and the alert's section.
+  runbookUrl: docs/runbook.md
+dashboard:
+  # A ConfigMap for Grafana's sidecar.
+  enabled: false
+  # Labels that the sidecar selects by.
+  labels: {grafana_dashboard: "1"}
+  # Defaults to the release's namespace.
+  namespace: ""

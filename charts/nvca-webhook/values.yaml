@@ -265,3 +265,5 @@ prometheusRule:
   namespace: ""
   # Added to every alert, for routing. A `severity` here replaces the alert's own.
   alertLabels: {}
+  # Where your people can read the runbook. Each alert's `runbook_url` is this and the alert's section.
+  runbookUrl: docs/runbook.md

@@ -178,3 +178,22 @@ impl Diagnosis {
         lines
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_admission_that_worked_and_no_warning_make_it_healthy() {
+        let health = |was_tried: bool, finding: Finding| {
+            let findings = Findings::default();
+            findings.add(finding);
+            let diagnosis = Diagnosis { trial: was_tried.then(Trial::default), ..Diagnosis::default() };
+            diagnosis.conclude(&findings).health()
+        };
+        assert_eq!(health(true, Id::Shield.note("")), "healthy");
+        assert_eq!(health(true, Id::Shield.warning("")), "admissions work; warnings: shield");
+        assert_eq!(health(true, Id::Endpoints.finding("")), "NOT HEALTHY");
+        assert!(health(false, Id::NotTried.warning("")).ends_with("was not tried"));
+    }
+}

@@ -25,7 +25,7 @@ const MAX_NAMESPACES: usize = 3;
 const DEADLINE: Duration = Duration::from_secs(35);
 
 /// The admission that worked.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Trial {
     namespace: String,
     milliseconds: u128,

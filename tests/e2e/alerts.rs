@@ -13,6 +13,9 @@ use crate::support::project;
 /// A metric's name without its prefix, its labels, and its value at each minute.
 type Series = (&'static str, &'static str, &'static str);
 
+/// Prometheus's own series for the server in the agent's pod.
+const AGENTS_SCRAPE: &str = "up";
+
 /// A well installation. Each case replaces some of these series.
 const WELL: &[Series] = &[
     ("ready", r#"pod="a""#, "1x40"),
@@ -33,8 +36,23 @@ const WELL: &[Series] = &[
     ("latency_seconds_bucket", r#"le="+Inf""#, "0+100x40"),
     ("watch_healthy", r#"watch="nodes""#, "1x40"),
     ("registered_twice", "", "0x40"),
-    // Nor is one restart of the agent, or a standby that is told to answer.
-    ("fallbacks_total", r#"reason="no_agent""#, "0x10 50x29"),
+    // Nor are two rollouts of the agent, or a standby that is told to answer.
+    (
+        "fallbacks_total",
+        r#"reason="no_agent""#,
+        "0x5 20 50x7 70 100x24",
+    ),
+    ("agent_up", r#"part="pod""#, "1x5 0x2 1x5 0x2 1x22"),
+    ("agent_up", r#"part="server""#, "1x5 0x1 1x6 0x1 1x23"),
+    (AGENTS_SCRAPE, "", "1x5 0x1 1x6 0x1 1x23"),
+    ("comparisons_total", r#"result="different""#, "0x40"),
+    ("comparisons_total", r#"result="expected""#, "0+1x40"),
+    (
+        "instance_failures_total",
+        r#"cause="passing-fault""#,
+        "0x40",
+    ),
+    ("instance_failures_total", r#"cause="quota""#, "0+1x40"),
     ("fallbacks_total", r#"reason="self""#, "0+100x40"),
 ];
 
@@ -106,6 +124,42 @@ const MAIN_CASES: &[Case] = &[
 
 const STANDBY_CASES: &[Case] = &[
     (
+        "NvcaAgentUnready",
+        &[("agent_up", r#"part="pod""#, "1x5 0x10 1x23")],
+    ),
+    (
+        "NvcaAgentServerDown",
+        &[("agent_up", r#"part="server""#, "1x5 0x10 1x23")],
+    ),
+    (
+        "NvcaAgentServerDown",
+        &[(AGENTS_SCRAPE, "", "1x5 0x10 1x23")],
+    ),
+    (
+        "NvcaInstanceLost",
+        &[(
+            "instance_failures_total",
+            r#"cause="passing-fault""#,
+            "0x10 1x29",
+        )],
+    ),
+    (
+        "NvcaStandbyDiffers",
+        &[("comparisons_total", r#"result="different""#, "0x10 1x29")],
+    ),
+    (
+        "NvcaWebhookCertificateNearExpiry",
+        &[("certificate_expiry_timestamp_seconds", "", "86400x40")],
+    ),
+    (
+        "NvcaWebhookWatchFailing",
+        &[("watch_healthy", r#"watch="nodes""#, "0x40")],
+    ),
+    (
+        "NvcaWebhookInternalDenials",
+        &[("internal_denials_total", r#"webhook="/a""#, "0+1x40")],
+    ),
+    (
         "NvcaStandbyReplicasMissing",
         &[("ready", r#"pod="b""#, "0x40")],
     ),
@@ -132,7 +186,7 @@ const STANDBY_CASES: &[Case] = &[
 
 /// The `spec` of a chart's PrometheusRule, which is a rule file.
 fn rule_file(chart: &str) -> Value {
-    let values = json!({"prometheusRule": {"enabled": true, "alertLabels": {"team": "gpu"}}});
+    let values = json!({"prometheusRule": {"enabled": true, "alertLabels": {"team": "gpu"}, "runbookUrl": "https://wiki.example/nvca"}});
     let objects = Chart::at(project(&format!("charts/{chart}"))).objects(&values);
     let rule = objects.iter().find(|one| one["kind"] == "PrometheusRule");
     rule.unwrap()["spec"].clone()
@@ -145,8 +199,13 @@ fn promtool_test(firing: Option<&str>, changes: &[Series]) -> Value {
             .iter()
             .find(|one| (one.0, one.1) == (well.0, well.1));
         let (name, labels, values) = change.unwrap_or(well);
-        let ours = format!(r#"namespace="{NAME}",service="{NAME}""#);
-        json!({"series": format!("nvca_webhook_{name}{{{ours},{labels}}}"), "values": values})
+        let series = match *name {
+            AGENTS_SCRAPE => {
+                format!(r#"up{{namespace="{NAME}",service="nvca",endpoint="webhook-https"}}"#)
+            }
+            _ => format!(r#"nvca_webhook_{name}{{namespace="{NAME}",service="{NAME}",{labels}}}"#),
+        };
+        json!({"series": series, "values": values})
     });
     let expected = firing
         .map(|name| json!({"labels": format!(r#"{{alertname="{name}",team="gpu"}}"#), "value": 1}));
@@ -158,6 +217,11 @@ fn promtool_test(firing: Option<&str>, changes: &[Series]) -> Value {
             "expr": r#"count by (alertname, team) (max_over_time(ALERTS{alertstate="firing"}[30m]))"#,
             "eval_time": "30m",
             "exp_samples": Vec::from_iter(expected),
+        }, {
+            // In each case the agent is back by now.
+            "expr": r#"ALERTS{alertname=~"NvcaAgent.*"}"#,
+            "eval_time": "18m",
+            "exp_samples": [],
         }],
     })
 }
@@ -187,6 +251,13 @@ fn each_alert_has_a_case_and_a_section_in_the_runbook() {
     for (chart, cases) in CHARTS {
         let file = rule_file(chart);
         let rules = list(&file["groups"][0]["rules"]).iter();
+        for rule in rules.clone() {
+            let section = rule["alert"].as_str().unwrap().to_lowercase();
+            assert_eq!(
+                rule["annotations"]["runbook_url"],
+                format!("https://wiki.example/nvca#{section}")
+            );
+        }
         let alerts: BTreeSet<_> = rules.map(|rule| rule["alert"].as_str().unwrap()).collect();
         let tested: BTreeSet<_> = cases.iter().map(|(alert, _)| *alert).collect();
         assert_eq!(alerts, tested);

@@ -160,7 +160,7 @@ fn findings_are_limited_for_an_object_and_for_a_chart() {
         .map(|index| object("ServiceAccount", &format!("a{index}"), fields.clone()))
         .collect();
     let found = found("", &chart);
-    assert_eq!(found[200], "warning decoding/too-many");
+    assert_eq!(found[200], "warning input/too-many");
     assert_eq!(found.last().unwrap(), "error input/too-many");
     assert!(found.len() < 20_500);
 }
@@ -668,10 +668,9 @@ fn formats_for_ci_keep_a_charts_text_as_text() {
     let sarif =
         |input: &str| -> Value { serde_json::from_str(&check("-o sarif", input).out).unwrap() };
     let run = &sarif(&chart)["runs"][0];
-    assert_eq!(
-        run["tool"]["driver"]["rules"],
-        json!([{"id": "kinds/kind"}])
-    );
+    let [rule] = list(&run["tool"]["driver"]["rules"]) else { panic!("{run}") };
+    assert_eq!(rule["id"], "kinds/kind");
+    assert_has(rule["shortDescription"].to_string(), &["neither standard nor allowed"]);
     assert_eq!(run["results"][0]["level"], "error");
     let location = &run["results"][0]["locations"][0]["physicalLocation"];
     assert_eq!(

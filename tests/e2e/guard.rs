@@ -203,14 +203,11 @@ fn an_old_finding_excuses_no_worse_value(cluster: &Cluster, old: Vec<(Value, Val
     let tenant = cluster.as_user(&tenant("sr-1"));
     for (object, worse, item) in old {
         let kind = object["kind"].as_str().unwrap();
-        tenant
-            .patch(
-                kind,
-                "sr-1/old",
-                json!({"metadata": {"labels": {"a": "b"}}}),
-            )
-            .unwrap();
-        assert_refused(tenant.patch(kind, "sr-1/old", worse), item);
+        // NVCA's route would put a pod's labels right, but it does not see this subresource.
+        let path = path(kind, "sr-1/old") + if kind == "Pod" { "/status" } else { "" };
+        let patch = |patch| tenant.call(Method::PATCH, &path, Some(&patch));
+        patch(json!({"metadata": {"labels": {"a": "b"}}})).unwrap();
+        assert_refused(patch(worse), item);
     }
     tenant
         .patch(
@@ -413,9 +410,10 @@ fn host_agrees_with_pod_security(cluster: &Cluster) {
             );
             broken.extend(is_found.then_some(control));
         }
+        let is_allowed_by_now = pod["spec"]["hostUsers"] == false && broken == ["procMount ("].into();
         assert_eq!(
             ours.is_empty(),
-            theirs.is_empty(),
+            theirs.is_empty() || is_allowed_by_now,
             "{pod}\n{theirs}\n{ours}"
         );
         outcomes.push(broken);

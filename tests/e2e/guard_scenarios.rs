@@ -9,7 +9,7 @@ use crate::support::node::{IDLE, IMAGE, place_of, shell_pod};
 use crate::support::objects::*;
 use crate::support::pki::Ca;
 use crate::support::release::{OWN, Release};
-use crate::support::{eventually, project, until};
+use crate::support::{assert_has, eventually, project, until};
 
 const TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 
@@ -58,6 +58,7 @@ fn shared_data_a_tenants_pod_runs_without_a_token_or_gpus_and_nvca_needs_no_guar
     wait_for_guard(cluster, "sr-1");
     release.wait_for_condition("GuardEffective", "True", "");
 
+    let status = || cluster.run(&["nvca-webhook", "status", "--name", NAME], "");
     let tenant = cluster.as_user(&tenant("sr-1"));
     let mut function = shell_pod("sr-1/function", IDLE);
     function["metadata"]["labels"] = identity("f");
@@ -83,6 +84,7 @@ fn shared_data_a_tenants_pod_runs_without_a_token_or_gpus_and_nvca_needs_no_guar
     // It is bound to a node by now, and that is no fault.
     tenant.put(&function);
 
+    assert_has(status().ok(), &["enforce"]);
     cluster
         .patch("Deployment", OWN, json!({"spec": {"replicas": 0}}))
         .unwrap();
@@ -90,6 +92,7 @@ fn shared_data_a_tenants_pod_runs_without_a_token_or_gpus_and_nvca_needs_no_guar
         cluster.list("Pod", NAME).is_empty()
     });
     only_tenants_wait_for_the_guard(cluster, "sr-1");
+    assert_has(status().failed(), &["NOT HEALTHY", "has no ready endpoint"]);
     cluster
         .as_user(AGENT)
         .create(&shell_pod("sr-1/utils", IDLE))

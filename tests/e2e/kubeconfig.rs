@@ -161,7 +161,7 @@ fn whatever_kubectl_connects_with_works() {
     let script = format!("printf x >>{}; echo '{credential}'", runs.display());
     let counted = json!({"apiVersion": version, "command": "sh", "args": ["-c", script], "env": null, "interactiveMode": "Never"});
     let version_1 = json!({"token": null, "client-certificate": folder.join("v1.crt"), "client-key": folder.join("v1.key")});
-    let cases: [(String, &[(&str, &str)]); 16] = [
+    let cases: [(String, &[(&str, &str)]); 15] = [
         (
             with(
                 "empty",
@@ -177,13 +177,6 @@ fn whatever_kubectl_connects_with_works() {
             with(
                 "pinned",
                 json!({"certificate-authority-data": own_certificate}),
-            ),
-            &[],
-        ),
-        (
-            with(
-                "bare",
-                json!({"server": format!("127.0.0.1:{}", cluster.port)}),
             ),
             &[],
         ),

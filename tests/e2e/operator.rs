@@ -64,7 +64,7 @@ impl Operator {
         cluster.put(&function_namespace("functions", "pod_spec"));
         store_certificate(&cluster, &ca);
         let this = Self {
-            server: launch(&cluster, attributes),
+            server: launch(&cluster, attributes, &[]),
             ca,
             service,
             cluster,
@@ -129,7 +129,7 @@ pub fn store_certificate(cluster: &Cluster, ca: &Ca) -> Vec<u8> {
     certificates(&pair.cert).remove(0)
 }
 
-fn launch(cluster: &Cluster, attributes: &str) -> Server {
+fn launch(cluster: &Cluster, attributes: &str, variables: &[(&str, &str)]) -> Server {
     let config = format!(
         "environment: prod\nagent:\n  icmsURL: https://icms.example\n  systemNamespace: nvca-system\n  featureFlags: []\ncluster:\n  attributes: [{attributes}]\n\
          webhook:\n  svcAddress: :8001\n  tlsCertFile: /certs/server/tls.crt\n  tlsKeyFile: /certs/server/tls.key\n  \
@@ -142,8 +142,7 @@ fn launch(cluster: &Cluster, attributes: &str) -> Server {
         .env_clear()
         // The file's systemNamespace comes first.
         .env("POD_NAMESPACE", "elsewhere")
-        // So that a test hangs if the operator's certificate ever waits for time to pass.
-        .env("NVCA_TLS_SETTLE_TIME", "1h");
+        .envs(variables.iter().copied());
     command
         .env(
             "KUBECONFIG",
@@ -247,7 +246,7 @@ fn a_gpu_pod_comes_out_right_a_bad_one_is_refused_and_a_finalizer_can_always_go(
         .delete("ConfigMap", "sr-1/nvcf-miniservice-metadata")
         .unwrap();
     cluster.delete("Pod", "sr-1/gpu").unwrap();
-    operator.server = launch(cluster, "AccountIsolation, TimeSlicingGPUEnabled");
+    operator.server = launch(cluster, "AccountIsolation, TimeSlicingGPUEnabled", &[]);
     operator.service.set_backends(vec![operator.server.port]);
     until("the new server", || {
         cluster
@@ -425,7 +424,10 @@ fn a_new_ca_is_served_only_once_the_bundles_have_it() {
 
 #[test]
 fn in_either_order_of_the_operators_writes_the_gap_is_only_between_the_two_bundles() {
-    let operator = Operator::start("", true);
+    let mut operator = Operator::start("", true);
+    // The test hangs if the operator's certificate ever waits for time to pass.
+    operator.server = launch(&operator.cluster, "", &[("NVCA_TLS_SETTLE_TIME", "1h")]);
+    operator.service.set_backends(vec![operator.server.port]);
     let cluster = &operator.cluster;
     cluster.put(&metadata_config_map("sr-1", json!({})));
     // Both configurations select it.

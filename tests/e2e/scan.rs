@@ -257,11 +257,14 @@ fn what_scan_predicts_of_generated_workloads_comes_true() {
     let in_force = scan_json(&release.cluster, &[]);
     assert_eq!(predicted(&in_force, "error"), predicted(&report, "error"));
 
-    // With the printed exceptions, only NVCA's own rule on limits refuses anything.
+    // With the printed exceptions, only NVCA's own rule on limits and its reserved keys refuse anything.
     let exceptions_file = write(&release.cluster.path(""), "exceptions.yaml", &proposal.out);
     let report = scan_json(&release.cluster, &["--values", &exceptions_file]);
     let rules = BTreeSet::from_iter(predicted(&report, "error").into_values().flatten());
-    assert_eq!(Vec::from_iter(rules), ["/validate"]);
+    assert_eq!(
+        Vec::from_iter(rules),
+        ["/validate", "reserved/key:nvsnap.io/restore"]
+    );
     release.upgrade(merged(values, exceptions));
     assert_comes_true(&release.cluster, &report, &objects);
 }

@@ -314,7 +314,9 @@ fn the_dashboard_the_alerts_and_the_manual_name_only_metrics_that_exist() {
     for file in [
         "examples/grafana-dashboard.json",
         "charts/nvca-webhook/templates/prometheusrule.yaml",
-        "docs/operations.md",
+        "charts/nvca-standby/dashboard.json",
+        "charts/nvca-standby/templates/prometheusrule.yaml",
+        "docs/monitoring.md",
     ] {
         let text = std::fs::read_to_string(project(file)).unwrap();
         let words = text.split(|c: char| !(c.is_ascii_alphanumeric() || c == '_'));

@@ -42,7 +42,7 @@ fn shielded(mode: &str) -> Cluster {
     cluster
 }
 
-fn event(namespace: &str, message: &str) -> Value {
+pub fn event(namespace: &str, message: &str) -> Value {
     let about = json!({"kind": "StatefulSet", "name": "a", "namespace": namespace});
     let fields = json!({"type": "Warning", "reason": "FailedCreate", "message": message, "involvedObject": about});
     object("Event", &format!("{namespace}/e"), fields)

@@ -20,7 +20,7 @@ use crate::support::server::Server;
 use crate::support::{Background, assert_has, binary, eventually, settles, until};
 
 pub const NAMESPACE: &str = "nvca-system";
-const HOST: &str = "nvca.nvca-system.svc";
+pub const HOST: &str = "nvca.nvca-system.svc";
 pub static AGENT_LABELS: LazyLock<Value> = LazyLock::new(|| {
     json!({
         "app.kubernetes.io/name": "nvca",
@@ -167,15 +167,15 @@ fn marks(mark: &str) -> Behaviour {
     Behaviour::Responds(json!({"allowed": true, "patchType": "JSONPatch", "patch": patch}))
 }
 
-struct Setup {
-    cluster: Cluster,
-    ca: Ca,
+pub struct Setup {
+    pub cluster: Cluster,
+    pub ca: Ca,
     /// The chart's Deployment.
     deployment: Value,
 }
 
 impl Setup {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let cluster = Cluster::start();
         let ca = Ca::new("operator");
         cluster.namespace(NAMESPACE);
@@ -205,7 +205,7 @@ impl Setup {
     }
 
     /// Runs a replica, which the API server then calls.
-    fn standby(&self, answer: &str) -> Server {
+    pub fn standby(&self, answer: &str) -> Server {
         let server = self.launch(answer, self.cluster.port).ready();
         register(&self.cluster, &self.ca, server.port);
         server
@@ -231,7 +231,7 @@ impl Setup {
     }
 
     /// Makes a pod of the agent's as a kubelet would report it, with its server on `port`.
-    fn agent_pod(&self, name: &str, port: u16, ready: bool) {
+    pub fn agent_pod(&self, name: &str, port: u16, ready: bool) {
         let ports = json!([{"name": "webhook-https", "containerPort": port}]);
         let container = json!({"name": "webhook", "image": "nvca:3.2.7", "ports": ports});
         let fields =

@@ -21,13 +21,13 @@ const CONNECTION_AGE: (&str, &str) = ("NVCA_SERVER_MAX_CONNECTION_AGE", "300ms")
 const BETWEEN_WRITES: Duration = Duration::from_secs(1);
 
 /// The cluster, with the objects that the operator would make.
-struct Operator {
-    cluster: Cluster,
+pub struct Operator {
+    pub cluster: Cluster,
     rollouts: u32,
 }
 
 impl Operator {
-    fn install() -> Self {
+    pub fn install() -> Self {
         let cluster = Cluster::with_kubelet();
         cluster.namespace(NAMESPACE);
         cluster.put(&function_namespace("functions", "pod_spec"));
@@ -86,11 +86,11 @@ impl Operator {
     }
 
     /// Replaces the agent's pod with one whose server reads the ConfigMap `config`.
-    fn roll_agent(&mut self, config: &str) {
+    pub fn roll_agent(&mut self, config: &str) {
         self.rollouts += 1;
         let agent = json!({
             "name": "agent", "image": SHELL_IMAGE, "imagePullPolicy": "Never",
-            "command": ["sh", "-c", IDLE],
+            "command": ["sh", "-c", format!("touch /log; tail -f /log & {IDLE}")],
             "ports": [{"name": "http", "containerPort": 8000}],
             "readinessProbe": {
                 "exec": {"command": ["test", "!", "-e", "/unready"]},
@@ -120,7 +120,7 @@ impl Operator {
         self.cluster.put(&object(
             "Deployment",
             "nvca-system/nvca",
-            json!({"spec": spec}),
+            json!({"metadata": {"labels": *AGENT_LABELS}, "spec": spec}),
         ));
         self.kubectl(&["rollout", "status", "deployment/nvca", "--timeout=3m"]);
     }
@@ -155,7 +155,7 @@ impl Operator {
         gap
     }
 
-    fn install_standby(&self) {
+    pub fn install_standby(&self) {
         let (repository, tag) = IMAGE.split_once(':').unwrap();
         let values = json!({
             "image": {"repository": repository, "tag": tag, "pullPolicy": "Never"},
@@ -166,7 +166,7 @@ impl Operator {
         self.cluster.run(&line, &values.to_string()).ok();
     }
 
-    fn kubectl(&self, arguments: &[&str]) -> String {
+    pub fn kubectl(&self, arguments: &[&str]) -> String {
         let line = [&["kubectl", "-n", NAMESPACE], arguments].concat();
         self.cluster.run(&line, "").ok()
     }
@@ -186,7 +186,7 @@ impl Operator {
         self.places(true)
     }
 
-    fn agent(&self) -> String {
+    pub fn agent(&self) -> String {
         self.places(false).remove(0)
     }
 
@@ -320,7 +320,7 @@ fn the_standby_ends_the_outage_and_fails_no_admission_of_its_own() {
         limits["nvidia.com/pgpu"], "1",
         "pods get the agent's answer"
     );
-    let status = operator.wait_for_status("Advice: do not swap the image");
+    let status = operator.wait_for_status("answers of the standby that differed");
     assert_has(
         &status,
         &["/spec/containers/0/resources/limits/nvidia.com~1pgpu"],

@@ -6,13 +6,14 @@ use crate::operator::{Operator, store_certificate};
 use crate::support::cluster::Cluster;
 use crate::support::objects::*;
 use crate::support::pki::Ca;
+use crate::support::process::free_port;
 use crate::support::release::{OWN, Release};
 use crate::support::server::probe;
 use crate::support::{assert_has, eventually, until};
 
 /// Waits for an exit code and a text.
 #[track_caller]
-fn says(cluster: &Cluster, code: i32, part: &str) -> String {
+pub fn says(cluster: &Cluster, code: i32, part: &str) -> String {
     until(part, || {
         let output = cluster.run(&["nvca-webhook", "status"], "");
         if output.code == code && output.out.contains(part) {
@@ -21,6 +22,15 @@ fn says(cluster: &Cluster, code: i32, part: &str) -> String {
             Err(output)
         }
     })
+}
+
+pub fn install_shield(cluster: &Cluster) {
+    cluster
+        .run(
+            &["helm", "install", "nvca-shield", "charts/nvca-shield"],
+            "",
+        )
+        .ok();
 }
 
 #[test]
@@ -34,9 +44,14 @@ fn it_explains_a_chart_installation() {
     let mut release = Release::install(cluster, json!({}));
     let cluster = &release.cluster;
     assert_has(
-        says(cluster, 0, "Ready: 2 of 2"),
+        says(cluster, 0, "admissions work; warnings: shield,"),
+        &["a pod in functions was admitted in"],
+    );
+    install_shield(cluster);
+    assert_has(
+        says(cluster, 0, "ok       Ready: 2 of 2"),
         &[
-            "tls.source managed): healthy",
+            "tls.source managed): admissions work; warnings: endpoints, agent-version\n",
             "issued by CN=nvca-webhook CA",
             HOST,
         ],
@@ -70,8 +85,12 @@ fn it_explains_a_chart_installation() {
         &[r#""level":"ERROR""#, "set nvcaRoutes.enabled=false"],
     );
     cluster.delete(CONFIGURATIONS[0], "nvca").unwrap();
-    says(cluster, 0, "healthy");
+    says(cluster, 0, "admissions work");
 
+    // Nothing answers at the addresses below, so there must be no namespace to try a pod in.
+    let unselected = json!({"metadata": {"labels": {WORKLOAD_TYPE: null}}});
+    cluster.patch("Namespace", "functions", unselected).unwrap();
+    says(cluster, 0, "no problem found, but an admission was not tried");
     cluster
         .patch(
             "Service",
@@ -192,7 +211,7 @@ fn it_agrees_with_the_conditions_and_with_what_happens_to_pods() {
     exports(&release, "Ready", 0);
     release.helm_upgrade(values.clone());
     exports(&release, "Ready", 1);
-    says(cluster, 0, "): healthy");
+    says(cluster, 0, "): admissions work");
 
     // A watch that the server renews often loses its permission.
     cluster.delete("ClusterRoleBinding", NAME).unwrap();
@@ -217,7 +236,7 @@ fn it_agrees_with_the_conditions_and_with_what_happens_to_pods() {
         ],
     );
     release.helm_upgrade(values);
-    says(cluster, 0, "): healthy");
+    says(cluster, 0, "): admissions work");
 }
 
 /// The parts of the operator's Deployment that `status` reads.
@@ -232,6 +251,52 @@ pub fn agent(tag: &str) -> Value {
     object("Deployment", "nvca-system/nvca", fields)
 }
 
+fn a_tenants_lookalike_is_no_installation(cluster: &Cluster) {
+    let before = says(cluster, 0, "nvca in nvca-system");
+    let labels = json!({"metadata": {"labels": {"app.kubernetes.io/name": NAME}}});
+    cluster.put(&merged(
+        gpu_workload("Deployment", "sr-1/lookalike"),
+        labels,
+    ));
+    let after = says(
+        cluster,
+        0,
+        "have workloads and no ConfigMap nvcf-miniservice-metadata: 1 (sr-1: Deployment lookalike)",
+    );
+    assert_eq!(
+        after.matches("(from ").count(),
+        before.matches("(from ").count()
+    );
+}
+
+fn trouble_of_functions_and_of_other_webhooks_is_named(cluster: &Cluster) {
+    cluster.install_crds("miniservices");
+    crate::explain::begin_to_fail(
+        cluster,
+        "sr-1",
+        "apps/v1.StatefulSet a: terminal error event(s)",
+    );
+    says(
+        cluster,
+        0,
+        "instances that the agent is about to purge: 1 (sr-1: at about",
+    );
+
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]});
+    let entry = json!({"name": "down.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+        "clientConfig": {"url": format!("https://127.0.0.1:{}/", free_port())}, "rules": [rule]});
+    cluster.put(&object(
+        CONFIGURATIONS[0],
+        "another",
+        json!({"webhooks": [entry]}),
+    ));
+    assert_has(
+        says(cluster, 0, "another webhook fails pods"),
+        &["down.example.com", "an admission was not tried"],
+    );
+    cluster.delete(CONFIGURATIONS[0], "another").unwrap();
+}
+
 #[test]
 fn it_explains_an_operators_installation_and_writes_nothing() {
     let operator = Operator::start("", true);
@@ -239,7 +304,7 @@ fn it_explains_an_operators_installation_and_writes_nothing() {
     says(
         cluster,
         0,
-        "nvca in nvca-system (from the NVCA operator): healthy",
+        "nvca in nvca-system (from the NVCA operator): admissions work; warnings: ",
     );
     let config = json!({"data": {"config.yaml": "cluster: {attributes: [HostIsolation]}"}});
     cluster.put(&object("ConfigMap", "nvca-system/agent-config", config));
@@ -252,6 +317,9 @@ fn it_explains_an_operators_installation_and_writes_nothing() {
         cluster.put(&agent(tag));
         assert_has(says(cluster, 0, finding), &["attributes: HostIsolation"]);
     }
+
+    a_tenants_lookalike_is_no_installation(cluster);
+    trouble_of_functions_and_of_other_webhooks_is_named(cluster);
 
     store_certificate(cluster, &Ca::new("stranger"));
     says(

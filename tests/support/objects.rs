@@ -51,6 +51,8 @@ pub fn api_version(kind: &str) -> &'static str {
         "Certificate" | "ClusterIssuer" => "cert-manager.io/v1",
         "Proxy" => "config.openshift.io/v1",
         "NVCFBackend" => "nvcf.nvidia.io/v1",
+        "MiniService" => "nvca.nvcf.nvidia.io/v1alpha1",
+        "ICMSRequest" => "nvca.nvcf.nvidia.io/v2beta1",
         "AdmissionServer" | "CertificateRevocationRequest" => "nvca-webhook.io/v1alpha1",
         _ if kind.contains("Role") => "rbac.authorization.k8s.io/v1",
         _ if kind.starts_with("Mutating") || kind.starts_with("Validating") => {

@@ -25,6 +25,10 @@ app.kubernetes.io/instance: nvca
 app.kubernetes.io/managed-by: nvca-operator
 {{- end -}}
 
+{{- define "nvca-standby.recordsFailures" -}}
+{{- dig "enabled" true (.Values.failureRecord | default dict) -}}
+{{- end -}}
+
 {{/* Binds a role to the server. Takes a list: the root, the role's suffix, and Role or ClusterRole. */}}
 {{- define "nvca-standby.binding" -}}
 {{- $root := index . 0 -}}

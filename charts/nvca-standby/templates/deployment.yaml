@@ -42,6 +42,7 @@ spec:
             {{- $settings := dict
               "NVCA_STANDBY_ANSWER" ($v.answer | default "agent")
               "NVCA_STANDBY_FALLBACK_AFTER" $v.fallbackAfter
+              "NVCA_STANDBY_RECORD_FAILURES" (include "nvca-standby.recordsFailures" .)
               "NVCA_WEBHOOK_SVC_ADDRESS" (print ":" $v.ports.webhook)
               "NVCA_WEBHOOK_TLS_SECRET_NAME" "nvca-webhook-tls-server-certs"
               "NVCA_SERVER_PROBE_ADDRESS" (print ":" $v.ports.probes)

@@ -40,5 +40,13 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [nvca]
     verbs: [list, watch]
+  {{- if eq (include "nvca-standby.recordsFailures" .) "true" }}
+  - apiGroups: [nvca.nvcf.nvidia.io]
+    resources: [miniservices]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  {{- end }}
 ---
 {{ include "nvca-standby.binding" (list . "" "ClusterRole") }}

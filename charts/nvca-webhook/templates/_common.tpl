@@ -157,5 +157,6 @@ spec:
           annotations:
             summary: {{ .summary | quote }}
             runbook: docs/runbook.md#{{ lower .name }}
+            runbook_url: {{ print ($rule.runbookUrl | default "docs/runbook.md") "#" (lower .name) | quote }}
         {{- end }}
 {{- end -}}

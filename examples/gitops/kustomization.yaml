@@ -1,0 +1,20 @@
+# The shield, the standby and the swap, for a cluster that runs NVIDIA's operator. It needs Helm 3, and server-side apply:
+#   kubectl kustomize --enable-helm --load-restrictor LoadRestrictionsNone examples/gitops | kubectl apply --server-side -f -
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+helmGlobals:
+  chartHome: ../../charts
+helmCharts:
+  - name: nvca-shield
+    releaseName: nvca-shield
+    valuesInline:
+      # Rendering cannot ask the cluster for its version. From Kubernetes 1.36 on, use rewrite.
+      mode: refuse
+  - name: nvca-standby
+    releaseName: nvca-standby
+    namespace: nvca-system
+    valuesInline:
+      image: {repository: my-registry/nvca-webhook}
+resources:
+  # Add this once `nvca-webhook compare` exits 0.
+  - swap.yaml
