@@ -52,6 +52,15 @@ pub fn is_dns_label(text: &str) -> bool {
         && !text.ends_with('-')
 }
 
+/// Reads the value of an option.
+pub fn namespace(name: &str) -> Result<String, &'static str> {
+    if is_dns_label(name) {
+        Ok(name.into())
+    } else {
+        Err("a namespace's name is at most 63 lower-case letters, digits and -")
+    }
+}
+
 /// A lower-case RFC 1123 subdomain, as most objects are named.
 pub fn is_dns_name(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_dns_label)

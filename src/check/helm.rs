@@ -1,5 +1,6 @@
 //! Renders a chart's folder or archive with the `helm` on PATH, as NVIDIA's validator would.
 
+use std::collections::BTreeSet;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -9,7 +10,12 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 
-use crate::simulate::chart::ChartOptions;
+use super::values;
+use crate::finding::{Finding, Id};
+use crate::simulate::chart::{ChartOptions, is_hook};
+use crate::simulate::fields::text;
+use crate::simulate::{Assumption, kinds};
+use crate::text::clip;
 use crate::yaml::{self, Repeats};
 
 /// Every function is rendered under this name.
@@ -27,27 +33,117 @@ const TASK_VALUES: [(&str, &str); 5] = [
     ("nvctProgressFilePath", "/var/task/results/progress"),
 ];
 
-pub fn render(chart: &Path, namespace: &str, options: &ChartOptions) -> anyhow::Result<String> {
+/// What Helm assumes as a library, and so what NVIDIA's validator renders for.
+const VALIDATORS_KUBERNETES: &str = "1.20.0";
+const VALIDATORS_HELM: &str = "v3.";
+
+pub struct Rendering {
+    pub text: String,
+    /// Where NVIDIA's validator would get something else.
+    pub warning: Option<Finding>,
+}
+
+pub fn render(chart: &Path, namespace: &str, options: &ChartOptions) -> anyhow::Result<Rendering> {
+    let for_version = |version: Option<&str>| {
+        let mut helm = command(chart, namespace, options)?;
+        helm.args(version.map(|version| format!("--kube-version={version}")));
+        run(helm)
+    };
+    if let Some(version) = &options.kube_version {
+        return Ok(Rendering {
+            text: for_version(Some(version))?,
+            warning: None,
+        });
+    }
+    let (text, difference) = match (for_version(None), for_version(Some(VALIDATORS_KUBERNETES))) {
+        (Ok(text), Ok(old)) => {
+            let only_old = Vec::from_iter(
+                other_kinds(&old)
+                    .difference(&other_kinds(&text))
+                    .take(5)
+                    .cloned(),
+            );
+            (
+                text,
+                (!only_old.is_empty()).then(|| format!("renders {}", only_old.join(", "))),
+            )
+        }
+        (Ok(text), Err(error)) => (text, Some(error.to_string())),
+        (Err(_), Ok(old)) => (old, None),
+        (Err(error), Err(_)) => return Err(error),
+    };
+    let message = |difference| {
+        format!(
+            "for Kubernetes {VALIDATORS_KUBERNETES}, which NVIDIA's validator assumes, it {difference}"
+        )
+    };
+    Ok(Rendering {
+        text,
+        warning: difference.map(|difference| Id::KubeVersion.finding(message(difference))),
+    })
+}
+
+/// Those that are not standard. Hooks are never created.
+fn other_kinds(rendered: &str) -> BTreeSet<String> {
+    let chunks = yaml::chunks(rendered);
+    let objects = chunks
+        .iter()
+        .flat_map(|chunk| chunk.parse(Repeats::LastWins).unwrap_or_default());
+    let others = objects.filter(|object| !kinds::is_standard(object) && !is_hook(object));
+    others
+        .map(|object| {
+            clip(
+                &format!(
+                    "a {} of {}",
+                    text(&object["kind"]),
+                    text(&object["apiVersion"])
+                ),
+                200,
+            )
+        })
+        .collect()
+}
+
+/// Which Helm renders, since its two major versions differ in their functions and over null values.
+pub fn version() -> Option<Assumption> {
+    let mut helm = Command::new("helm");
+    helm.args(["version", "--template={{.Version}}"]);
+    let version = clip(run(helm).ok()?.trim(), 40);
+    let name = match version.starts_with(VALIDATORS_HELM) {
+        true => format!("Helm {version}"),
+        false => format!("Helm {version} renders as NVIDIA's Helm 3 does"),
+    };
+    Some(Assumption::new(&name, format!("{name} (the helm on PATH)")))
+}
+
+fn command(chart: &Path, namespace: &str, options: &ChartOptions) -> anyhow::Result<Command> {
     let mut helm = Command::new("helm");
     // Helm would take a relative path for an option, a URL or a repository's chart.
     helm.args(["template", RELEASE])
         .arg(std::path::absolute(chart)?);
-    helm.args(["--namespace", namespace, "--include-crds", "--no-hooks"]);
+    helm.args(["--namespace", namespace, "--include-crds"]);
     for file in &options.values {
         let file = std::path::absolute(file)?;
         // Helm reads this option as a line of CSV.
         let quoted = file.display().to_string().replace('"', "\"\"");
         helm.arg(format!("--values=\"{quoted}\""));
     }
-    if options.task {
-        for (key, value) in TASK_VALUES {
-            if !is_set_in(&options.values, key) {
-                helm.arg(format!("--set={key}={value}"));
-            }
-        }
+    let for_tasks = TASK_VALUES
+        .iter()
+        .filter(|(key, _)| options.task && !is_set_in(&options.values, key));
+    let mut as_json = Vec::from_iter(for_tasks.map(|(key, value)| format!("{key}={value:?}")));
+    as_json.extend(options.set_json.iter().cloned());
+    for set in &options.set {
+        as_json.extend(values::as_json(set)?);
     }
-    helm.args(options.set.iter().map(|pair| format!("--set={pair}")));
-    run(helm)
+    helm.args(as_json.iter().map(|pair| format!("--set-json={pair}")));
+    helm.args(
+        options
+            .set_string
+            .iter()
+            .map(|pair| format!("--set-string={pair}")),
+    );
+    Ok(helm)
 }
 
 /// Whether the last file of values that has `key` leaves it non-empty.

@@ -1,10 +1,12 @@
 //! Finds the files and the charts among the arguments.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use super::folder;
 use crate::finding::{Place, Unreadable};
-use crate::yaml::{self, FileError};
+use crate::yaml::{self, FileError, Repeats};
 
 pub enum Input {
     File {
@@ -13,28 +15,93 @@ pub enum Input {
     },
     /// A chart's folder or archive.
     Chart(PathBuf),
+    /// With the reason.
+    PassedOver(String),
     Unreadable(Unreadable),
 }
 
-/// Hands over each input in order. `-` is standard input.
-pub fn read_all(paths: &[PathBuf], found: &mut dyn FnMut(Input)) {
+/// What a file in a chart's folder stands for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Files {
+    Themselves,
+    /// Its chart, unless it is a manifest that only lies beside the chart's own files.
+    TheirCharts,
+    /// Its chart. Any other file is passed over.
+    OnlyCharts,
+}
+
+/// Hands over each input in order, and each chart once. `-` is standard input.
+pub fn read_all(paths: &[PathBuf], files: Files, each: &mut dyn FnMut(Input)) {
+    let mut charts = BTreeSet::new();
+    let found = &mut |input: Input| match &input {
+        Input::Chart(path) if !charts.insert(path.canonicalize().unwrap_or(path.clone())) => {}
+        _ => each(input),
+    };
     for path in paths {
-        let is_archive = has_extension(path, &["tgz", "gz"]);
         if path.as_os_str() == "-" {
             found(file("stdin".into(), yaml::read(std::io::stdin().lock())));
-        } else if path.is_dir() {
-            read_folder(path, found);
-        } else if is_archive && path.is_file() {
+        } else if let Some(chart) = chart_of(path, files) {
+            found(unless_library(chart));
+        } else if folder::is_chart(path)
+            || (has_extension(path, &["tgz", "gz"]) && path.is_file() && files != Files::OnlyCharts)
+        {
             found(Input::Chart(path.clone()));
+        } else if path.is_dir() {
+            read_folder(path, files, found);
+        } else if files == Files::OnlyCharts {
+            found(Input::PassedOver(format!(
+                "{}: is no part of a chart",
+                path.display()
+            )));
         } else {
             found(read_file(path));
         }
     }
 }
 
-fn read_folder(folder: &Path, found: &mut dyn FnMut(Input)) {
-    if folder.join("Chart.yaml").is_file() {
-        return found(Input::Chart(folder.into()));
+fn chart_of(path: &Path, files: Files) -> Option<PathBuf> {
+    let is_own_input = folder::is_chart(path) || files == Files::Themselves || !path.exists();
+    let (chart, inside) = folder::chart_around(path).filter(|_| !is_own_input)?;
+    let is_rendered = ["templates", "crds"]
+        .iter()
+        .any(|folder| inside.starts_with(folder));
+    let is_in_subchart = inside.starts_with("charts") && path.is_file();
+    let may_hold_objects =
+        || path.is_dir() || has_extension(path, &["tgz", "gz"]) || holds_objects(path);
+    (files == Files::OnlyCharts || is_rendered || is_in_subchart || !may_hold_objects())
+        .then_some(chart)
+}
+
+/// Values and `Chart.yaml` parse, and have no kind. A file that does not parse is reported as itself.
+fn holds_objects(path: &Path) -> bool {
+    // A pipe can be read only once.
+    let text = path.is_file().then(|| yaml::read_file(path).ok()).flatten();
+    let first = text.map(|text| {
+        yaml::chunks(&text)
+            .first()
+            .map_or(Ok(Vec::new()), |chunk| chunk.parse(Repeats::LastWins))
+    });
+    match first {
+        Some(Ok(documents)) => documents
+            .iter()
+            .any(|one| one["kind"].is_string() && one["apiVersion"].is_string()),
+        _ => true,
+    }
+}
+
+fn unless_library(chart: PathBuf) -> Input {
+    match folder::is_library(&chart) {
+        true => Input::PassedOver(format!(
+            "{}: is a library chart, which renders nothing",
+            chart.display()
+        )),
+        false => Input::Chart(chart),
+    }
+}
+
+fn read_folder(folder: &Path, files: Files, found: &mut dyn FnMut(Input)) {
+    if folder::is_chart(folder) {
+        return found(unless_library(folder.into()));
     }
     let listed = folder.read_dir();
     let mut entries = match listed.and_then(Iterator::collect::<Result<Vec<_>, _>>) {
@@ -46,12 +113,12 @@ fn read_folder(folder: &Path, found: &mut dyn FnMut(Input)) {
     for entry in entries {
         let path = entry.path();
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            read_folder(&path, found);
+            read_folder(&path, files, found);
         } else if path.is_dir() {
             // Following it could go in circles, and passing over it could hide a denial.
             let message = "is a link to a folder; name it as an argument";
             found(unreadable(&path, message.into()));
-        } else if has_extension(&path, &["yaml", "yml", "json"]) {
+        } else if has_extension(&path, &["yaml", "yml", "json"]) && files != Files::OnlyCharts {
             found(read_file(&path));
         }
     }
@@ -68,9 +135,26 @@ fn read_file(path: &Path) -> Input {
 
 fn file(name: String, text: Result<String, FileError>) -> Input {
     match text {
-        Ok(text) => Input::File { name, text },
+        Ok(text) => Input::File {
+            name,
+            text: without_pull_lines(text),
+        },
         Err(error) => unreadable(name.as_ref(), error.to_string()),
     }
+}
+
+/// Helm prints these before what it renders of an OCI chart. Their line breaks stay, for the numbers of lines.
+fn without_pull_lines(mut text: String) -> String {
+    let mut start = 0;
+    for label in ["Pulled: ", "Digest: "] {
+        if text[start..].starts_with(label)
+            && let Some(length) = text[start..].find('\n')
+        {
+            text.replace_range(start..start + length, "");
+            start += 1;
+        }
+    }
+    text
 }
 
 fn unreadable(path: &Path, message: String) -> Input {

@@ -6,10 +6,11 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::Target;
-use crate::finding::{Finding, Id, Place, Unreadable};
+use crate::finding::{Finding, Id, Place, Source, Unreadable};
 use crate::k8s::describe;
 use crate::policy::registration::{is_function, is_helm};
 use crate::report::Report;
+use crate::simulate::chart::SecondOpinion;
 use crate::simulate::fields::text;
 use crate::simulate::{
     Admission, CONTROLLER, Namespace, is_administrators, kinds, offspring, template_hint,
@@ -22,14 +23,16 @@ pub const NOT_CHECKED: &str = "quotas, NVIDIA's own chart validation and the API
 
 pub struct Checker<'a> {
     target: &'a Target<'a>,
+    second_opinion: SecondOpinion<'a>,
     /// Each is read once, or else holds why it could not be.
     namespaces: BTreeMap<String, Result<Namespace, String>>,
 }
 
 impl<'a> Checker<'a> {
-    pub fn new(target: &'a Target<'a>) -> Self {
+    pub fn new(target: &'a Target<'a>, second_opinion: SecondOpinion<'a>) -> Self {
         Self {
             target,
+            second_opinion,
             namespaces: BTreeMap::new(),
         }
     }
@@ -50,13 +53,23 @@ impl<'a> Checker<'a> {
                 place: place(line),
                 message: message + *hint,
             };
+            let source = Some(Source::new(chunk.text(), chunk.line()));
             for document in chunk.documents(Repeats::LastWins) {
-                match document {
-                    Ok(document) => document.for_each_object(|line, object| match fault(&object) {
-                        None => self.check(place(line), object, report),
-                        Some(fault) => report.add_unreadable(unreadable(line, fault)),
-                    }),
-                    Err(error) => report.add_unreadable(unreadable(error.line, error.message)),
+                let mut visit = |line, object| match fault(&object) {
+                    None => self.check(
+                        Place {
+                            source: source.clone(),
+                            ..place(line)
+                        },
+                        object,
+                        report,
+                    ),
+                    Some(fault) => report.add_unreadable(unreadable(line, fault)),
+                };
+                if let Err(error) =
+                    document.and_then(|document| document.for_each_object(&mut visit))
+                {
+                    report.add_unreadable(unreadable(error.line, error.message));
                 }
             }
         }
@@ -82,16 +95,18 @@ impl<'a> Checker<'a> {
         };
 
         let warning = misplaced(&object, namespace, target);
-        let mut admission = Admission::new(place, object);
+        let mut admission = Admission::of_author(place, object);
         admission.add(warning);
         environment.submit(&mut admission, namespace);
-        report.add(&admission);
+        (self.second_opinion)(&mut admission);
+        report.add(&mut admission);
         if !admission.is_allowed() {
             return;
         }
         for mut made in offspring(&admission) {
             environment.create(&mut made, namespace, CONTROLLER);
-            report.add(&made);
+            (self.second_opinion)(&mut made);
+            report.add(&mut made);
         }
     }
 }
@@ -105,7 +120,11 @@ fn misplaced(object: &Value, namespace: &Namespace, target: &Target) -> Option<F
         let kind = text(&object["kind"]);
         let version = text(&object["apiVersion"]);
         let message = format!("by default NVCA cannot create the kind {kind} of {version}");
-        return Some(Id::Kind.warning(message));
+        return Some(
+            Id::Kind
+                .warning(message)
+                .fix("remove it, or have the cluster's administrator allow that kind"),
+        );
     }
     let is_placed = target.given_namespace.is_some() || object["metadata"]["namespace"].is_string();
     if is_placed || is_function(&namespace.labels) {

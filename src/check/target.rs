@@ -1,31 +1,30 @@
 //! The cluster that `check` knows of: none, a file's, or a live one that is only read.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 
 use anyhow::bail;
 use serde_json::Value;
 
+use super::CheckOptions;
+use crate::config;
 use crate::facts::ClusterState;
 use crate::finding::{Place, Subject};
 use crate::installation::{InForce, Settings, Survey};
 use crate::k8s::{Live, describe};
 use crate::policy::registration::is_function;
 use crate::report::Report;
+use crate::simulate::chart::ValidationPolicy;
 use crate::simulate::fields::text;
-use crate::simulate::{Environment, Namespace, Options, missing_class};
+use crate::simulate::{Assumption, Environment, Namespace, Options, missing_class};
 
 const TYPICAL_NAMESPACE: &str = "sr-example";
-
-pub enum StateSource<'a> {
-    Assumed,
-    File(PathBuf),
-    Live(&'a Live),
-}
 
 /// An [`Environment`], and the state that its namespaces are in.
 pub struct Target<'a> {
     pub environment: Environment,
+    pub policy: ValidationPolicy,
+    /// They are stated once something rests on them.
+    assumptions: Vec<Assumption>,
     live: Option<&'a Live>,
     state: std::cell::RefCell<ClusterState>,
     /// The one that `--namespace` names.
@@ -35,46 +34,45 @@ pub struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    /// `config` is what `--config` names.
     pub fn new(
-        mut options: Options,
-        config: Option<&Value>,
-        source: &StateSource<'a>,
-        given_namespace: Option<String>,
+        given: &CheckOptions,
+        live: Option<&'a Live>,
         report: &mut Report,
     ) -> anyhow::Result<Self> {
-        let mut known = config
-            .map(|file| Settings::of_option(Some(file)))
-            .transpose()?;
-        let live = match source {
-            StateSource::Live(live) => Some(*live),
-            _ => None,
+        let mut changes = given.overrides.changes(given.guard);
+        changes.validate_instance_type = given.validate_instance_type;
+        let mut options = Options {
+            changes,
+            user: given.user.clone(),
+            as_is: given.as_is,
+            task: given.chart.task,
         };
+        let mut assumptions = Vec::new();
+        let config = given.config.as_deref().map(config::read_file).transpose()?;
+        let mut known = config
+            .map(|file| Settings::of_option(Some(&file)))
+            .transpose()?;
         if let Some(live) = live {
-            learn_settings(live, &mut known, &mut options, report);
+            learn_settings(live, &mut known, &mut options, &mut assumptions);
         }
         let environment = Environment::new(options, known.as_ref())?;
         let nvca = &environment.settings.policy().nvca;
-        let state = match source {
-            StateSource::Assumed => ClusterState::default(),
-            StateSource::File(path) => ClusterState::read_file(path, nvca)?,
-            StateSource::Live(live) => {
+        let state = match (live, &given.cluster_state) {
+            (Some(live), _) => {
                 live.read(async |cluster| ClusterState::read_cluster(cluster, nvca).await)?
             }
+            (None, Some(path)) => ClusterState::read_file(path, nvca)?,
+            (None, None) => {
+                let full = "the cluster is not shared and has no non-GPU Kata RuntimeClass (--cluster-state, --live)";
+                assumptions.push(Assumption::new("an unshared cluster", full));
+                ClusterState::default()
+            }
         };
-        let default_namespace = match (&given_namespace, live) {
+        let default_namespace = match (&given.namespace, live) {
             (Some(name), _) => name.clone(),
             (None, Some(live)) => live.cluster.namespace.clone(),
             (None, None) => only_function_namespace(&state)?,
         };
-
-        environment
-            .assumptions()
-            .iter()
-            .for_each(|one| report.assume(one));
-        if matches!(source, StateSource::Assumed) {
-            report.assume("the cluster is not shared and has no non-GPU Kata RuntimeClass (--cluster-state, --live)");
-        }
         // Without the other class, every pod gets this one.
         if let Some(class) = &state.missing_class {
             report.add_finding(
@@ -83,10 +81,12 @@ impl<'a> Target<'a> {
             );
         }
         Ok(Self {
+            policy: ValidationPolicy::new(&given.chart, environment.settings.file())?,
+            assumptions: [environment.assumptions(), assumptions].concat(),
             environment,
             live,
             state: state.into(),
-            given_namespace,
+            given_namespace: given.namespace.clone(),
             default_namespace,
         })
     }
@@ -108,10 +108,9 @@ impl<'a> Target<'a> {
             state.read_namespace(live, name)?;
         }
         let namespace = self.environment.namespace(name, &state);
-        namespace
-            .assumptions
-            .iter()
-            .for_each(|one| report.assume(one));
+        for assumption in self.assumptions.iter().chain(&namespace.assumptions) {
+            report.assume_briefly(assumption);
+        }
         Ok(namespace)
     }
 }
@@ -121,33 +120,39 @@ fn learn_settings(
     live: &Live,
     known: &mut Option<Settings>,
     options: &mut Options,
-    report: &mut Report,
+    assumptions: &mut Vec<Assumption>,
 ) {
     let survey = live.run(Survey::read(&live.cluster, None));
     match survey.validates_instance_type {
         Ok(registered) => options.changes.validate_instance_type |= registered,
         Err(_) if options.changes.validate_instance_type => {}
-        Err(_) => report.assume(
+        Err(_) => assumptions.push(Assumption::new(
+            "instance types not validated",
             "instance types are not validated, as the webhook configurations cannot be read \
              (--validate-instance-type)",
-        ),
+        )),
     }
     if known.is_some() {
         return;
     }
     match live.run(InForce::read(&live.cluster, &survey, None)) {
         Ok(in_force) if in_force.were_found => {
-            in_force
-                .sources
-                .iter()
-                .for_each(|source| report.assume(source));
+            assumptions.extend(
+                in_force
+                    .sources
+                    .iter()
+                    .map(|source| Assumption::new("the cluster's settings", source)),
+            );
             *known = Some(in_force.settings);
         }
         Ok(_) => {}
-        Err(error) => report.assume(&format!(
-            "the settings in force are not known: {}",
-            describe(&error)
-        )),
+        Err(error) => {
+            let full = format!("the settings in force are not known: {}", describe(&error));
+            assumptions.push(Assumption::new(
+                "default settings, as the cluster's cannot be read",
+                full,
+            ));
+        }
     }
 }
 

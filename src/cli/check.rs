@@ -6,15 +6,14 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 
-use super::options::{Connection, Overrides, namespace};
-use crate::check::{self, StateSource, Target};
-use crate::config;
+use super::options::Connection;
+use crate::check::{self, CheckOptions, Clusters, Files};
 use crate::report::{Output, Report};
-use crate::simulate::Options;
-use crate::simulate::chart::ChartOptions;
 
 const EXAMPLES: &str =
     "Exit status: 0 if nothing is refused, 1 if something is, 2 on unreadable input.
+
+A chart can keep its options in a file .nvca-check.yaml in its folder, under their long names.
 
 Examples:
   nvca-webhook check ./my-function --service entrypoint:8000 --instance-type AWS.GPU.H100_1x
@@ -28,36 +27,19 @@ pub struct Args {
     /// A chart's folder or archive, YAML or JSON files, folders of them, or - for standard input
     #[arg(value_name = "CHART|FILE|FOLDER|-")]
     inputs: Vec<PathBuf>,
-    /// The agent's config file, or an NVCFBackend [default: with --live, the settings in force; else limits are enforced]
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    #[command(flatten)]
-    overrides: Overrides,
-    /// The namespace that every object goes into [default: sr-example; with --live, its own]
-    #[arg(short, long, value_parser = namespace)]
-    namespace: Option<String>,
-    /// Who submits the objects [default: the function's service account]
-    #[arg(long)]
-    user: Option<String>,
-    /// Do not add the labels that NVCA adds
-    #[arg(long)]
-    as_is: bool,
-    /// Apply the tenant guard too, with every rule enforced
-    #[arg(long)]
-    guard: bool,
-    /// Call /validate-instance-type-nodeaffinity too [default: if --live finds it registered]
-    #[arg(long)]
-    validate_instance_type: bool,
-    /// Nodes, RuntimeClasses, Namespaces and metadata ConfigMaps, as YAML
-    #[arg(long, value_name = "FILE", conflicts_with = "live")]
-    cluster_state: Option<PathBuf>,
-    /// Read that state from a cluster
-    #[arg(long)]
+    /// Check the chart that each file belongs to, and pass over other files, as for a hook of git
+    #[arg(long, conflicts_with = "no_chart")]
+    only_charts: bool,
+    /// Read the settings, the namespace and the nodes from a cluster
+    #[arg(long, conflicts_with = "cluster_state")]
     live: bool,
+    /// Also have any cluster's API server validate each object, in the context's namespace; it stores nothing
+    #[arg(long, value_name = "WHERE", value_parser = ["server"])]
+    dry_run: Option<String>,
     #[command(flatten)]
     connection: Connection,
     #[command(flatten)]
-    chart: ChartOptions,
+    options: CheckOptions,
     #[command(flatten)]
     output: Output,
 }
@@ -69,29 +51,19 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         }
         args.inputs.push("-".into());
     }
-    let config = args.config.as_deref().map(config::read_file).transpose()?;
-    let mut changes = args.overrides.changes(args.guard);
-    changes.validate_instance_type = args.validate_instance_type;
-    let options = Options {
-        changes,
-        user: args.user,
-        as_is: args.as_is,
-        task: args.chart.task,
+    let live = (args.live || args.dry_run.is_some())
+        .then(|| args.connection.open())
+        .transpose()?;
+    let clusters = Clusters {
+        for_state: live.as_ref().filter(|_| args.live),
+        for_dry_runs: live.as_ref().filter(|_| args.dry_run.is_some()),
     };
-    let live = args.live.then(|| args.connection.open()).transpose()?;
-    let source = match (args.cluster_state, &live) {
-        (Some(path), _) => StateSource::File(path),
-        (None, Some(live)) => StateSource::Live(live),
-        (None, None) => StateSource::Assumed,
+    let files = match (args.only_charts, args.options.chart.no_chart) {
+        (true, _) => Files::OnlyCharts,
+        (_, true) => Files::Themselves,
+        _ => Files::TheirCharts,
     };
     let mut report = Report::new(&args.output);
-    let target = Target::new(
-        options,
-        config.as_ref(),
-        &source,
-        args.namespace,
-        &mut report,
-    )?;
-    let not_checked = check::run(&args.inputs, &args.chart, &target, &mut report)?;
+    let not_checked = check::run(&args.inputs, files, &args.options, &clusters, &mut report)?;
     Ok(report.finish(&not_checked)?.into())
 }

@@ -4,9 +4,10 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 
-use super::options::{Connection, namespace};
+use super::options::Connection;
 use crate::explain::{self, Explanation};
 use crate::report::{Answer, AnswerFormat};
+use crate::text::namespace;
 
 const EXAMPLES: &str =
     "Exit status: 0 with an answer, 2 if nothing matches or the cluster cannot be read.

@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::options::{Connection, Overrides, namespace};
+use super::options::Connection;
 use crate::config;
+use crate::installation::Overrides;
 use crate::report::{Output, Report};
 use crate::scan::{self, Proposal};
+use crate::text::namespace;
 
 const EXAMPLES: &str = "Exit status: 0 if all would be admitted, 1 if something would be refused, \
 2 if the cluster or a file cannot be read.

@@ -2,11 +2,12 @@
 
 use std::process::ExitCode;
 
-use super::options::{Connection, namespace};
+use super::options::Connection;
 use crate::installation::{Installation, Survey};
 use crate::k8s::Cluster;
 use crate::report::{Answer, AnswerFormat};
 use crate::status::{self, Status};
+use crate::text::namespace;
 
 #[derive(clap::Args)]
 #[command(

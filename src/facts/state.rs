@@ -59,14 +59,16 @@ impl ClusterState {
     pub fn parse(text: &str, nvca: &Nvca) -> anyhow::Result<Self> {
         let mut state = Self::default();
         for chunk in yaml::chunks(text) {
-            for object in chunk
-                .parse(Repeats::LastWins)?
-                .into_iter()
-                .flat_map(yaml::flatten)
-            {
-                state
-                    .add(&object, nvca)
-                    .with_context(|| format!("line {}", chunk.line()))?;
+            for document in chunk.documents(Repeats::LastWins) {
+                let mut outcome = Ok(());
+                document?.for_each_object(|line, object| {
+                    if outcome.is_ok() {
+                        outcome = state
+                            .add(&object, nvca)
+                            .with_context(|| format!("line {line}"));
+                    }
+                })?;
+                outcome?;
             }
         }
         Ok(state)

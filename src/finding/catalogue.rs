@@ -6,10 +6,13 @@ catalogue! {
     Input "input" "The input of `check` and `scan`" {
         Unreadable Error "unreadable" "A file, a document or a stored object cannot be read";
         TooMany Error "too-many" "There are more findings or templates than are listed" "mend these, and check again";
+        UnknownFinding Warning "unknown-id" "The annotation `nvca-webhook.io/ignore` names no finding";
+        KubeVersion Warning "kube-version" "The chart does not render for Kubernetes 1.20, which NVIDIA's validator assumes, or renders other kinds for it" "make it render alike for 1.20, without kubeVersion in Chart.yaml; or pass --kube-version if your validator is told the cluster's";
         WrongNamespace Warning "namespace" "An object was checked in a namespace where no route applies" "name a function's namespace with --namespace";
     }
     Hooks "hooks" "A chart's hooks" {
-        HooksLeftOut Note "left-out" "Hooks and tests are never created";
+        HooksLeftOut Note "left-out" "A chart's tests are never created";
+        HookNeverRuns Warning "never-runs" "A hook is never created" "remove the annotation helm.sh/hook, or do its work in an init container";
     }
     Decoding "decoding" "Decoding a chart" {
         DocumentSize Error "size" "A document is over 1,049,600 bytes" "split it, or put large data in an image or a volume";
@@ -141,8 +144,24 @@ catalogue! {
         RestartPolicy Error "restart-policy" "A Job's pods would always restart";
         Schedule Error "schedule" "A CronJob's schedule is badly formed";
         Selector Error "selector" "A selector is missing, or misses its template";
-        NoServiceAccount Warning "service-account" "A pod names a ServiceAccount that the chart lacks" "add it, or remove serviceAccountName";
+        VersionDependent Warning "version" "Some versions of Kubernetes from 1.34 on refuse it, and others do not";
+        DryRun Error "dry-run" "With `--dry-run=server`: the API server refuses the object as invalid" "change the field as the API server's message says";
+        NoServiceAccount Error "service-account" "A pod names a ServiceAccount that the chart lacks. It is a warning unless the policy is known to keep the name" "add it, or remove serviceAccountName";
         NoRuntimeClass Error "runtime-class" "Kata is on, and the cluster lacks its RuntimeClass" "have the cluster's administrator install Kata, or turn KataRuntimeIsolation off";
+    }
+    Instance "instance" "After the install" {
+        JobTtl Error "job-ttl" "A function's Job is deleted once it ends, and a missing object fails the instance" "remove ttlSecondsAfterFinished";
+        ForeignOwner Error "owner" "An object names an owner, so it is collected as garbage, which fails the instance" "remove ownerReferences";
+        ResourceVersion Error "resource-version" "An object has a `resourceVersion`, and so cannot be created" "remove it";
+        BarePriority Error "priority" "A pod has a `priority` and no class, and so cannot be created" "remove it";
+        MissingRole Error "missing-role" "A RoleBinding names a Role that the chart lacks, so the install never ends" "add the Role, or remove the binding";
+        Unschedulable Error "nodes" "A pod wants more GPUs than a node has, or the pods do not fit the instance's nodes" "give the pods numbers of GPUs that divide a node's, or pick another --instance-type";
+        MissingReference Warning "missing-reference" "A pod needs a ConfigMap, Secret, key or claim that the chart does not make" "add it to the chart, not as a hook, or write optional: true";
+        ClusterClass Warning "class" "A pod names a PriorityClass or RuntimeClass, which a cluster may lack" "remove it, unless every cluster that you deploy to has that class";
+        SlowStartup Warning "deadline" "A startup probe allows longer than the Deployment's `progressDeadlineSeconds`, after which the instance fails";
+        SuspendedJob Warning "suspended" "A function's Job is suspended, so the function never counts as running" "remove suspend";
+        JobUpdate Note "job-update" "An update that changes a Job's template never ends";
+        RepeatedKey Warning "repeated-key" "A list has a key twice, so the install passes and no later change of values can" "remove one of the two";
     }
     Status "status" "`status`" {
         Trial Error "admission" "A pod that is created as a dry run gets its answer from the installation";

@@ -10,7 +10,7 @@ mod subject;
 pub use catalogue::{Id, Stage};
 pub use id::Severity;
 use serde::ser::{Serialize, SerializeStruct, Serializer};
-pub use subject::{Place, Subject, Unreadable};
+pub use subject::{Place, Source, Subject, Unreadable};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
@@ -20,6 +20,8 @@ pub struct Finding {
     pub about: String,
     /// The field at fault.
     pub path: Option<String>,
+    /// The field to show, where the message names it in words of its own.
+    pub near: Option<String>,
     pub message: String,
     pub fix: Option<String>,
     /// The guess about the cluster without which there would be no such finding.
@@ -34,6 +36,7 @@ impl Id {
             severity: self.severity(),
             about: String::new(),
             path: None,
+            near: None,
             message: message.into(),
             fix: self.fix().map(String::from),
             assumption: None,
@@ -52,6 +55,11 @@ impl Id {
 impl Finding {
     pub fn at(mut self, path: impl Into<String>) -> Self {
         self.path = Some(path.into());
+        self
+    }
+
+    pub fn near(mut self, path: impl Into<String>) -> Self {
+        self.near = Some(path.into());
         self
     }
 

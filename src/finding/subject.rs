@@ -1,8 +1,11 @@
 //! What a finding is about, and where that was read.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::Serialize;
+
+use super::Id;
 
 /// Where an object was read.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -11,6 +14,30 @@ pub struct Place {
     pub line: Option<usize>,
     /// The chart's template that it was rendered from.
     pub template: Option<String>,
+    #[serde(skip)]
+    pub source: Option<Arc<Source>>,
+    /// For what a workload makes: where its `spec` stands in that workload.
+    #[serde(skip)]
+    pub spec_path: Option<String>,
+    /// The warnings that its author has silenced.
+    #[serde(skip)]
+    pub ignored: Vec<Id>,
+}
+
+/// The text of the document that an object stands in.
+#[derive(Debug)]
+pub struct Source {
+    pub text: Box<str>,
+    pub first_line: usize,
+}
+
+impl Source {
+    pub fn new(text: &str, first_line: usize) -> Arc<Self> {
+        Arc::new(Self {
+            text: text.into(),
+            first_line,
+        })
+    }
 }
 
 impl Place {
@@ -18,14 +45,6 @@ impl Place {
         Self {
             file: file.into(),
             ..Self::default()
-        }
-    }
-
-    /// The file and line that an author would edit. A rendered line is not the template's.
-    pub fn editable(&self) -> (&str, usize) {
-        match &self.template {
-            Some(template) => (template, 1),
-            None => (&self.file, self.line.unwrap_or(1)),
         }
     }
 }

@@ -13,6 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Cluster;
+use crate::text::{is_dns_label, is_dns_name};
 
 pub const FIELD_MANAGER: &str = "nvca-webhook";
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -123,24 +124,30 @@ pub async fn delete<K: Clone + Debug + DeserializeOwned>(
     }
 }
 
-/// Creates an object of a built-in kind with `dryRun=All`: it is admitted and validated, and not stored.
+/// Creates an object with `dryRun=All`: it is admitted and validated, and not stored.
 pub async fn dry_run(
     cluster: &Cluster,
     namespace: &str,
     object: &serde_json::Value,
-) -> kube::Result<()> {
+) -> anyhow::Result<()> {
     let text = |field: &str| object[field].as_str().unwrap_or_default();
     let (group, version) = text("apiVersion")
         .rsplit_once('/')
         .unwrap_or(("", text("apiVersion")));
     let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, text("kind")));
+    // They go into a URL, where other characters could lead elsewhere or drop its `dryRun`.
+    let is_plain = (group.is_empty() || is_dns_name(group))
+        && is_dns_label(version)
+        && is_dns_label(&kind.plural);
+    anyhow::ensure!(is_plain, "an object's apiVersion or kind is not valid");
     let params = PostParams {
         dry_run: true,
         ..as_us()
     };
     let request = kube::core::Request::new(DynamicObject::url_path(&kind, Some(namespace)));
-    let request = request
-        .create(&params, object.to_string().into())
-        .map_err(kube::Error::BuildRequest)?;
-    cluster.client.request_text(request).await.map(drop)
+    cluster
+        .client
+        .request_text(request.create(&params, object.to_string().into())?)
+        .await?;
+    Ok(())
 }

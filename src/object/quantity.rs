@@ -29,6 +29,10 @@ impl Quantity {
         Self(self.0.saturating_mul(count.into()))
     }
 
+    pub fn saturating_sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+
     pub fn saturating_add(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
     }

@@ -4,7 +4,7 @@ use super::names::{FUNCTION_ACCOUNT, is_helm_namespace};
 use super::{Context, Result};
 use crate::admission::Denial;
 use crate::finding::Id;
-use crate::object::{Container, Object, PodSpec, pod_spec_path};
+use crate::object::{Container, Object, PodSpec, Role, pod_spec_path};
 use crate::text::clip;
 
 const MAX_FAULTS: usize = 128;
@@ -16,8 +16,20 @@ pub fn validate<'a>(context: &Context<'a>, workload: &Object<'a>) -> Result {
         return Ok(());
     }
     let mut faults = Vec::new();
-    for (_, container) in pod_spec(context, workload)?.containers()? {
-        faults.extend(fault(&container)?.map(|fault| Id::Limits.finding(fault)));
+    for (role, container) in pod_spec(context, workload)?.containers()? {
+        if let Some(fault) = fault(&container)? {
+            let spec = spec_path(context).join(".");
+            let list = if role == Role::Init {
+                "initContainers"
+            } else {
+                "containers"
+            };
+            let near = format!(
+                "{spec}.{list}[{}].resources.limits",
+                clip(&container.name()?, 100)
+            );
+            faults.push(Id::Limits.finding(fault).near(near));
+        }
         if faults.len() == MAX_FAULTS {
             faults.push(Id::Limits.finding("the containers after these were not checked"));
             break;
@@ -45,8 +57,11 @@ pub fn are_enforced(context: &Context, object: &Object) -> Result<bool> {
 }
 
 pub fn pod_spec<'a>(context: &Context, workload: &Object<'a>) -> Result<PodSpec<'a>> {
-    let path = pod_spec_path(&context.request.group, &context.request.kind).unwrap_or(&["spec"]);
-    Ok(PodSpec(workload.0.at(path)?))
+    Ok(PodSpec(workload.0.at(spec_path(context))?))
+}
+
+fn spec_path(context: &Context) -> &'static [&'static str] {
+    pod_spec_path(&context.request.group, &context.request.kind).unwrap_or(&["spec"])
 }
 
 pub(super) fn fault(container: &Container) -> crate::object::Result<Option<String>> {

@@ -1,15 +1,15 @@
-//! The report on a chart for a person: its findings grouped by their fix, to fit one screen.
+//! The report on a chart for a person: its findings grouped by their fix, and long groups cut short.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Report;
 use super::prose::{Style, TOKEN_STAYS};
+use super::{Report, Spot};
 use crate::finding::{Finding, Id, Severity, Stage, Subject, Unreadable};
 use crate::simulate::chart::Sink;
 use crate::simulate::{Admission, keeps_token_regardless};
 
-/// How many lines the findings get, unless all are asked for. Each group still shows its first.
-const SCREEN_LINES: usize = 24;
+/// How many findings are shown, unless all are asked for. Each group still shows its first.
+const MAX_SHOWN: usize = 8;
 
 /// Past this many findings a chart is read no further, which bounds the memory that they take.
 const MAX_FINDINGS: usize = 20_000;
@@ -17,9 +17,11 @@ const MAX_FINDINGS: usize = 20_000;
 /// Findings that share all of this are mended in the same way.
 type Group = (Severity, Stage, Option<String>, Option<String>);
 
+type Held = (Subject, Finding, Spot);
+
 #[derive(Default)]
 pub struct Digest {
-    groups: BTreeMap<Group, Vec<(Subject, Finding)>>,
+    groups: BTreeMap<Group, Vec<Held>>,
     /// How many objects each route changed, in the order of their first change.
     changes: Vec<(&'static str, usize)>,
     pods_keep_tokens: bool,
@@ -27,7 +29,8 @@ pub struct Digest {
 }
 
 impl Sink for Report {
-    fn object(&mut self, admission: Admission) {
+    fn object(&mut self, mut admission: Admission) {
+        self.sift(&mut admission);
         self.renderer.object(&mut self.out, &admission);
         if admission.is_allowed() {
             if self.output.verbose {
@@ -43,6 +46,7 @@ impl Sink for Report {
 
     fn uncreated(&mut self, mut admission: Admission) {
         admission.changes.clear();
+        self.sift(&mut admission);
         if admission.is_allowed() {
             self.take_findings(admission);
         } else {
@@ -51,8 +55,10 @@ impl Sink for Report {
     }
 
     fn finding(&mut self, subject: Subject, finding: Finding) {
-        self.summary.refused += usize::from(finding.is_error());
-        self.hold(subject, finding);
+        if !self.silences(&subject, &finding) {
+            self.summary.refused += usize::from(finding.is_error());
+            self.hold(subject, finding);
+        }
     }
 
     fn unreadable(&mut self, unreadable: Unreadable) {
@@ -80,7 +86,7 @@ impl Report {
     }
 
     fn hold(&mut self, subject: Subject, finding: Finding) {
-        self.record(&subject, &finding);
+        let spot = self.record(&subject, &finding);
         if finding.severity != Severity::Note || !self.output.quiet {
             let group = (
                 finding.severity,
@@ -92,7 +98,7 @@ impl Report {
                 .groups
                 .entry(group)
                 .or_default()
-                .push((subject, finding));
+                .push((subject, finding, spot));
         }
     }
 }
@@ -109,16 +115,16 @@ impl Digest {
         let shown = if report.output.quiet || report.output.verbose {
             usize::MAX
         } else {
-            self.lines_per_group()
+            self.shown_per_group()
         };
         for group in self.groups.values() {
-            for (subject, finding) in group.iter().take(shown) {
-                report.state(subject, finding);
+            for (subject, finding, spot) in group.iter().take(shown) {
+                report.state(subject, finding, spot);
             }
             if let Some(rest @ [_, ..]) = group.get(shown..) {
                 report.say(Style::Dim, &left_out(rest));
             }
-            if let Some((_, finding)) = group.first() {
+            if let Some((_, finding, _)) = group.first() {
                 report.advise(finding);
             }
         }
@@ -155,27 +161,30 @@ impl Digest {
         }
     }
 
-    /// The most findings of each group that fit the screen, with its fix and its last line.
-    fn lines_per_group(&self) -> usize {
-        let lines = |shown: usize| -> usize {
+    fn shown_per_group(&self) -> usize {
+        let total = |shown: usize| -> usize {
             self.groups
                 .values()
-                .map(|group| group.len().min(shown + 1) + 1)
+                .map(|group| group.len().min(shown))
                 .sum()
         };
-        (1..SCREEN_LINES)
-            .rfind(|shown| lines(*shown) <= SCREEN_LINES)
+        (1..=MAX_SHOWN)
+            .rfind(|shown| total(*shown) <= MAX_SHOWN)
             .unwrap_or(1)
     }
 }
 
 /// Stands for findings that do not fit, and still names their rules and kinds.
-fn left_out(rest: &[(Subject, Finding)]) -> String {
+fn left_out(rest: &[Held]) -> String {
     let list = |names: BTreeSet<&str>| {
         Vec::from_iter(names.into_iter().filter(|name| !name.is_empty())).join(", ")
     };
-    let rules = list(rest.iter().map(|(_, finding)| finding.id.name()).collect());
-    let mut kinds = list(rest.iter().map(|(subject, _)| &*subject.kind).collect());
+    let rules = list(
+        rest.iter()
+            .map(|(_, finding, _)| finding.id.name())
+            .collect(),
+    );
+    let mut kinds = list(rest.iter().map(|(subject, ..)| &*subject.kind).collect());
     if !kinds.is_empty() {
         kinds.insert_str(0, " in ");
     }

@@ -6,6 +6,7 @@ mod answer;
 mod digest;
 mod format;
 mod prose;
+mod spot;
 mod stream;
 
 use std::fmt;
@@ -16,10 +17,11 @@ pub use self::answer::{Answer, AnswerFormat};
 use self::digest::Digest;
 use self::format::{Ending, Format, Renderer};
 use self::prose::Style;
+use self::spot::{Locator, Spot};
 use self::stream::Stream;
 pub use self::stream::print;
-use crate::finding::{Finding, Place, Severity, Subject, Unreadable};
-use crate::simulate::Admission;
+use crate::finding::{Finding, Id, Place, Severity, Subject, Unreadable};
+use crate::simulate::{Admission, Assumption};
 
 /// How to report.
 #[derive(Clone, Copy, clap::Args)]
@@ -50,6 +52,8 @@ struct Summary {
     refused: usize,
     warnings: usize,
     unreadable: usize,
+    /// Warnings and notes that an author has asked not to see.
+    silenced: usize,
 }
 
 impl fmt::Display for Summary {
@@ -60,15 +64,34 @@ impl fmt::Display for Summary {
             refused,
             warnings,
             unreadable,
+            silenced,
         } = self;
         write!(
             out,
             "Objects: {objects}, changed: {changed}, refused: {refused}, warnings: {warnings}, unreadable: {unreadable}"
-        )
+        )?;
+        if *silenced > 0 {
+            write!(out, ", silenced: {silenced}")?;
+        }
+        Ok(())
     }
 }
 
+/// What is to be made of warnings. Each chart may have its own.
+#[derive(Default)]
+pub struct Warnings {
+    pub ignored: Vec<Id>,
+    pub are_errors: bool,
+}
+
 pub struct Report {
+    pub warnings: Warnings,
+    has_fatal_warning: bool,
+    /// Whether some input was rightly not checked.
+    has_passed_over: bool,
+    locator: Locator,
+    /// Of the assumptions, for one line at the end.
+    briefs: Vec<String>,
     output: Output,
     out: Stream,
     renderer: Box<dyn Renderer>,
@@ -82,6 +105,11 @@ pub struct Report {
 impl Report {
     pub fn new(output: &Output) -> Self {
         Self {
+            warnings: Warnings::default(),
+            has_fatal_warning: false,
+            has_passed_over: false,
+            locator: Locator::default(),
+            briefs: Vec::new(),
             output: *output,
             out: Stream::new(),
             renderer: format::renderer(output),
@@ -100,21 +128,45 @@ impl Report {
         }
     }
 
-    /// Reports an object with its findings and its changes.
-    pub fn add(&mut self, admission: &Admission) {
-        self.count(admission);
-        for finding in &admission.findings {
-            self.record(&admission.subject, finding);
+    /// Like [`Self::assume`], but a person gets the whole sentence only on request.
+    pub fn assume_briefly(&mut self, Assumption { brief, full }: &Assumption) {
+        if self.output.verbose {
+            self.assume(full);
+        } else if !self.assumptions.contains(full) {
+            self.assumptions.push(full.clone());
+            if !brief.is_empty() && !self.briefs.contains(brief) {
+                self.briefs.push(brief.clone());
+            }
         }
-        self.describe(admission);
+    }
+
+    pub fn pass_over(&mut self, reason: &str) {
+        self.has_passed_over = true;
+        self.remark(Style::Dim, reason);
+    }
+
+    /// Reports an object with its findings and its changes.
+    pub fn add(&mut self, admission: &mut Admission) {
+        self.sift(admission);
+        self.count(admission);
+        let spots = Vec::from_iter(
+            admission
+                .findings
+                .iter()
+                .map(|finding| self.record(&admission.subject, finding)),
+        );
+        self.describe(admission, &spots);
         self.renderer.object(&mut self.out, admission);
     }
 
     /// Reports a finding that is not among those of an admission.
     pub fn add_finding(&mut self, subject: &Subject, finding: &Finding) {
+        if self.silences(subject, finding) {
+            return;
+        }
         self.summary.refused += usize::from(finding.is_error());
-        self.record(subject, finding);
-        self.describe_finding(subject, finding);
+        let spot = self.record(subject, finding);
+        self.describe_finding(subject, finding, &spot);
     }
 
     pub fn add_unreadable(&mut self, unreadable: Unreadable) {
@@ -159,12 +211,13 @@ impl Report {
     /// Whether there was neither an object nor a reason for that.
     pub fn is_empty(&self) -> bool {
         self.summary.objects + self.summary.unreadable + self.summary.refused == 0
+            && !self.has_passed_over
     }
 
     /// Ends the output, and returns the exit status.
     pub fn finish(mut self, not_checked: &str) -> anyhow::Result<u8> {
         let summary = self.summary;
-        let fails = summary.refused > 0 || self.output.warnings_as_errors && summary.warnings > 0;
+        let fails = summary.refused > 0 || self.has_fatal_warning;
         let status = if summary.unreadable > 0 {
             2
         } else {
@@ -176,6 +229,12 @@ impl Report {
             Style::Red
         };
         self.remark(style, &summary.to_string());
+        if !self.briefs.is_empty() {
+            self.remark(
+                Style::Dim,
+                &format!("Assumed: {} (--verbose says more)", self.briefs.join(", ")),
+            );
+        }
         self.remark(Style::Dim, &format!("Not checked: {not_checked}"));
         let ending = Ending {
             summary,
@@ -194,11 +253,32 @@ impl Report {
         self.summary.refused += usize::from(!allowed);
     }
 
+    /// Takes out the findings that are silenced.
+    fn sift(&mut self, admission: &mut Admission) {
+        admission
+            .findings
+            .retain(|finding| !self.silences(&admission.subject, finding));
+    }
+
+    /// A refusal is never silenced.
+    fn silences(&mut self, subject: &Subject, finding: &Finding) -> bool {
+        let mut ignored = self.warnings.ignored.iter().chain(&subject.place.ignored);
+        let is_silenced = !finding.is_error() && ignored.any(|id| *id == finding.id);
+        self.summary.silenced += usize::from(is_silenced);
+        is_silenced
+    }
+
     /// Counts a finding, and gives it to the formats that programs read.
-    fn record(&mut self, subject: &Subject, finding: &Finding) {
-        self.summary.warnings += usize::from(finding.severity == Severity::Warning);
-        if !self.output.quiet || finding.severity != Severity::Note {
-            self.renderer.finding(&mut self.out, subject, finding);
+    fn record(&mut self, subject: &Subject, finding: &Finding) -> Spot {
+        if finding.severity == Severity::Warning {
+            self.summary.warnings += 1;
+            self.has_fatal_warning |= self.output.warnings_as_errors || self.warnings.are_errors;
         }
+        let spot = self.locator.find(&subject.place, finding);
+        if !self.output.quiet || finding.severity != Severity::Note {
+            self.renderer
+                .finding(&mut self.out, subject, finding, &spot);
+        }
+        spot
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
-use super::{Format, Report};
+use super::{Format, Report, Spot};
 use crate::finding::{Finding, Severity, Stage, Subject};
 use crate::simulate::{Admission, Change, keeps_token_regardless};
 use crate::text::printable;
@@ -37,28 +37,35 @@ impl Style {
 }
 
 impl Report {
-    pub(super) fn describe(&mut self, admission: &Admission) {
+    pub(super) fn describe(&mut self, admission: &Admission, spots: &[Spot]) {
+        let findings = admission.findings.iter().zip(spots);
         let subject = &admission.subject;
         if let Some(denial) = &admission.denial {
             let title = format!("{subject}: refused by {}", denial.route);
             self.say(Style::Red, &title);
-            let errors = admission.findings.iter().filter(|each| each.is_error());
-            for error in errors.clone() {
+            let errors = findings.clone().filter(|(each, _)| each.is_error());
+            for (error, spot) in errors.clone() {
                 self.say(Style::Plain, &format!("  {}", with_id(error)));
+                self.show(spot);
                 if let Some(fix) = &error.fix {
                     self.say(Style::Plain, &format!("    fix: {fix}"));
                 }
             }
-            if let Some(assumption) = errors.filter_map(|error| error.assumption.as_ref()).next() {
+            if let Some(assumption) = errors
+                .filter_map(|(error, _)| error.assumption.as_ref())
+                .next()
+            {
                 self.say(Style::Dim, &format!("  assumes: {assumption}"));
             }
         } else {
             self.describe_changes(admission);
         }
-        for finding in &admission.findings {
+        for (finding, spot) in findings {
             if finding.severity == Severity::Warning {
                 let line = format!("{subject}: warning: {}", with_id(finding));
                 self.say(Style::Yellow, &line);
+                self.show(spot);
+                self.advise(finding);
             }
         }
     }
@@ -83,15 +90,15 @@ impl Report {
         }
     }
 
-    pub(super) fn describe_finding(&mut self, subject: &Subject, finding: &Finding) {
+    pub(super) fn describe_finding(&mut self, subject: &Subject, finding: &Finding, spot: &Spot) {
         if finding.severity != Severity::Note || !self.output.quiet {
-            self.state(subject, finding);
+            self.state(subject, finding, spot);
             self.advise(finding);
         }
     }
 
     /// Says what is wrong, where, and at which stage.
-    pub(super) fn state(&mut self, subject: &Subject, finding: &Finding) {
+    pub(super) fn state(&mut self, subject: &Subject, finding: &Finding, spot: &Spot) {
         let verdict = match (finding.severity, finding.stage()) {
             (Severity::Error, Stage::Webhook) => format!("refused by {}", finding.rule()),
             (Severity::Error, _) => "refused".into(),
@@ -101,6 +108,20 @@ impl Report {
         let stage = finding.stage().name();
         let line = format!("{subject}: {verdict} [{stage}]: {}", with_id(finding));
         self.say(Style::of(finding.severity), &line);
+        if finding.severity != Severity::Note {
+            self.show(spot);
+        }
+    }
+
+    fn show(&mut self, spot: &Spot) {
+        for line in &spot.excerpt {
+            let style = if line.starts_with('>') {
+                Style::Plain
+            } else {
+                Style::Dim
+            };
+            self.say(style, &format!("  {line}"));
+        }
     }
 
     pub(super) fn advise(&mut self, finding: &Finding) {

@@ -8,9 +8,12 @@ use crate::finding::{Finding, Id, Place, Subject};
 use crate::text::clip;
 
 /// Most findings that are kept for one object, so that a report stays smaller than its input.
-const MAX_FINDINGS: usize = 200;
+pub(super) const MAX_FINDINGS: usize = 200;
 /// No valid name or kind is longer.
 const MAX_NAME: usize = 253;
+
+/// An author's list of the ids of warnings that are not to be reported for this object.
+const IGNORE: &str = "nvca-webhook.io/ignore";
 
 pub struct Admission {
     pub subject: Subject,
@@ -59,6 +62,28 @@ impl Admission {
             object,
             copies: 1,
         }
+    }
+
+    /// For an object of `check`'s input, whose author may silence its warnings.
+    pub fn of_author(place: Place, object: Value) -> Self {
+        let mut admission = Self::new(place, object);
+        let listed =
+            text(&admission.object["metadata"]["annotations"][IGNORE]).split([',', ' ', '\n']);
+        let ids = Vec::from_iter(
+            listed
+                .filter(|id| !id.is_empty())
+                .take(Id::ALL.len())
+                .map(str::parse::<Id>),
+        );
+        admission.subject.place.ignored = ids.iter().flatten().copied().collect();
+        let unknown = ids.into_iter().filter_map(Result::err).take(3);
+        admission.add(unknown.map(|advice| {
+            Id::UnknownFinding
+                .finding(advice)
+                .at(format!("metadata.annotations.{IGNORE}"))
+                .fix("correct it, or remove it")
+        }));
+        admission
     }
 
     pub fn is_allowed(&self) -> bool {

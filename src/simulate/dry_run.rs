@@ -8,7 +8,7 @@ use super::admission::Refusal;
 use super::fields::group_and_kind;
 use super::{Admission, defaults, workloads};
 use crate::admission::{Denial, MAX_BODY, Request};
-use crate::finding::{Finding, Id, Severity};
+use crate::finding::{Finding, Id, Place, Severity};
 use crate::installation::Routes;
 use crate::json::Document;
 use crate::policy::registration::Labels;
@@ -145,10 +145,14 @@ impl DryRun<'_> {
 pub fn offspring(workload: &Admission) -> impl Iterator<Item = Admission> + use<'_> {
     let subject = &workload.subject;
     let made = workloads::offspring(&workload.object);
-    made.into_iter().map(|(object, copies)| {
-        let mut admission = Admission::new(subject.place.clone(), object);
+    made.into_iter().map(|made| {
+        let place = Place {
+            spec_path: Some(made.spec_path),
+            ..subject.place.clone()
+        };
+        let mut admission = Admission::new(place, made.object);
         admission.subject.made_by = Some(format!("{} {}", subject.kind, subject.name));
-        admission.copies = copies;
+        admission.copies = made.copies;
         admission
     })
 }

@@ -27,6 +27,24 @@ const ASSUMED_FLAGS: [&str; 4] = [
 pub const LIMITS_ASSUMED: &str =
     "resource limits are enforced; --config or --feature-flags says what the cluster does";
 
+/// A guess that verdicts rest on.
+#[derive(Clone)]
+pub struct Assumption {
+    /// For the one line that has them all. Empty for what is hardly ever wrong.
+    pub brief: String,
+    /// With the option that changes it.
+    pub full: String,
+}
+
+impl Assumption {
+    pub fn new(brief: impl Into<String>, full: impl Into<String>) -> Self {
+        Self {
+            brief: brief.into(),
+            full: full.into(),
+        }
+    }
+}
+
 /// What the user said. Whatever is left out is assumed.
 pub struct Options {
     pub changes: Changes,
@@ -56,7 +74,7 @@ pub struct Namespace {
     /// What each of Kata's RuntimeClasses adds to a pod's resources, as far as that is known.
     pub pod_overheads: BTreeMap<String, Value>,
     /// The guesses in all this.
-    pub assumptions: Vec<String>,
+    pub assumptions: Vec<Assumption>,
 }
 
 impl Environment {
@@ -81,11 +99,13 @@ impl Environment {
         })
     }
 
-    pub fn assumptions(&self) -> Vec<String> {
-        let mut assumptions = self.settings.config.warnings.clone();
+    pub fn assumptions(&self) -> Vec<Assumption> {
+        let warnings = self.settings.config.warnings.iter();
+        let mut assumptions =
+            Vec::from_iter(warnings.map(|warning| Assumption::new(warning, warning)));
         if self.unassumed.is_some() {
             let limits = "resource limits are enforced; other flags and attributes are as given or default (--config)";
-            assumptions.push(limits.into());
+            assumptions.push(Assumption::new("limits enforced", limits));
         }
         assumptions
     }
@@ -98,7 +118,10 @@ impl Environment {
             Some(labels) => labels.clone(),
             None => {
                 let what = self.function_or_task();
-                assumptions.push(format!("these objects are a Helm {what} in a typical NVCA namespace, {name} (--namespace)"));
+                let full = format!(
+                    "these objects are a Helm {what} in a typical NVCA namespace, {name} (--namespace)"
+                );
+                assumptions.push(Assumption::new(format!("a typical Helm {what}"), full));
                 self.typical_namespace(&mut facts)
             }
         };
@@ -107,27 +130,32 @@ impl Environment {
         }
         facts.guard = guard::Facts::new(&labels, facts.usable_metadata(), nvca);
         if !is_function(&labels) {
-            assumptions.push(format!(
-                "no NVCA route applies: {name} lacks the label {WORKLOAD_TYPE}"
+            let full = format!("no NVCA route applies: {name} lacks the label {WORKLOAD_TYPE}");
+            assumptions.push(Assumption::new(
+                format!("no NVCA route applies in {name}"),
+                full,
             ));
         }
         let enforced = self.enforces_limits(self.settings.policy());
         if self.unassumed.is_none() && is_helm(&labels) && !nvca.attributes.kata && !enforced {
             let what = self.function_or_task();
-            assumptions.push(format!(
-                "this config does not enforce resource limits on Helm {what}s"
-            ));
+            let full = format!("this config does not enforce resource limits on Helm {what}s");
+            assumptions.push(Assumption::new("limits not enforced", full));
         }
         let mut added_labels = Labels::new();
         if !self.options.as_is && is_function(&labels) {
             added_labels = given_labels(&facts).unwrap_or_else(|| self.typical_labels());
             let names: Vec<_> = added_labels.keys().map(String::as_str).collect();
             let names = names.join(", ");
-            assumptions.push(format!("NVCA adds the labels {names} (--as-is)"));
+            assumptions.push(Assumption::new(
+                "",
+                format!("NVCA adds the labels {names} (--as-is)"),
+            ));
         }
         let user = self.options.user.clone().unwrap_or_else(|| {
-            assumptions.push(format!(
-                "the service account {FUNCTION_ACCOUNT} submits them (--user)"
+            assumptions.push(Assumption::new(
+                "",
+                format!("the service account {FUNCTION_ACCOUNT} submits them (--user)"),
             ));
             account_user(name, FUNCTION_ACCOUNT)
         });
@@ -158,7 +186,7 @@ impl Environment {
         if workloads::has_too_many_templates(object) {
             let most = workloads::MAX_TEMPLATES;
             let message =
-                format!("only its first {most} claim templates and worker groups are checked");
+                format!("only its first {most} claim templates or groups of pods are checked");
             admission.add([Id::TooMany.warning(message).fix("split it")]);
         }
         self.create(admission, namespace, &namespace.user);

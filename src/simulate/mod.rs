@@ -5,6 +5,7 @@
 
 mod admission;
 pub mod chart;
+mod custom_workloads;
 mod defaults;
 mod dry_run;
 mod environment;
@@ -16,7 +17,7 @@ mod workloads;
 pub use admission::{Admission, Change, Refusal};
 pub use defaults::{fill_pod, keeps_token_regardless};
 pub use dry_run::{CONTROLLER, DryRun, missing_class, offspring};
-pub use environment::{Environment, Namespace, Options, is_administrators};
+pub use environment::{Assumption, Environment, Namespace, Options, is_administrators};
 
 use crate::yaml::Chunk;
 

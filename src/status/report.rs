@@ -188,11 +188,17 @@ mod tests {
         let health = |was_tried: bool, finding: Finding| {
             let findings = Findings::default();
             findings.add(finding);
-            let diagnosis = Diagnosis { trial: was_tried.then(Trial::default), ..Diagnosis::default() };
+            let diagnosis = Diagnosis {
+                trial: was_tried.then(Trial::default),
+                ..Diagnosis::default()
+            };
             diagnosis.conclude(&findings).health()
         };
         assert_eq!(health(true, Id::Shield.note("")), "healthy");
-        assert_eq!(health(true, Id::Shield.warning("")), "admissions work; warnings: shield");
+        assert_eq!(
+            health(true, Id::Shield.warning("")),
+            "admissions work; warnings: shield"
+        );
         assert_eq!(health(true, Id::Endpoints.finding("")), "NOT HEALTHY");
         assert!(health(false, Id::NotTried.warning("")).ends_with("was not tried"));
     }

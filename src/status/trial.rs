@@ -182,11 +182,11 @@ async fn attempt(
     }
 }
 
-fn judge(installation: &Installation, answer: kube::Result<()>) -> Outcome {
+fn judge(installation: &Installation, answer: anyhow::Result<()>) -> Outcome {
     let Err(error) = answer else {
         return Outcome::Answered("admitted");
     };
-    let message = clip(&describe(&error.into()), 500);
+    let message = clip(&describe(&error), 500);
     let is_own = |webhook| {
         installation
             .entries

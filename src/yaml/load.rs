@@ -16,6 +16,8 @@ use super::{Repeats, SyntaxError, flatten, is_list, scalar};
 const MAX_BYTES: usize = 32 << 20;
 const MAX_DEPTH: usize = 64;
 const MAX_VALUES: usize = 4_000_000;
+/// Most values that are held as a tree at once: those of a document, or of one item of a list.
+const MAX_IN_TREE: usize = 300_000;
 /// Most values that aliases may expand to in one document.
 const MAX_ALIASED: usize = 200_000;
 
@@ -29,6 +31,7 @@ pub struct Document {
     /// Its `items` is empty while `items` below has them.
     root: Value,
     items: Vec<Item>,
+    values: usize,
 }
 
 struct Item {
@@ -37,26 +40,35 @@ struct Item {
 }
 
 impl Document {
-    pub fn into_value(mut self) -> Value {
+    pub fn into_value(mut self) -> Result<Value> {
+        if self.values > MAX_IN_TREE {
+            let message = format!("the document has over {MAX_IN_TREE} values; split it");
+            return Err(SyntaxError {
+                line: self.line,
+                message,
+            });
+        }
         if !self.items.is_empty() {
             self.root["items"] = self.items.iter().map(|item| unpack(&item.json)).collect();
         }
-        self.root
+        Ok(self.root)
     }
 
     /// Hands over the document, or each item if it is a `kind: List`, with its line.
-    pub fn for_each_object(self, mut visit: impl FnMut(usize, Value)) {
+    pub fn for_each_object(self, mut visit: impl FnMut(usize, Value)) -> Result<()> {
         let mut visit_all = |line, value| {
             for object in flatten(value) {
                 visit(line, object);
             }
         };
         if self.items.is_empty() || !is_list(&self.root) {
-            return visit_all(self.line, self.into_value());
+            visit_all(self.line, self.into_value()?);
+            return Ok(());
         }
         for item in self.items {
             visit_all(item.line, unpack(&item.json));
         }
+        Ok(())
     }
 }
 
@@ -76,6 +88,7 @@ pub fn load(text: &str, first_line: usize, repeats: Repeats) -> Result<Document>
         anchors: HashMap::new(),
         items: Vec::new(),
         values: 0,
+        values_set_aside: 0,
         aliased_values: 0,
         bytes: text.len(),
         anchored_bytes: 0,
@@ -98,6 +111,7 @@ struct Loader<'a> {
     anchors: HashMap<usize, Anchor>,
     items: Vec<Item>,
     values: usize,
+    values_set_aside: usize,
     aliased_values: usize,
     bytes: usize,
     anchored_bytes: usize,
@@ -120,8 +134,12 @@ impl<'a> Loader<'a> {
                 _ => {}
             }
         }
-        let items = self.items;
-        Ok(Document { line, root, items })
+        Ok(Document {
+            line,
+            root,
+            items: self.items,
+            values: self.values,
+        })
     }
 
     fn next(&mut self) -> Result<Event<'a>> {
@@ -254,7 +272,9 @@ impl<'a> Loader<'a> {
                 return Ok(Value::Array(Vec::new()));
             }
             let line = self.line;
+            let values_before = self.values;
             let json = self.node(event, depth + 1)?.to_string();
+            self.values_set_aside += self.values - values_before;
             self.items.push(Item { line, json });
         }
     }
@@ -289,6 +309,8 @@ impl<'a> Loader<'a> {
     fn check_limits(&self) -> Result<()> {
         let excess = if self.aliased_values > MAX_ALIASED {
             format!("has aliases that expand to over {MAX_ALIASED} values")
+        } else if self.values - self.values_set_aside > MAX_IN_TREE {
+            format!("has an object of over {MAX_IN_TREE} values")
         } else if self.values > MAX_VALUES {
             format!("has over {MAX_VALUES} values")
         } else if self.bytes.max(self.anchored_bytes) > MAX_BYTES {

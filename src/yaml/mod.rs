@@ -2,6 +2,7 @@
 //! at a time.
 
 mod load;
+mod outline;
 mod scalar;
 
 use std::io::Read;
@@ -11,6 +12,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 pub use load::Document;
+pub use outline::Outline;
 
 /// Largest file that is read.
 pub const MAX_FILE: usize = 64 << 20;
@@ -158,7 +160,7 @@ impl<'a> Chunk<'a> {
     /// The values in this chunk, all at once.
     pub fn parse(&self, repeats: Repeats) -> Result<Vec<Value>, SyntaxError> {
         self.documents(repeats)
-            .map(|document| Ok(document?.into_value()))
+            .map(|document| document?.into_value())
             .collect()
     }
 }

@@ -59,7 +59,9 @@ fn items_come_with_their_lines_and_only_a_list_is_taken_apart() {
         let mut found = Vec::new();
         for document in chunks(text)[0].documents(Repeats::LastWins) {
             let document = document.unwrap();
-            document.for_each_object(|line, object| found.push((line, object)));
+            document
+                .for_each_object(|line, object| found.push((line, object)))
+                .unwrap();
         }
         json!(found)
     };

@@ -29,7 +29,7 @@ fn results(args: &[&str], input: impl AsRef<[u8]>) -> Vec<Value> {
 
 #[test]
 fn it_says_what_it_assumed_and_which_route_changed_what() {
-    let text = webhook(&["check", &example("function.yaml")], "").ok();
+    let text = webhook(&["check", "--verbose", &example("function.yaml")], "").ok();
     assert_has(
         &text,
         &[
@@ -76,7 +76,7 @@ fn a_workload_without_limits_exits_1_unless_the_options_say_otherwise() {
     assert_has(check(&["-o", "yaml"]).err, &["refused by /validate"]);
     assert_has(
         check(&["--config", &write(folder.path(), "lax.yaml", "agent: {}")]).ok(),
-        &["does not enforce resource limits"],
+        &["limits not enforced"],
     );
     for lenient in [
         &["--user", "admin"][..],

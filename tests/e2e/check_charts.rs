@@ -58,15 +58,15 @@ pub fn rendered(objects: &[Value]) -> String {
     objects.iter().enumerate().map(piece).collect()
 }
 
-fn deployment(fields: Value) -> Value {
+pub fn deployment(fields: Value) -> Value {
     workload("Deployment", "app", fields)
 }
 
-fn with_container(fields: Value) -> Value {
+pub fn with_container(fields: Value) -> Value {
     deployment(json!({"containers": [container(fields)]}))
 }
 
-fn check(options: &str, input: &str) -> Output {
+pub fn check(options: &str, input: &str) -> Output {
     let args: Vec<_> = ["check"]
         .into_iter()
         .chain(options.split_whitespace())
@@ -74,7 +74,7 @@ fn check(options: &str, input: &str) -> Output {
     webhook(&args, input)
 }
 
-fn report(options: &str, input: &str) -> Value {
+pub fn report(options: &str, input: &str) -> Value {
     let output = check(&format!("-o json {options}"), input);
     let report: Value = serde_json::from_str(&output.out).unwrap_or_else(|_| panic!("{output:?}"));
     assert_eq!(report["errors"], json!([]));
@@ -86,7 +86,7 @@ fn report(options: &str, input: &str) -> Value {
 }
 
 /// Each finding as `severity stage/rule`. All but notes must say how to mend it.
-fn found_in(options: &str, input: &str) -> Vec<String> {
+pub fn found_in(options: &str, input: &str) -> Vec<String> {
     let brief = |finding: &Value| {
         assert!(
             finding["fix"].is_string() || finding["severity"] == "note",
@@ -102,14 +102,14 @@ fn found_in(options: &str, input: &str) -> Vec<String> {
         .collect()
 }
 
-fn found(options: &str, objects: &[Value]) -> Vec<String> {
+pub fn found(options: &str, objects: &[Value]) -> Vec<String> {
     found_in(options, &rendered(objects))
 }
 
-const NOTHING: [&str; 0] = [];
+pub const NOTHING: [&str; 0] = [];
 
 #[test]
-fn a_sound_chart_of_each_kind_has_no_finding_under_any_policy() {
+fn a_sound_chart_of_each_kind_has_no_warning_under_any_policy() {
     let mut chart = WORKLOAD_KINDS
         .map(|kind| workload(kind, "app", json!({})))
         .to_vec();
@@ -122,7 +122,7 @@ fn a_sound_chart_of_each_kind_has_no_finding_under_any_policy() {
     ] {
         assert_eq!(
             found(&format!("--service entry:8000 {policy}"), &chart),
-            NOTHING
+            ["note instance/job-update"]
         );
     }
 }
@@ -399,10 +399,10 @@ fn the_entry_service_must_lead_to_a_declared_port() {
             "error entry-service/selector",
         ),
         ("entry:8000", "StatefulSet", pod_index, ""),
-        ("entry:8000", "Job", target(json!(8080)), ""),
+        ("entry:8000", "Pod", target(json!(8080)), ""),
         (
             "entry:8000",
-            "Job",
+            "Pod",
             target(json!(9999)),
             "error entry-service/target",
         ),
@@ -423,8 +423,30 @@ fn the_entry_service_must_lead_to_a_declared_port() {
             kind,
             &fields,
         );
-        assert_eq!(muted, expected.replace("error", "warning"));
+        // Kubernetes routes to a number that no container declares.
+        let is_routed =
+            fields["ports"][0]["targetPort"].is_number() && expected.ends_with("target");
+        assert_eq!(
+            muted,
+            if is_routed {
+                String::new()
+            } else {
+                expected.replace("error", "warning")
+            }
+        );
     }
+    let leader = json!({"selector": {"statefulset.kubernetes.io/pod-name": "app-0"}});
+    let under = |policy| {
+        verdict(
+            &format!("--policy {policy} --service entry:8000"),
+            "StatefulSet",
+            &leader,
+        )
+    };
+    assert_eq!(
+        ["strict", "unrestricted"].map(under),
+        ["error entry-service/selector", ""]
+    );
 }
 
 #[test]
@@ -460,7 +482,7 @@ fn the_agent_refuses_bad_images_and_skips_taken_names() {
     );
 }
 
-fn workload_config(text: &str) -> Value {
+pub fn workload_config(text: &str) -> Value {
     object(
         "ConfigMap",
         "nvcf-workload-config",
@@ -488,7 +510,7 @@ fn the_workload_config_is_read_and_never_created() {
         ("just text", "error workload-config/invalid"),
         ("a: [", "error workload-config/invalid"),
     ] {
-        let mut chart: Vec<_> = (0..17)
+        let mut chart: Vec<_> = (0..16)
             .map(|n| object("ConfigMap", &format!("c{n}"), json!({})))
             .collect();
         chart.push(workload_config(text));
@@ -516,17 +538,21 @@ fn quotas_follow_the_flags_and_say_what_they_assume() {
             "--instance-type A.GPU.H_2x --feature-flags -HelmResourceConstraints",
             "",
         ),
-        ("--instance-resources cpu=6,memory=6Gi", ""),
+        ("--instance-resources cpu=6500m,memory=8Gi", ""),
         (
-            "--instance-resources cpu=5999m",
-            "error quotas/max-resources",
-        ),
-        (
-            "--instance-resources cpu=1250m --feature-flags InfraResourceOverhead",
+            "--instance-resources cpu=6,memory=6Gi --feature-flags -HelmSharedStorage",
             "",
         ),
         (
-            "--instance-resources cpu=1249m --feature-flags InfraResourceOverhead",
+            "--instance-resources cpu=6499m",
+            "error quotas/max-resources",
+        ),
+        (
+            "--instance-resources cpu=1750m --feature-flags InfraResourceOverhead",
+            "",
+        ),
+        (
+            "--instance-resources cpu=1749m --feature-flags InfraResourceOverhead",
             "error quotas/max-resources",
         ),
         (
@@ -559,7 +585,7 @@ fn quotas_follow_the_flags_and_say_what_they_assume() {
     )];
     assert_eq!(
         found("--instance-type A.GPU.H_4x", &rolling),
-        ["note quotas/max-gpus"]
+        ["warning quotas/max-gpus"]
     );
 }
 
@@ -668,9 +694,14 @@ fn formats_for_ci_keep_a_charts_text_as_text() {
     let sarif =
         |input: &str| -> Value { serde_json::from_str(&check("-o sarif", input).out).unwrap() };
     let run = &sarif(&chart)["runs"][0];
-    let [rule] = list(&run["tool"]["driver"]["rules"]) else { panic!("{run}") };
+    let [rule] = list(&run["tool"]["driver"]["rules"]) else {
+        panic!("{run}")
+    };
     assert_eq!(rule["id"], "kinds/kind");
-    assert_has(rule["shortDescription"].to_string(), &["neither standard nor allowed"]);
+    assert_has(
+        rule["shortDescription"].to_string(),
+        &["neither standard nor allowed"],
+    );
     assert_eq!(run["results"][0]["level"], "error");
     let location = &run["results"][0]["locations"][0]["physicalLocation"];
     assert_eq!(
@@ -708,7 +739,7 @@ fn files_of_one_rendering_are_one_chart_and_two_renderings_are_two() {
     assert_eq!(found_in("--no-chart", &backend), NOTHING);
 }
 
-fn write_chart(folder: &std::path::Path, template: &str) -> String {
+pub fn write_chart(folder: &std::path::Path, template: &str) -> String {
     write(
         folder,
         "fn/Chart.yaml",

@@ -286,8 +286,10 @@ fn validation_agrees_with_the_api_server() {
         for (index, sent) in chart.iter().enumerate() {
             let template = format!("fn/templates/{index}.yaml");
             let mut findings = list(&report["findings"]).iter();
-            let ours =
-                findings.find(|one| one["template"] == template && one["severity"] == "error");
+            let ours = findings.find(|one| {
+                one["template"] == template
+                    && (one["severity"] == "error" || one["rule"] == "version")
+            });
             let mut actual = agent.dry_run(&placed(sent, "plain")).map(drop);
             // The API server leaves part of a StatefulSet's template until it makes a pod.
             if sent["kind"] == "StatefulSet" && sent["spec"]["volumeClaimTemplates"].is_null() {
@@ -373,7 +375,7 @@ fn counted_charts() -> Vec<(Vec<Value>, usize)> {
     let mut charts = Vec::new();
     for (model, most) in [
         (object("ConfigMap", "", json!({})), 17),
-        (object("Secret", "", json!({})), 19),
+        (object("Secret", "", json!({})), 14),
         (idle, 10),
     ] {
         let numbered = |index| {
@@ -397,14 +399,18 @@ fn add_function(cluster: &Cluster, namespace: &str) {
         namespace,
         json!({"labels": {"FUNCTION_ID": "f"}}),
     ));
-    for (kind, name) in [
-        ("ConfigMap", "kube-root-ca.crt"),
-        ("ConfigMap", "revision"),
-        ("Secret", "pull"),
-    ] {
+    for (kind, name) in [("ConfigMap", "kube-root-ca.crt"), ("ConfigMap", "revision")] {
         cluster.put(&object(kind, &format!("{namespace}/{name}"), json!({})));
     }
-    let limits = json!({"resources": {"limits": {"cpu": 4, "memory": "4Gi"}}});
+    for number in 0..6 {
+        cluster.put(&object(
+            "Secret",
+            &format!("{namespace}/nvcas-{number}"),
+            json!({}),
+        ));
+    }
+    // It stands for `utils` and the storage server.
+    let limits = json!({"resources": {"limits": {"cpu": "4500m", "memory": "6Gi"}}});
     let spec = json!({"spec": {"containers": [container(limits)]}});
     cluster.put(&object("Pod", &format!("{namespace}/utils"), spec));
     let hard = json!({
@@ -459,7 +465,11 @@ fn quotas_agree_with_the_api_server_and_its_controllers() {
             "cpu=12,memory=16Gi",
         ];
         let ours = report(&instance, chart);
-        let fits = ours["summary"]["refused"] == 0;
+        // No Job ends here.
+        let needs_its_jobs_to_end = ours["findings"]
+            .to_string()
+            .contains("only if its Jobs end");
+        let fits = ours["summary"]["refused"] == 0 && !needs_its_jobs_to_end;
         assert_eq!(
             fits,
             actual.is_ok(),
@@ -487,7 +497,7 @@ fn wait_for_count(cluster: &Cluster, namespace: &str) {
         }
         let used = ["pods", "configmaps", "secrets", "count/deployments.apps"]
             .map(|name| &quota["status"]["used"][name]);
-        if used == ["1", "3", "1", "0"] {
+        if used == ["1", "3", "6", "0"] {
             return Ok(());
         }
         services += 1;

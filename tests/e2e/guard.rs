@@ -410,7 +410,8 @@ fn host_agrees_with_pod_security(cluster: &Cluster) {
             );
             broken.extend(is_found.then_some(control));
         }
-        let is_allowed_by_now = pod["spec"]["hostUsers"] == false && broken == ["procMount ("].into();
+        let is_allowed_by_now =
+            pod["spec"]["hostUsers"] == false && broken == ["procMount ("].into();
         assert_eq!(
             ours.is_empty(),
             theirs.is_empty() || is_allowed_by_now,

@@ -90,7 +90,11 @@ fn it_explains_a_chart_installation() {
     // Nothing answers at the addresses below, so there must be no namespace to try a pod in.
     let unselected = json!({"metadata": {"labels": {WORKLOAD_TYPE: null}}});
     cluster.patch("Namespace", "functions", unselected).unwrap();
-    says(cluster, 0, "no problem found, but an admission was not tried");
+    says(
+        cluster,
+        0,
+        "no problem found, but an admission was not tried",
+    );
     cluster
         .patch(
             "Service",
@@ -254,10 +258,14 @@ pub fn agent(tag: &str) -> Value {
 fn a_tenants_lookalike_is_no_installation(cluster: &Cluster) {
     let before = says(cluster, 0, "nvca in nvca-system");
     let labels = json!({"metadata": {"labels": {"app.kubernetes.io/name": NAME}}});
+    cluster.put(&metadata_config_map("sr-1", json!({})));
     cluster.put(&merged(
         gpu_workload("Deployment", "sr-1/lookalike"),
         labels,
     ));
+    cluster
+        .delete("ConfigMap", "sr-1/nvcf-miniservice-metadata")
+        .unwrap();
     let after = says(
         cluster,
         0,

@@ -10,8 +10,14 @@ use crate::object::normal::normal;
 use crate::simulate::fields::{entries, text};
 use crate::text::clip;
 
-/// Kubernetes' controllers, scheduler and plugins write the fields whose paths have one of these.
-const KUBERNETES_OWN: [&str; 16] = [
+/// Kubernetes' controllers, scheduler and plugins add the fields whose paths have one of these.
+const KUBERNETES_OWN: [&str; 22] = [
+    "spec.dnsPolicy",
+    "spec.restartPolicy",
+    ".imagePullPolicy",
+    ".terminationMessagePath",
+    ".terminationMessagePolicy",
+    ".resizePolicy",
     "spec.nodeName",
     "spec.priority",
     "spec.preemptionPolicy",
@@ -106,7 +112,8 @@ pub fn changes(sent: &Value, steps: &[Step], pod: &Value) -> Vec<Change> {
         let acted = (0..steps.len())
             .filter(|step| is_expected && states[*step].get(path) != states[step + 1].get(path));
         let mut by = Vec::from_iter(acted.map(|step| steps[step].author(step)));
-        if by.is_empty() && KUBERNETES_OWN.iter().any(|own| path.contains(own)) {
+        if by.is_empty() && action == "added" && KUBERNETES_OWN.iter().any(|own| path.contains(own))
+        {
             by.extend(steps.first().map(|kubernetes| kubernetes.author(0)));
         }
         let is_secret = path.contains(".env[")
@@ -216,7 +223,7 @@ fn item_name(item: &Value) -> String {
 impl fmt::Display for Author {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.route {
-            Some(route) => write!(f, "The rule {} of {route} ({})", self.rule, self.setting),
+            Some(route) => write!(f, "the rule {} of {route} ({})", self.rule, self.setting),
             None => write!(f, "Kubernetes ({})", self.setting),
         }
     }

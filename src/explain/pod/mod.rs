@@ -206,7 +206,7 @@ impl Answer for PodChanges {
             let authors = Vec::from_iter(group[0].by.iter().map(ToString::to_string));
             lines.push(match authors.is_empty() {
                 true => "  No rule of ours accounts for these. Another webhook may, or a change of the settings or the template since:".into(),
-                false => format!("  {}:", authors.join(", then ")),
+                false => format!("  By {}:", authors.join(", then ")),
             });
             lines.extend(group.iter().map(|change| format!("    {change}")));
         }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::finding::Place;
 use crate::k8s::Cluster;
+use crate::policy::is_gpu;
 use crate::simulate::fields::{entries, group_and_kind, items, text};
 use crate::simulate::{Admission, offspring};
 use crate::text::is_dns_name;
@@ -94,6 +95,22 @@ fn owned(key: &str, value: &Value, fields: &Value) -> Value {
         // An empty entry is either a field that is recorded as a whole, or a section that was sent empty.
         Value::Object(_) if is_whole && matches!(key, "resources" | "securityContext") => json!({}),
         _ if is_whole => value.clone(),
+        // A rule may have given the GPUs another name.
+        Value::Object(amounts) if matches!(key, "limits" | "requests") => {
+            let gpus = amounts
+                .iter()
+                .find(|(name, _)| is_gpu(name))
+                .map(|(_, amount)| amount);
+            let names = entries(fields).filter_map(|(field, _)| field.strip_prefix("f:"));
+            names
+                .filter_map(|name| {
+                    Some((
+                        name,
+                        amounts.get(name).or(gpus.filter(|_| is_gpu(name)))?.clone(),
+                    ))
+                })
+                .collect()
+        }
         Value::Object(members) => members
             .iter()
             .filter_map(|(key, member)| {

@@ -1,6 +1,6 @@
 //! GitHub's workflow commands, which annotate a pull request.
 
-use super::{Ending, Output, Renderer, Stream, message, relative};
+use super::{Ending, Output, Renderer, Spot, Stream, message, relative};
 use crate::finding::{Finding, Severity, Subject};
 use crate::text::printable;
 
@@ -18,19 +18,20 @@ impl Github {
 
 impl Renderer for Github {
     /// One line, whatever the finding holds.
-    fn finding(&mut self, out: &mut Stream, subject: &Subject, finding: &Finding) {
+    fn finding(&mut self, out: &mut Stream, subject: &Subject, finding: &Finding, spot: &Spot) {
         let command = match finding.severity {
             Severity::Error => "error",
             Severity::Warning => "warning",
             Severity::Note => "notice",
         };
-        let (file, line) = subject.place.editable();
-        let file = property(&relative(file));
+        let place = spot
+            .file
+            .as_ref()
+            .map(|file| format!("file={},line={},", property(&relative(file)), spot.line));
+        let place = place.unwrap_or_default();
         let title = property(&finding.id.to_string());
         let message = data(&message(subject, finding));
-        out.write(&format!(
-            "::{command} file={file},line={line},title={title}::{message}\n"
-        ));
+        out.write(&format!("::{command} {place}title={title}::{message}\n"));
     }
 
     fn finish(&mut self, out: &mut Stream, ending: &Ending) {

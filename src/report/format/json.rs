@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Ending, Output, Renderer, Stream};
+use super::{Ending, Output, Renderer, Spot, Stream};
 use crate::finding::{Finding, Severity, Subject, Unreadable};
 use crate::report::stream::StreamedList;
 use crate::simulate::{Admission, Change, Refusal};
@@ -35,6 +35,7 @@ struct PlacedFinding<'a> {
     subject: &'a Subject,
     #[serde(flatten)]
     finding: &'a Finding,
+    location: &'a Spot,
 }
 
 impl Json {
@@ -49,9 +50,12 @@ impl Json {
 }
 
 impl Renderer for Json {
-    fn finding(&mut self, out: &mut Stream, subject: &Subject, finding: &Finding) {
-        self.findings
-            .push(out.json(&PlacedFinding { subject, finding }));
+    fn finding(&mut self, out: &mut Stream, subject: &Subject, finding: &Finding, spot: &Spot) {
+        self.findings.push(out.json(&PlacedFinding {
+            subject,
+            finding,
+            location: spot,
+        }));
     }
 
     fn unreadable(&mut self, out: &mut Stream, unreadable: Unreadable) {

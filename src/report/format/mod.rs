@@ -8,7 +8,7 @@ mod yaml;
 
 use super::prose::Style;
 use super::stream::Stream;
-use super::{Output, Summary};
+use super::{Output, Spot, Summary};
 use crate::finding::{Finding, Id, Subject, Unreadable};
 use crate::simulate::Admission;
 
@@ -49,11 +49,13 @@ pub trait Renderer {
     /// One line for a person to read, already printable.
     fn prose(&mut self, _out: &mut Stream, _style: Style, _line: &str) {}
 
-    fn finding(&mut self, _out: &mut Stream, _subject: &Subject, _finding: &Finding) {}
+    fn finding(&mut self, _out: &mut Stream, _subject: &Subject, _finding: &Finding, _spot: &Spot) {
+    }
 
     fn unreadable(&mut self, out: &mut Stream, unreadable: Unreadable) {
         let finding = Id::Unreadable.finding(unreadable.message);
-        self.finding(out, &Subject::whole(unreadable.place), &finding);
+        let spot = Spot::of(&unreadable.place);
+        self.finding(out, &Subject::whole(unreadable.place), &finding, &spot);
     }
 
     fn object(&mut self, _out: &mut Stream, _admission: &Admission) {}

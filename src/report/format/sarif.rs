@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::{Ending, Renderer, Stream, message, relative};
+use super::{Ending, Renderer, Spot, Stream, message, relative};
 use crate::finding::{Finding, Id, Subject};
 use crate::report::stream::StreamedList;
 
@@ -36,10 +36,10 @@ impl Sarif {
 }
 
 impl Renderer for Sarif {
-    fn finding(&mut self, out: &mut Stream, subject: &Subject, finding: &Finding) {
+    fn finding(&mut self, out: &mut Stream, subject: &Subject, finding: &Finding, spot: &Spot) {
         self.rules.insert(finding.id);
-        let (file, line) = subject.place.editable();
-        let path = relative(file);
+        // Code scanning takes no result without a location.
+        let path = relative(spot.file.as_ref().unwrap_or(&subject.place.file));
         let scheme = if path.starts_with('/') { "file://" } else { "" };
         let uri = format!("{scheme}{}", utf8_percent_encode(&path, ESCAPED_IN_PATH));
         let result = json!({
@@ -47,7 +47,7 @@ impl Renderer for Sarif {
             "level": finding.severity,
             "message": plain(&message(subject, finding)),
             "locations": [{
-                "physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": line}},
+                "physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": spot.line}},
             }],
         });
         self.results.push(out, &result);

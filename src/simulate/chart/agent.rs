@@ -6,8 +6,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::options::ExtraKind;
-use super::pod_spec::PodSpec;
-use crate::finding::{Finding, Id, Subject};
+use crate::finding::{Finding, Id};
 use crate::installation::Settings;
 use crate::policy::{FUNCTION_ACCOUNT, METADATA_CONFIG_MAP};
 use crate::simulate::Admission;
@@ -46,8 +45,6 @@ pub struct Agent<'a> {
     extra_kinds: &'a [ExtraKind],
     /// The group, kind and name of each object so far.
     created: BTreeSet<[String; 3]>,
-    /// The service accounts that pod specs name, with who names them.
-    wanted_accounts: Vec<(Subject, String)>,
 }
 
 impl<'a> Agent<'a> {
@@ -56,7 +53,6 @@ impl<'a> Agent<'a> {
             settings,
             extra_kinds,
             created: BTreeSet::new(),
-            wanted_accounts: Vec::new(),
         }
     }
 
@@ -82,15 +78,8 @@ impl<'a> Agent<'a> {
         Some(Id::NameTaken.finding(message))
     }
 
-    pub fn check(&mut self, admission: &mut Admission) {
+    pub fn check(&self, admission: &mut Admission) {
         let object = &admission.object;
-        if let Some(spec) = PodSpec::of(object) {
-            let names = ["serviceAccountName", "serviceAccount"].map(|key| text(&spec.fields[key]));
-            if let Some(name) = names.into_iter().find(|name| !name.is_empty()) {
-                self.wanted_accounts
-                    .push((admission.subject.clone(), clip(name, 253)));
-            }
-        }
         // Without this flag the agent creates a chart's objects with its own, wider rights.
         if !self.settings.policy().nvca.flags.helm_rbac {
             return;
@@ -151,20 +140,6 @@ impl<'a> Agent<'a> {
             .iter()
             .any(|(known, names)| *known == group && names.contains(&resource))
             || self.extra_kinds.iter().any(is_extra)
-    }
-
-    /// What can be told only when all objects are known.
-    pub fn finish(self) -> Vec<(Subject, Finding)> {
-        let mut found = Vec::new();
-        for (subject, name) in self.wanted_accounts {
-            let key = ["", "ServiceAccount", &name].map(String::from);
-            if name != "default" && name != FUNCTION_ACCOUNT && !self.created.contains(&key) {
-                let message =
-                    format!("the chart has no ServiceAccount {name}, without which no pod is made");
-                found.push((subject, Id::NoServiceAccount.finding(message)));
-            }
-        }
-        found
     }
 }
 

@@ -17,6 +17,19 @@ pub fn is_hook(document: &Value) -> bool {
     document["metadata"]["annotations"].get(HOOK).is_some()
 }
 
+/// Helm runs a test only when it is asked to, so nothing is lost with one.
+pub fn is_test(hook: &Value) -> bool {
+    text(&hook["metadata"]["annotations"][HOOK])
+        .split(',')
+        .all(|event| event.trim().starts_with("test"))
+}
+
+pub fn never_runs() -> Finding {
+    Id::HookNeverRuns
+        .finding("is a hook, and NVIDIA never creates one")
+        .near(format!("metadata.annotations.{HOOK}"))
+}
+
 /// A piece that might be a hook has to be read, since the limit does not apply to those.
 pub fn is_worth_reading(piece: &str) -> bool {
     too_large(piece).is_none() || piece.contains(HOOK)

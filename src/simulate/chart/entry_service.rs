@@ -14,9 +14,28 @@ use crate::text::nearest;
 /// A StatefulSet's controller gives its pods this label, so no template has it.
 const POD_INDEX: &str = "apps.kubernetes.io/pod-index";
 
+/// The labels that controllers give a pod, besides [`POD_INDEX`].
+const FROM_CONTROLLERS: [&str; 6] = [
+    "statefulset.kubernetes.io/pod-name",
+    "controller-revision-hash",
+    "pod-template-hash",
+    "job-name",
+    "batch.kubernetes.io/job-name",
+    "batch.kubernetes.io/job-completion-index",
+];
+
+/// Whose rules say whether the Service leads anywhere.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Judge {
+    Nvidia,
+    /// NVIDIA does not look, so all that matters is whether calls are routed.
+    Kubernetes,
+}
+
 /// Gathers what the check needs from each object in turn.
 pub struct EntryService<'a> {
     entry: &'a Entry,
+    judge: Judge,
     service_names: Vec<String>,
     /// The last Service with the entry's name.
     service: Option<Service>,
@@ -44,9 +63,10 @@ struct Pod {
 }
 
 impl<'a> EntryService<'a> {
-    pub fn new(entry: &'a Entry) -> Self {
+    pub fn new(entry: &'a Entry, judge: Judge) -> Self {
         Self {
             entry,
+            judge,
             service_names: Vec::new(),
             service: None,
             without_port: Vec::new(),
@@ -57,7 +77,11 @@ impl<'a> EntryService<'a> {
     pub fn observe(&mut self, admission: &Admission) {
         let object = &admission.object;
         if let Some(spec) = PodSpec::of(object) {
-            let containers = items(&spec.fields["containers"]).iter();
+            let sidecars = items(&spec.fields["initContainers"]).iter();
+            let sidecars = sidecars.filter(|init| {
+                init["restartPolicy"] == "Always" && self.judge == Judge::Kubernetes
+            });
+            let containers = items(&spec.fields["containers"]).iter().chain(sidecars);
             let ports = containers.flat_map(|container| items(&container["ports"]));
             let number = |port: &Value| port["containerPort"].as_i64().unwrap_or(0);
             self.pods.push(Pod {
@@ -134,13 +158,13 @@ impl<'a> EntryService<'a> {
         let mut selected = self
             .pods
             .iter()
-            .filter(|pod| service.selects(pod))
+            .filter(|pod| service.selects(pod, self.judge))
             .peekable();
         if selected.peek().is_none() {
             let error = Id::EntrySelector.finding("selects no pod of the chart");
             let fix = "use labels that stand in a pod template, not ones that a controller adds";
             found.push((service.subject, error.at("spec.selector").fix(fix)));
-        } else if !selected.any(|pod| service.reaches(pod)) {
+        } else if !selected.any(|pod| service.reaches(pod, self.judge)) {
             let error = Id::EntryTarget.finding(format!(
                 "no selected container declares the target of port {port}"
             ));
@@ -152,23 +176,31 @@ impl<'a> EntryService<'a> {
 }
 
 impl Service {
-    fn selects(&self, pod: &Pod) -> bool {
+    fn selects(&self, pod: &Pod, judge: Judge) -> bool {
         entries(&self.selector).all(|(key, value)| {
             if key == POD_INDEX && value != "" {
                 pod.is_stateful
             } else {
                 pod.labels[key] == *value
+                    || (judge == Judge::Kubernetes && FROM_CONTROLLERS.contains(&key.as_str()))
             }
         })
     }
 
     /// NVIDIA lets a port without a name match any number, and one without a number any name.
-    fn reaches(&self, pod: &Pod) -> bool {
-        self.targets.iter().any(|target| {
-            pod.ports.iter().any(|(name, number)| match target {
-                Target::Number(wanted) => number == wanted || name.is_empty(),
-                Target::Name(wanted) => name == wanted || *number == 0,
-            })
+    /// Kubernetes routes to a number whether it is declared or not.
+    fn reaches(&self, pod: &Pod, judge: Judge) -> bool {
+        let declared = pod.ports.iter();
+        self.targets.iter().any(|target| match target {
+            Target::Number(wanted) => {
+                judge == Judge::Kubernetes
+                    || declared
+                        .clone()
+                        .any(|(name, number)| number == wanted || name.is_empty())
+            }
+            Target::Name(wanted) => declared
+                .clone()
+                .any(|(name, number)| name == wanted || *number == 0),
         })
     }
 }

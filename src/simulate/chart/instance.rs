@@ -11,21 +11,23 @@ pub const RESOURCES: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
 /// `PROVIDER.GPU.MODEL_Gx` has G GPUs, and `PROVIDER.GPU.MODEL_Gx.xN` has N such nodes.
 #[derive(Clone)]
 pub struct InstanceType {
-    pub gpus: u32,
+    pub gpus_per_node: u32,
+    pub nodes: u32,
 }
 
 impl FromStr for InstanceType {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let gpus = || {
+        let read = || {
             let (_, size) = name.trim().rsplit_once('_')?;
             let (per_node, nodes) = size.split_once(".x").unwrap_or((size, "1"));
-            let per_node: u32 = per_node.strip_suffix('x')?.parse().ok()?;
-            per_node.checked_mul(nodes.parse().ok()?)
+            Some(Self {
+                gpus_per_node: per_node.strip_suffix('x')?.parse().ok()?,
+                nodes: nodes.parse().ok()?,
+            })
         };
-        let gpus = gpus().filter(|gpus| *gpus > 0);
-        gpus.map(|gpus| Self { gpus }).ok_or(
+        read().filter(|read| read.gpus_per_node.checked_mul(read.nodes) > Some(0)).ok_or(
             "the name must say how many GPUs it has, like AWS.GPU.H100_2x or AWS.GPU.H100_8x.x2",
         )
     }

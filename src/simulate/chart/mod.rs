@@ -8,16 +8,19 @@
 //! can still say something true about it, so that one run shows all there is to mend. Objects pass
 //! one at a time, and a stage that needs the whole chart keeps only what it needs of each.
 
+mod aftermath;
 mod agent;
 mod decoding;
 mod entry_service;
 mod images;
 mod instance;
+mod nodes;
 mod object_rules;
 mod options;
 mod pieces;
 mod pod_spec;
 mod quotas;
+mod references;
 mod rewrites;
 mod schema;
 mod validation;
@@ -27,16 +30,20 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use super::admission::MAX_FINDINGS;
 use super::{
-    Admission, CONTROLLER, Environment, Namespace, kinds, offspring, template_hint, workloads,
+    Admission, CONTROLLER, Environment, Namespace, custom_workloads, kinds, offspring,
+    template_hint,
 };
-use crate::finding::{Finding, Id, Place, Severity, Stage, Subject, Unreadable};
+use crate::finding::{Finding, Id, Place, Severity, Source, Stage, Subject, Unreadable};
 use crate::yaml::{self, Repeats};
 use agent::Agent;
-use entry_service::EntryService;
+pub use decoding::is_hook;
+use entry_service::{EntryService, Judge};
 use options::ChartPolicy;
 pub use options::{ChartOptions, ValidationPolicy};
-use quotas::Quotas;
+use quotas::{Lifetime, Quotas};
+use references::{Certainty, References};
 use workload_config::WorkloadConfig;
 
 /// Whether a text is what Helm rendered.
@@ -57,11 +64,15 @@ pub trait Sink {
     fn end(&mut self, chart: &Subject);
 }
 
+/// Adds what a real API server says of an object, as the webhook left it.
+pub type SecondOpinion<'a> = &'a dyn Fn(&mut Admission);
+
 pub struct Chart<'a> {
     options: &'a ChartOptions,
     policy: &'a ValidationPolicy,
     environment: &'a Environment,
     namespace: Namespace,
+    second_opinion: SecondOpinion<'a>,
     /// For findings that belong to no one object.
     subject: Subject,
     /// As Helm names them.
@@ -71,7 +82,12 @@ pub struct Chart<'a> {
     pieces: usize,
     /// Whether a limit was passed, after which nothing more is read.
     has_stopped: bool,
-    hooks: usize,
+    tests: usize,
+    /// Whether it has a kind that some operator acts on, which may make what the chart lacks.
+    has_custom_kinds: bool,
+    /// Held back until the workload config is known.
+    aftermath: Vec<(Subject, Finding)>,
+    references: References,
     /// Whether some object did not get past decoding, so that the chart is not known in full.
     is_incomplete: bool,
     has_own_pull_secret: bool,
@@ -92,8 +108,14 @@ impl<'a> Chart<'a> {
         policy: &'a ValidationPolicy,
         environment: &'a Environment,
         namespace: Namespace,
+        second_opinion: SecondOpinion<'a>,
     ) -> Self {
+        let judge = match policy.policy {
+            Some(ChartPolicy::Unrestricted | ChartPolicy::Default) => Judge::Kubernetes,
+            Some(ChartPolicy::Strict) | None => Judge::Nvidia,
+        };
         Self {
+            second_opinion,
             options,
             policy,
             environment,
@@ -101,12 +123,18 @@ impl<'a> Chart<'a> {
             templates: BTreeSet::new(),
             pieces: 0,
             has_stopped: false,
-            hooks: 0,
+            tests: 0,
+            has_custom_kinds: false,
+            aftermath: Vec::new(),
+            references: References::default(),
             is_incomplete: false,
             has_own_pull_secret: false,
             status_by_worker_readiness: false,
             muted_rules: BTreeSet::new(),
-            entry_service: options.service.as_ref().map(EntryService::new),
+            entry_service: options
+                .service
+                .as_ref()
+                .map(|entry| EntryService::new(entry, judge)),
             agent: Agent::new(&environment.settings, &policy.extra_kinds),
             quotas: Quotas::new(options, environment, &namespace),
             unchecked: BTreeSet::new(),
@@ -141,6 +169,7 @@ impl<'a> Chart<'a> {
                 file: file.into(),
                 line: Some(piece.first_line),
                 template: piece.source.map(&locate),
+                ..Place::default()
             };
             self.piece(&place, piece.text, report);
         }
@@ -162,23 +191,35 @@ impl<'a> Chart<'a> {
             ..start.clone()
         };
         for chunk in &chunks {
+            let mut whole = place(chunk.line());
+            whole.source = Some(Source::new(chunk.text(), whole.line.unwrap_or(1)));
             for document in chunk.documents(Repeats::LastWins) {
-                let document = document.map(yaml::Document::into_value);
-                if document.as_ref().is_ok_and(decoding::is_hook) {
-                    self.hooks += 1;
-                    continue;
-                }
+                let document = match document.and_then(yaml::Document::into_value) {
+                    Ok(hook) if decoding::is_hook(&hook) => {
+                        self.leave_out(Admission::of_author(whole.clone(), hook), report);
+                        continue;
+                    }
+                    other => other,
+                };
                 if !self.count_piece(start, text, report) {
                     return;
                 }
                 match document {
-                    Ok(document) => self.document(place(chunk.line()), document, report),
+                    Ok(document) => self.document(whole.clone(), document, report),
                     Err(error) => {
                         self.is_incomplete = true;
                         report.unreadable(syntax_error(place(error.line), error.message, chunk));
                     }
                 }
             }
+        }
+    }
+
+    fn leave_out(&mut self, hook: Admission, report: &mut dyn Sink) {
+        if decoding::is_test(&hook.object) {
+            self.tests += 1;
+        } else if report.overflow().is_none() {
+            report.finding(hook.subject, decoding::never_runs());
         }
     }
 
@@ -202,7 +243,7 @@ impl<'a> Chart<'a> {
         if let Some(warning) = decoding::dropped(&document).filter(|_| document.is_object()) {
             return report.finding(Subject::whole(place), warning);
         }
-        let mut admission = Admission::new(place, document);
+        let mut admission = Admission::of_author(place, document);
         self.decode(&mut admission);
         if !admission.is_allowed() {
             return report.object(admission);
@@ -270,13 +311,15 @@ impl<'a> Chart<'a> {
     fn create(&mut self, mut admission: Admission, report: &mut dyn Sink) {
         self.note_unchecked_kind(&admission);
         self.agent.check(&mut admission);
+        self.look_ahead(&admission);
         self.environment.submit(&mut admission, &mut self.namespace);
-        admission.add(validation::check(&admission.object));
+        self.validate(&mut admission);
         let is_stored = is_stored(&admission);
-        self.quotas.charge(&mut admission, false);
+        self.quotas.charge(&mut admission, Lifetime::default());
         let has_unchecked_template = !schema::is_known(&admission.object);
-        let surges = quotas::surges(&admission.object);
+        let lifetime = Lifetime::of(&admission.object);
         let made: Vec<_> = offspring(&admission).filter(|_| is_stored).collect();
+        let of_workload = Vec::from_iter(admission.findings.iter().map(|finding| finding.id));
         report.object(admission);
 
         for mut admission in made {
@@ -285,14 +328,38 @@ impl<'a> Chart<'a> {
                 let mut findings = schema::decode(&mut admission.object);
                 findings.retain(Finding::is_error);
                 admission.add(findings);
+                self.look_ahead(&admission);
             }
             if admission.is_allowed() {
                 self.environment
                     .create(&mut admission, &self.namespace, CONTROLLER);
-                admission.add(validation::check(&admission.object));
-                self.quotas.charge(&mut admission, surges);
+                self.validate(&mut admission);
+                // The workload has this warning for the very same field.
+                admission.findings.retain(|finding| {
+                    finding.id != Id::VersionDependent || !of_workload.contains(&finding.id)
+                });
+                self.quotas.charge(&mut admission, lifetime);
             }
             report.object(admission);
+        }
+    }
+
+    /// Notes what can be judged only once the whole chart is known.
+    fn look_ahead(&mut self, admission: &Admission) {
+        self.references.observe(admission);
+        let found = aftermath::check(&admission.object, self.options.task)
+            .into_iter()
+            .take(MAX_FINDINGS);
+        self.aftermath
+            .extend(found.map(|finding| (admission.subject.clone(), finding)));
+    }
+
+    fn validate(&self, admission: &mut Admission) {
+        let faults = validation::check(&admission.object);
+        let is_invalid = faults.iter().any(Finding::is_error);
+        admission.add(faults);
+        if !is_invalid {
+            (self.second_opinion)(admission);
         }
     }
 
@@ -301,9 +368,10 @@ impl<'a> Chart<'a> {
         if kinds::is_standard(object) {
             return;
         }
+        self.has_custom_kinds |= !schema::is_known(object);
         let kind = &admission.subject.kind;
         self.unchecked
-            .insert(if workloads::is_known_custom_workload(object) {
+            .insert(if custom_workloads::find(object).is_some() {
                 format!("the {kind}, apart from its pod templates")
             } else if schema::is_known(object) {
                 format!("the {kind}, apart from its name and types")
@@ -318,8 +386,18 @@ impl<'a> Chart<'a> {
         let mut found = self
             .quotas
             .finish(&self.subject, self.status_by_worker_readiness);
+        for (subject, mut finding) in self.aftermath {
+            if self.status_by_worker_readiness && aftermath::is_about_a_missing_object(&finding) {
+                finding.severity = Severity::Warning;
+            }
+            found.push((subject, finding));
+        }
         if !self.is_incomplete {
-            found.extend(self.agent.finish());
+            found.extend(self.references.finish(&Certainty {
+                of_accounts: policy.is_some() && !self.has_custom_kinds,
+                of_roles: self.environment.settings.policy().nvca.flags.helm_rbac
+                    && !self.has_custom_kinds,
+            }));
         }
         if let Some(entry_service) = self.entry_service.filter(|_| !self.is_incomplete) {
             let has_extra_kinds = !self.policy.extra_kinds.is_empty();
@@ -342,11 +420,8 @@ impl<'a> Chart<'a> {
             let message = format!("a strict policy would refuse the chart over {rules}");
             found.push((self.subject.clone(), Id::StrictWouldRefuse.finding(message)));
         }
-        if self.hooks > 0 {
-            let message = format!(
-                "hooks and tests are never created; left out: {}",
-                self.hooks
-            );
+        if self.tests > 0 {
+            let message = format!("tests are never created; left out: {}", self.tests);
             found.push((self.subject.clone(), Id::HooksLeftOut.finding(message)));
         }
         for (subject, finding) in found {

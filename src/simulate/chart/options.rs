@@ -22,7 +22,7 @@ pub enum ChartPolicy {
     Strict,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Charts")]
 pub struct ChartOptions {
     /// The cluster's chart policy [default: refuse what every policy refuses]
@@ -49,9 +49,19 @@ pub struct ChartOptions {
     /// A value for a chart's folder or archive, as for helm; repeat it for more
     #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,
+    /// Like --set, but the value is always a string
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set_string: Vec<String>,
+    /// Like --set, but the value is JSON
+    #[arg(long, value_name = "KEY=JSON")]
+    pub set_json: Vec<String>,
+    /// The Kubernetes version to render for [default: helm's own, with a warning if 1.20 fails]
+    #[arg(long, value_name = "VERSION")]
+    pub kube_version: Option<String>,
     /// Check what Helm rendered object by object, against the webhook alone
     #[arg(long, conflicts_with_all = [
         "policy", "allow_kind", "service", "instance_type", "instance_resources", "values", "set",
+        "set_string", "set_json", "kube_version",
     ])]
     pub no_chart: bool,
 }
@@ -84,7 +94,11 @@ impl ChartOptions {
     }
 
     pub fn has_values(&self) -> bool {
-        !self.values.is_empty() || !self.set.is_empty()
+        !self.values.is_empty()
+            || self.kube_version.is_some()
+            || [&self.set, &self.set_string, &self.set_json]
+                .iter()
+                .any(|list| !list.is_empty())
     }
 }
 

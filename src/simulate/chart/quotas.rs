@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::ChartOptions;
 use super::instance::RESOURCES;
+use super::nodes::Nodes;
 use super::pod_spec::PodSpec;
 use crate::finding::{Finding, Id, Severity, Subject};
 use crate::installation::{Settings, get};
@@ -18,8 +19,8 @@ use crate::simulate::{Admission, Environment, Namespace};
 const OBJECT_COUNTS: [(&str, u64, u64); 9] = [
     // The namespace's metadata, the cluster's CA and the chart's first revision.
     ("configmaps", 20, 3),
-    // At least one pull secret.
-    ("secrets", 20, 1),
+    // With one pull secret each for the worker and the workload.
+    ("secrets", 20, 6),
     ("services", 20, 0),
     // `utils`.
     ("pods", 100, 1),
@@ -32,6 +33,9 @@ const OBJECT_COUNTS: [(&str, u64, u64); 9] = [
 
 /// The secrets agent and the shared-storage server, which are overhead whether they run or not.
 const FIXED_OVERHEAD: [(&str, &str); 2] = [("cpu", "750m"), ("memory", "2176Mi")];
+
+/// The pod that shared storage runs beside each instance.
+const STORAGE_SERVER: [(&str, &str); 3] = [("cpu", "500m"), ("memory", "2Gi"), ("pods", "1")];
 
 /// Amounts by a quota's name for them, such as `requests.cpu`.
 type Usage = BTreeMap<String, Quantity>;
@@ -56,8 +60,20 @@ struct Limit {
     used_directly: Quantity,
     /// The first object that does not fit.
     first_over: Option<Subject>,
-    /// The most that one more pod of a rolling update takes.
-    surge: Quantity,
+    /// By the pods of Jobs, which end, and by the largest Job's alone.
+    used_by_jobs: Quantity,
+    largest_job: Quantity,
+    /// The most that one workload's update takes on top, and whose that is.
+    update: Option<(Quantity, Subject)>,
+}
+
+/// What is known of an object from the workload that makes it.
+#[derive(Clone, Copy, Default)]
+pub struct Lifetime {
+    /// It is a Job's.
+    pub ends: bool,
+    /// How many more like it an update starts before it stops one.
+    pub surge: u64,
 }
 
 pub struct Quotas {
@@ -70,6 +86,11 @@ pub struct Quotas {
     pod_overheads: BTreeMap<String, Usage>,
     /// The Jobs that CronJobs keep after they end.
     kept_jobs: u64,
+    /// A function's values can be changed while it runs.
+    is_updated: bool,
+    keeps_revisions: bool,
+    /// With one node, the GPU quota says all.
+    nodes: Option<Nodes>,
 }
 
 impl Quotas {
@@ -84,6 +105,13 @@ impl Quotas {
             assumed: unassumed.is_some_and(|policy| !environment.enforces_limits(policy)),
             pod_overheads: BTreeMap::new(),
             kept_jobs: 0,
+            is_updated: !options.task,
+            keeps_revisions: settings.flag("MiniServiceRevisionHistory") != Some(false),
+            nodes: options
+                .instance_type
+                .as_ref()
+                .filter(|instance| instance.nodes > 1)
+                .map(Nodes::new),
         };
         for (class, overhead) in &namespace.pod_overheads {
             let amounts = amounts(overhead, "requests").chain(amounts(overhead, "limits"));
@@ -100,20 +128,32 @@ impl Quotas {
             } else {
                 "nvidia.com/gpu"
             };
-            let hard = Quantity::ONE.times(instance.gpus.into());
+            let hard = Quantity::ONE.times((instance.gpus_per_node * instance.nodes).into());
             quotas.limit(Quota::Gpus, format!("requests.{gpu}"), hard, Quantity::ZERO);
         }
         if !enforced {
             return quotas;
         }
+        let for_storage = |name: &str| {
+            let is_on = settings.flag("HelmSharedStorage") != Some(false);
+            let taken = STORAGE_SERVER
+                .iter()
+                .find(|(resource, _)| *resource == name && is_on);
+            taken
+                .and_then(|(_, amount)| amount.parse().ok())
+                .unwrap_or(Quantity::ZERO)
+        };
         for (resource, hard, mut reserved) in OBJECT_COUNTS {
-            if resource == "configmaps"
-                && settings.flag("MiniServiceRevisionHistory") == Some(false)
-            {
+            if resource == "configmaps" && !quotas.keeps_revisions {
                 reserved -= 1;
             }
             let [hard, reserved] = [hard, reserved].map(|count| Quantity::ONE.times(count));
-            quotas.limit(Quota::Objects, resource.into(), hard, reserved);
+            quotas.limit(
+                Quota::Objects,
+                resource.into(),
+                hard,
+                reserved.saturating_add(for_storage(resource)),
+            );
         }
         for (name, amount) in options.instance_resources.iter().flat_map(|given| &given.0) {
             let utils = nvca
@@ -123,7 +163,12 @@ impl Quotas {
             let utils = utils.unwrap_or(Quantity::ZERO);
             let hard = amount.saturating_add(overhead(name, utils, settings, namespace));
             for side in ["limits", "requests"] {
-                quotas.limit(Quota::Resources, format!("{side}.{name}"), hard, utils);
+                quotas.limit(
+                    Quota::Resources,
+                    format!("{side}.{name}"),
+                    hard,
+                    utils.saturating_add(for_storage(name)),
+                );
             }
         }
         quotas
@@ -138,7 +183,9 @@ impl Quotas {
             used: Quantity::ZERO,
             used_directly: Quantity::ZERO,
             first_over: None,
-            surge: Quantity::ZERO,
+            used_by_jobs: Quantity::ZERO,
+            largest_job: Quantity::ZERO,
+            update: None,
         });
     }
 
@@ -154,9 +201,8 @@ impl Quotas {
         unknown
     }
 
-    /// Counts an object as the webhook left it. `surges` says that its workload starts a new pod
-    /// before it stops an old one.
-    pub fn charge(&mut self, admission: &mut Admission, surges: bool) {
+    /// Counts an object as the webhook left it.
+    pub fn charge(&mut self, admission: &mut Admission, lifetime: Lifetime) {
         let object = &admission.object;
         let mut usage = Usage::new();
         for resource in counted_as(object) {
@@ -174,6 +220,18 @@ impl Quotas {
             if let Some(overhead) = class.and_then(|class| self.pod_overheads.get(class)) {
                 add(&mut usage, overhead);
             }
+            if let Some(nodes) = &mut self.nodes {
+                let gpus = ["limits.nvidia.com/gpu", "limits.nvidia.com/pgpu"]
+                    .iter()
+                    .find_map(|name| usage.get(*name));
+                let gpus = gpus.and_then(|gpus| gpus.to_string().parse().ok());
+                nodes.add(
+                    &admission.subject,
+                    gpus.unwrap_or(0),
+                    admission.copies,
+                    lifetime.ends,
+                );
+            }
             if self.enforced && admission.copies > 0 {
                 let missing = missing_limits(object).into_iter();
                 let missing: Vec<_> = missing
@@ -184,7 +242,7 @@ impl Quotas {
         }
         for limit in &mut self.limits {
             if let Some(each) = usage.get(&limit.resource) {
-                limit.charge(*each, admission, surges);
+                limit.charge(*each, admission, lifetime);
             }
         }
     }
@@ -196,7 +254,7 @@ impl Quotas {
 
     /// With `status_by_worker_readiness`, a pod that a controller cannot make fails nothing.
     pub fn finish(
-        &self,
+        &mut self,
         chart: &Subject,
         status_by_worker_readiness: bool,
     ) -> Vec<(Subject, Finding)> {
@@ -213,8 +271,7 @@ impl Quotas {
                 continue;
             }
             let Some(subject) = &limit.first_over else {
-                let later = self.later_shortage(limit);
-                found.extend(later.map(|finding| (chart.clone(), finding)));
+                found.extend(self.later_shortage(limit, chart));
                 continue;
             };
             let mut finding = limit.excess();
@@ -224,13 +281,32 @@ impl Quotas {
             if status_by_worker_readiness && limit.fits(limit.used_directly) {
                 finding.severity = Severity::Warning;
             }
+            if limit.fits(
+                limit
+                    .used
+                    .saturating_sub(limit.used_by_jobs)
+                    .max(limit.largest_job),
+            ) {
+                finding.severity = Severity::Warning;
+                finding.message += "; it runs only if its Jobs end within 90 s";
+            }
             found.push((subject.clone(), finding));
         }
+        let lacks_gpus = found
+            .iter()
+            .any(|(_, finding)| finding.id == Id::MaxGpus && finding.is_error());
+        found.extend(
+            self.nodes
+                .take()
+                .filter(|_| !lacks_gpus)
+                .into_iter()
+                .flat_map(Nodes::finish),
+        );
         found
     }
 
     /// What fits at the install and will not later.
-    fn later_shortage(&self, limit: &Limit) -> Option<Finding> {
+    fn later_shortage(&self, limit: &Limit, chart: &Subject) -> Option<(Subject, Finding)> {
         let Limit { resource, hard, .. } = limit;
         let kept_jobs = Quantity::ONE.times(self.kept_jobs);
         if resource == "count/jobs.batch" && !limit.fits(limit.used.saturating_add(kept_jobs)) {
@@ -239,14 +315,50 @@ impl Quotas {
             );
             let warning = limit.quota.id().warning(message);
             let fix = "lower successfulJobsHistoryLimit and failedJobsHistoryLimit";
-            return Some(self.resting_on_limits(warning.fix(fix)));
+            return Some((chart.clone(), self.resting_on_limits(warning.fix(fix))));
         }
-        (!limit.fits(limit.used.saturating_add(limit.surge))).then(|| {
-            let message = format!("{resource} has no room for the extra pod of a rolling update");
-            limit.quota.id().note(message).fix(
-                "to change values later, give the Deployment maxSurge: 0 or the strategy Recreate",
+        let (more, subject, what, fix) = match (resource.as_str(), &limit.update) {
+            ("configmaps", _) if self.keeps_revisions => (
+                Quantity::ONE,
+                chart,
+                "the next revision's ConfigMap",
+                "render one ConfigMap less for each update",
+            ),
+            ("count/replicasets.apps", Some((more, subject))) => (
+                *more,
+                subject,
+                "a second ReplicaSet",
+                "render fewer Deployments and ReplicaSets",
+            ),
+            (_, Some((more, subject))) => (
+                *more,
+                subject,
+                "the extra pods of a rolling update",
+                "give the Deployment strategy: {type: Recreate}, or rollingUpdate: {maxSurge: 0, maxUnavailable: 1}",
+            ),
+            _ => return None,
+        };
+        if !self.is_updated
+            || limit.fits(
+                limit
+                    .used
+                    .saturating_sub(limit.used_by_jobs)
+                    .saturating_add(more),
             )
-        })
+        {
+            return None;
+        }
+        let message =
+            format!("{resource} has no room for {what}, so the first change of values fails");
+        let warning = limit.quota.id().warning(message).fix(fix);
+        Some((
+            subject.clone(),
+            if limit.quota == Quota::Gpus {
+                warning
+            } else {
+                self.resting_on_limits(warning)
+            },
+        ))
     }
 }
 
@@ -265,7 +377,7 @@ impl Limit {
         amount.saturating_add(self.reserved) <= self.hard
     }
 
-    fn charge(&mut self, each: Quantity, admission: &Admission, surges: bool) {
+    fn charge(&mut self, each: Quantity, admission: &Admission, lifetime: Lifetime) {
         let amount = each.times(admission.copies);
         if amount.is_zero() {
             return;
@@ -274,8 +386,21 @@ impl Limit {
         if admission.subject.made_by.is_none() {
             self.used_directly = self.used_directly.saturating_add(amount);
         }
-        if surges {
-            self.surge = self.surge.max(each);
+        if lifetime.ends {
+            self.used_by_jobs = self.used_by_jobs.saturating_add(amount);
+            self.largest_job = self.largest_job.max(amount);
+        }
+        // An update gives a Deployment a second ReplicaSet.
+        let gets_another =
+            self.resource == "count/replicasets.apps" && admission.subject.kind == "Deployment";
+        let more = each.times(if gets_another { 1 } else { lifetime.surge });
+        if more
+            > self
+                .update
+                .as_ref()
+                .map_or(Quantity::ZERO, |(most, _)| *most)
+        {
+            self.update = Some((more, admission.subject.clone()));
         }
         if !self.fits(self.used) {
             self.first_over
@@ -306,14 +431,25 @@ impl Limit {
     }
 }
 
-/// Whether a Deployment's update starts a new pod before it stops an old one.
-pub fn surges(workload: &Value) -> bool {
-    let strategy = &workload["spec"]["strategy"];
-    let surge = &strategy["rollingUpdate"]["maxSurge"];
-    workload["kind"] == "Deployment"
-        && strategy["type"] != "Recreate"
-        && *surge != 0
-        && *surge != "0%"
+impl Lifetime {
+    /// Of the pods of `workload`.
+    pub fn of(workload: &Value) -> Self {
+        let spec = &workload["spec"];
+        let replicas = spec["replicas"].as_u64().unwrap_or(1);
+        let given = &spec["strategy"]["rollingUpdate"]["maxSurge"];
+        let percent = given
+            .as_str()
+            .and_then(|text| text.strip_suffix('%')?.parse().ok());
+        let surge = given
+            .as_u64()
+            .unwrap_or(replicas.saturating_mul(percent.unwrap_or(25)).div_ceil(100));
+        let rolls = group_and_kind(workload) == ("apps", "Deployment")
+            && spec["strategy"]["type"] != "Recreate";
+        Self {
+            ends: group_and_kind(workload).0 == "batch",
+            surge: if rolls { surge.min(replicas) } else { 0 },
+        }
+    }
 }
 
 /// What the agent adds to the instance's amount for its own pods.

@@ -1,140 +1,290 @@
 //! What the API server demands of one container.
 
-use std::collections::BTreeSet;
-
+use super::rule::Rule::*;
+use super::rule::Test::*;
+use super::rule::*;
+use super::volumes::{RESOURCE_REFERENCE, field_path, not_negative};
 use super::{Faults, Field, Name};
 use crate::finding::Id;
 use crate::object::Quantity;
 use crate::simulate::chart::instance::RESOURCES;
 use crate::simulate::chart::quotas::quantity;
 
-pub const PROBES: [&str; 3] = ["livenessProbe", "readinessProbe", "startupProbe"];
-pub const PROTOCOLS: [&str; 3] = ["TCP", "UDP", "SCTP"];
-const PROBE_HANDLERS: [&str; 4] = ["exec", "httpGet", "tcpSocket", "grpc"];
+pub const CONTAINER: Table = &[
+    ("name", All(&[Required, LABEL])),
+    ("image", Code(image)),
+    (
+        "imagePullPolicy",
+        OneOf(&["Always", "IfNotPresent", "Never"]),
+    ),
+    (
+        "terminationMessagePolicy",
+        OneOf(&["File", "FallbackToLogsOnError"]),
+    ),
+    ("restartPolicy", OneOf(&["Always", "OnFailure", "Never"])),
+    ("ports[].containerPort", PORT),
+    ("ports[].hostPort", Between(0, 65535)),
+    ("ports[].protocol", PROTOCOL),
+    ("ports[].name", Form(Name::Port)),
+    ("", Unique("ports[].name")),
+    ("env[]", Each(VARIABLE)),
+    ("envFrom[]", ExactlyOne(&["configMapRef", "secretRef"])),
+    ("envFrom[].prefix", Form(Name::Variable)),
+    (
+        "envFrom[].configMapRef|secretRef.name",
+        All(&[Required, Form(Name::StartOfSubdomain)]),
+    ),
+    ("volumeMounts[]", Each(MOUNT)),
+    ("", Unique("volumeMounts[].mountPath")),
+    (
+        "volumeMounts[].mountPropagation",
+        If(
+            "securityContext.privileged",
+            IsNot(&["true"]),
+            &OneOf(&["None", "HostToContainer"]),
+        ),
+    ),
+    ("volumeDevices[].name|devicePath", Required),
+    ("volumeDevices[].devicePath", Form(Name::PathWithoutParent)),
+    (
+        "",
+        All(&[
+            Unique("volumeDevices[].name"),
+            Unique("volumeDevices[].devicePath"),
+            Unique("resources.claims[].name"),
+        ]),
+    ),
+    ("securityContext.procMount", NOT_EMPTY),
+    (
+        "volumeMounts[].mountPropagation|recursiveReadOnly",
+        NOT_EMPTY,
+    ),
+    ("resources", Code(resources)),
+    ("", Unique("resizePolicy[].resourceName")),
+    (
+        "resizePolicy[].resourceName",
+        All(&[Required, OneOf(&["cpu", "memory"])]),
+    ),
+    (
+        "resizePolicy[].restartPolicy",
+        All(&[Required, OneOf(&["NotRequired", "RestartContainer"])]),
+    ),
+    ("livenessProbe|readinessProbe|startupProbe", Each(PROBE)),
+    ("livenessProbe|startupProbe.successThreshold", Between(0, 1)),
+    ("readinessProbe.terminationGracePeriodSeconds", Forbidden),
+    (
+        "lifecycle.postStart|preStop",
+        All(&[
+            ExactlyOne(&["exec", "httpGet", "tcpSocket", "sleep"]),
+            Each(HANDLER),
+        ]),
+    ),
+    (
+        "securityContext",
+        All(&[Each(SECURITY), Each(OWN_SECURITY)]),
+    ),
+];
 
-pub fn check(faults: &mut Faults, container: &Field, pod: &Field, volumes: &BTreeSet<&str>) {
-    let image = container.get("image");
+const VARIABLE: Table = &[
+    ("name", All(&[Required, Form(Name::Variable)])),
+    ("value", If("valueFrom", SET, &Forbidden)),
+    (
+        "valueFrom",
+        ExactlyOne(&[
+            "fieldRef",
+            "resourceFieldRef",
+            "configMapKeyRef",
+            "secretKeyRef",
+        ]),
+    ),
+    (
+        "valueFrom.configMapKeyRef|secretKeyRef.name",
+        All(&[Required, SUBDOMAIN]),
+    ),
+    (
+        "valueFrom.configMapKeyRef|secretKeyRef.key",
+        All(&[Required, Form(Name::DataKey)]),
+    ),
+    ("valueFrom.fieldRef.apiVersion", OneOf(&["v1"])),
+    ("valueFrom.fieldRef.fieldPath", Code(path_for_a_variable)),
+    ("valueFrom.resourceFieldRef", RESOURCE_REFERENCE),
+];
+
+const MOUNT: Table = &[
+    ("mountPath", Required),
+    ("", AtMostOne(&["subPath", "subPathExpr"])),
+    ("subPath|subPathExpr", Code(sub_path)),
+    (
+        "mountPropagation",
+        OneOf(&["None", "HostToContainer", "Bidirectional"]),
+    ),
+    (
+        "recursiveReadOnly",
+        OneOf(&["Disabled", "IfPossible", "Enabled"]),
+    ),
+    (
+        "recursiveReadOnly",
+        If("readOnly", IsNot(&["true"]), &OneOf(&["Disabled"])),
+    ),
+];
+
+const PROBE: Table = &[
+    ("", Code(one_handler)),
+    ("", Each(HANDLER)),
+    ("grpc.port", PORT),
+    (
+        "initialDelaySeconds|timeoutSeconds|periodSeconds|successThreshold|failureThreshold",
+        NOT_NEGATIVE,
+    ),
+    ("terminationGracePeriodSeconds", POSITIVE),
+];
+
+const HANDLER: Table = &[
+    ("exec.command", Required),
+    ("httpGet|tcpSocket.port", PORT_OR_ITS_NAME),
+    ("httpGet.scheme", OneOf(&["HTTP", "HTTPS"])),
+    (
+        "httpGet.httpHeaders[].name",
+        All(&[Required, Form(Name::Header)]),
+    ),
+];
+
+pub const USER_ID: Rule = Between(0, i32::MAX as i64);
+
+/// Of a container or of a pod.
+pub const SECURITY: Table = &[
+    ("runAsUser|runAsGroup", USER_ID),
+    (
+        "seccompProfile|appArmorProfile",
+        Each(&[
+            (
+                "type",
+                All(&[
+                    Required,
+                    OneOf(&["RuntimeDefault", "Localhost", "Unconfined"]),
+                ]),
+            ),
+            ("localhostProfile", If("type", Is(&["Localhost"]), &PRESENT)),
+            (
+                "localhostProfile",
+                If("type", IsNot(&["Localhost"]), &Forbidden),
+            ),
+        ]),
+    ),
+    ("seccompProfile.localhostProfile", Form(Name::RelativePath)),
+    ("appArmorProfile.localhostProfile", NOT_EMPTY),
+];
+
+const OWN_SECURITY: Table = &[
+    ("procMount", OneOf(&["Default", "Unmasked"])),
+    (
+        "",
+        If(
+            "allowPrivilegeEscalation",
+            Is(&["false"]),
+            &Code(no_escalation),
+        ),
+    ),
+];
+
+fn image(faults: &mut Faults, image: &Field) {
     if image.text().trim().is_empty() {
         faults.add(
             Id::NoImage,
-            &image,
+            image,
             "is required",
             "name an image, and look for a value that is not set",
         );
     }
-    faults.one_of(
-        &container.get("imagePullPolicy"),
-        &["Always", "IfNotPresent", "Never"],
-    );
-    ports(faults, container);
-    environment(faults, container);
-    mounts(faults, container, volumes);
-    resources(faults, &container.get("resources"));
-    for name in PROBES {
-        probe(faults, &container.get(name));
-    }
+}
 
-    let context = container.get("securityContext");
-    if context.value["privileged"] == true && context.value["allowPrivilegeEscalation"] == false {
-        faults.forbid(
-            &context.get("privileged"),
-            "with allowPrivilegeEscalation: false",
+fn path_for_a_variable(faults: &mut Faults, path: &Field) {
+    const PLAIN: Rule = OneOf(&[
+        "metadata.name",
+        "metadata.namespace",
+        "metadata.uid",
+        "spec.nodeName",
+        "spec.serviceAccountName",
+        "status.hostIP",
+        "status.hostIPs",
+        "status.podIP",
+        "status.podIPs",
+    ]);
+    // The old name of spec.nodeName still works.
+    if path.text() != "spec.host" {
+        field_path(faults, path, &PLAIN);
+    }
+}
+
+fn sub_path(faults: &mut Faults, path: &Field) {
+    if !Name::RelativePath.accepts(path.text()) {
+        faults.add(
+            Id::SubPath,
+            path,
+            "leaves the volume",
+            "use a relative path without ..",
         );
     }
-    if context.value["procMount"] == "Unmasked" && pod.value["hostUsers"] != false {
-        faults.forbid(
-            &context.get("procMount"),
-            "unless the pod has hostUsers: false",
+}
+
+fn one_handler(faults: &mut Faults, probe: &Field) {
+    const HANDLERS: [&str; 4] = ["exec", "httpGet", "tcpSocket", "grpc"];
+    if HANDLERS
+        .iter()
+        .filter(|name| probe.get(name).is_set())
+        .count()
+        != 1
+    {
+        faults.add(
+            Id::Probe,
+            probe,
+            "must have exactly one handler",
+            &format!("give it one of {}", HANDLERS.join(", ")),
         );
     }
 }
 
-fn ports(faults: &mut Faults, container: &Field) {
-    let mut names = BTreeSet::new();
-    for port in container.get("ports").items() {
-        faults.port(&port.get("containerPort"));
-        faults.one_of(&port.get("protocol"), &PROTOCOLS);
-        let name = port.get("name");
-        if name.is_set() {
-            faults.name(&name, Name::Port);
-            faults.unique(&name, &mut names);
-        }
-    }
-}
-
-fn environment(faults: &mut Faults, container: &Field) {
-    for variable in container.get("env").items() {
-        faults.name(&variable.get("name"), Name::Variable);
-        let source = variable.get("valueFrom");
-        if source.is_set() {
-            faults.forbid(&variable.get("value"), "beside valueFrom");
-        }
-        for reference in ["configMapKeyRef", "secretKeyRef"].map(|kind| source.get(kind)) {
-            if reference.is_set() {
-                faults.name(&reference.get("name"), Name::SUBDOMAIN);
-                faults.name(&reference.get("key"), Name::DataKey);
-            }
-        }
-    }
-    for source in container.get("envFrom").items() {
-        for reference in ["configMapRef", "secretRef"].map(|kind| source.get(kind)) {
-            if reference.is_set() {
-                faults.require(&reference.get("name"));
-            }
-        }
-    }
-}
-
-fn mounts(faults: &mut Faults, container: &Field, volumes: &BTreeSet<&str>) {
-    let mut paths = BTreeSet::new();
-    for mount in container.get("volumeMounts").items() {
-        let name = mount.get("name");
-        if !volumes.contains(name.text()) {
-            let message = format!(
-                "the pod has no volume {:?}",
-                crate::text::clip(name.text(), 100)
-            );
-            faults.add(
-                Id::NoVolume,
-                &name,
-                &message,
-                "add the volume, or remove the mount",
-            );
-        }
-        faults.require(&mount.get("mountPath"));
-        faults.unique(&mount.get("mountPath"), &mut paths);
-        let part = mount.get("subPath");
-        if part.text().starts_with('/') || part.text().split('/').any(|step| step == "..") {
-            faults.add(
-                Id::SubPath,
-                &part,
-                "leaves the volume",
-                "use a relative path without ..",
-            );
-        }
+fn no_escalation(faults: &mut Faults, context: &Field) {
+    let escalating = context
+        .select("capabilities.add[]")
+        .into_iter()
+        .chain([context.get("privileged")]);
+    for field in escalating.filter(|field| field.value == "CAP_SYS_ADMIN" || *field.value == true) {
+        Forbidden.check(faults, context, &field);
     }
 }
 
 fn resources(faults: &mut Faults, resources: &Field) {
     let limits = resources.get("limits");
     let requests = resources.get("requests");
-    // Such as a GPU, which cannot be shared.
-    let is_extended = |name: &str| name.contains('/') && !name.contains("kubernetes.io/");
-    for (name, field) in limits.entries().chain(requests.entries()) {
+    let amounts = Vec::from_iter(limits.entries().chain(requests.entries()));
+    let has_ordinary = amounts
+        .iter()
+        .any(|(name, _)| matches!(*name, "cpu" | "memory"));
+    for (name, field) in &amounts {
+        not_negative(faults, field);
+        faults.name(field, name, Name::Key);
         let amount = quantity(field.value).unwrap_or(Quantity::ZERO);
-        if !name.contains('/') && !name.starts_with("hugepages-") && !RESOURCES.contains(&name) {
-            let fix = "use cpu, memory, ephemeral-storage or a full name such as nvidia.com/gpu";
-            faults.add(Id::Resources, &field, "is not a resource", fix);
-        } else if amount < Quantity::ZERO {
-            faults.add(Id::Resources, &field, "is negative", "use 0 or more");
-        } else if is_extended(name) && !amount.is_whole() {
-            faults.add(Id::Resources, &field, "is a fraction", "use a whole number");
-        }
+        let (message, fix) = match name.strip_prefix("hugepages-") {
+            Some(_) if !has_ordinary => (
+                "needs cpu or memory beside it",
+                "give the container a limit for memory",
+            ),
+            None if !name.contains('/') && !RESOURCES.contains(name) => (
+                "is not a resource",
+                "use cpu, memory, ephemeral-storage or a full name such as nvidia.com/gpu",
+            ),
+            None if is_extended(name) && !amount.is_whole() => {
+                ("is a fraction", "use a whole number")
+            }
+            _ => continue,
+        };
+        faults.add(Id::Resources, field, message, fix);
     }
     for (name, field) in requests.entries() {
         let request = quantity(field.value);
         let limit = quantity(&limits.value[name]);
-        if is_extended(name) && request != limit {
+        if (is_extended(name) || name.starts_with("hugepages-")) && request != limit {
             faults.add(
                 Id::Resources,
                 &field,
@@ -152,20 +302,7 @@ fn resources(faults: &mut Faults, resources: &Field) {
     }
 }
 
-fn probe(faults: &mut Faults, probe: &Field) {
-    if !probe.is_set() {
-        return;
-    }
-    let handlers = PROBE_HANDLERS
-        .iter()
-        .filter(|name| probe.get(name).is_set());
-    if handlers.count() != 1 {
-        let fix = format!("give it one of {}", PROBE_HANDLERS.join(", "));
-        faults.add(Id::Probe, probe, "must have exactly one handler", &fix);
-    }
-    for handler in ["httpGet", "tcpSocket"].map(|name| probe.get(name)) {
-        if handler.is_set() {
-            faults.port_or_its_name(&handler.get("port"));
-        }
-    }
+/// Such as a GPU, which cannot be shared.
+fn is_extended(resource: &str) -> bool {
+    resource.contains('/') && !resource.contains("kubernetes.io/")
 }

@@ -1,4 +1,4 @@
-//! The forms that Kubernetes demands of names.
+//! The forms that Kubernetes demands of names, paths and addresses.
 
 use crate::text::is_dns_label;
 
@@ -12,7 +12,12 @@ pub enum Name {
     Label {
         longest: usize,
     },
-    Service,
+    /// It may end in a dash.
+    StartOfSubdomain,
+    /// It may end in a dot.
+    Host,
+    /// It may also have underscores.
+    SearchDomain,
     /// Of Roles, and the least that any kind demands.
     PathSegment,
     /// Of a container's port.
@@ -23,6 +28,15 @@ pub enum Name {
     /// In a ConfigMap or a Secret.
     DataKey,
     Variable,
+    Header,
+    Sysctl,
+    Address,
+    Network,
+    AbsolutePath,
+    PathWithoutParent,
+    RelativePath,
+    /// The kubelet keeps names that begin with two dots for itself.
+    FileInVolume,
 }
 
 impl Name {
@@ -31,7 +45,7 @@ impl Name {
 
     pub fn of_kind(group_and_kind: (&str, &str)) -> Self {
         match group_and_kind {
-            ("", "Service") => Self::Service,
+            ("", "Service") => Self::LABEL,
             // Their controllers put the name in a label, two of them with 11 characters more.
             ("apps", "StatefulSet") => Self::Label { longest: 52 },
             ("batch", "CronJob") => Self::Subdomain { longest: 52 },
@@ -51,7 +65,25 @@ impl Name {
                 name.len() <= longest && name.split('.').all(is_subdomain_part)
             }
             Self::Label { longest } => name.len() <= longest && is_dns_label(name),
-            Self::Service => is_dns_label(name) && name.starts_with(char::is_alphabetic),
+            Self::StartOfSubdomain => {
+                Self::SUBDOMAIN.accepts(name.strip_suffix('-').unwrap_or(name))
+            }
+            Self::Host => Self::SUBDOMAIN.accepts(name.strip_suffix('.').unwrap_or(name)),
+            Self::SearchDomain => name == "." || Self::Host.accepts(&name.replace('_', "a")),
+            Self::Header => is_made_of("-"),
+            Self::Sysctl => {
+                let is_part =
+                    |part: &str| !part.is_empty() && part.trim_matches(['-', '_']) == part;
+                is_made_of("-_./")
+                    && !name.contains(char::is_uppercase)
+                    && name.split(['.', '/']).all(is_part)
+            }
+            Self::Address => name.parse::<std::net::IpAddr>().is_ok(),
+            Self::Network => name.trim().parse::<ipnet::IpNet>().is_ok(),
+            Self::AbsolutePath => name.starts_with('/'),
+            Self::PathWithoutParent => name.split('/').all(|step| step != ".."),
+            Self::RelativePath => !name.starts_with('/') && Self::PathWithoutParent.accepts(name),
+            Self::FileInVolume => !name.starts_with("..") && Self::RelativePath.accepts(name),
             Self::PathSegment => !name.contains(['/', '%']) && !matches!(name, "." | ".."),
             Self::Port => {
                 Self::Label { longest: 15 }.accepts(name)
@@ -88,9 +120,14 @@ impl Name {
             Self::Label { longest } => {
                 format!("use up to {longest} lower-case letters, digits and -, {ENDS}")
             }
-            Self::Service => {
-                "use up to 63 lower-case letters, digits and -, with a letter first".into()
-            }
+            Self::StartOfSubdomain | Self::Host | Self::SearchDomain => Self::SUBDOMAIN.advice(),
+            Self::Header => "use letters, digits and -".into(),
+            Self::Sysctl => "use a name such as net.core.somaxconn".into(),
+            Self::Address => "use an IP address, such as 192.0.2.1".into(),
+            Self::Network => "use a range of addresses, such as 192.0.2.0/24".into(),
+            Self::AbsolutePath => "begin it with /".into(),
+            Self::PathWithoutParent => "use a path without ..".into(),
+            Self::RelativePath | Self::FileInVolume => "use a relative path without ..".into(),
             Self::PathSegment => "use a name without / and %".into(),
             Self::Port => {
                 "use up to 15 lower-case letters, digits and -, or a number without quotes".into()

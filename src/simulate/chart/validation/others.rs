@@ -2,43 +2,173 @@
 
 use std::collections::BTreeSet;
 
-use super::container::PROTOCOLS;
-use super::{Faults, Field, Name, labels};
+use super::metadata::LABELS;
+use super::rule::Rule::*;
+use super::rule::Test::*;
+use super::rule::*;
+use super::{Faults, Field, Name};
 use crate::finding::Id;
-use crate::object::Quantity;
-use crate::simulate::chart::quotas::quantity;
 use crate::simulate::chart::schema::from_base64;
 
 const MAX_DATA_BYTES: usize = 1 << 20;
-const JSON_KEY: &str = ".dockerconfigjson";
+const RBAC: &str = "rbac.authorization.k8s.io";
+const INSIDE_ONLY: Test = Is(&["", "ClusterIP"]);
+const NO_BALANCER: Test = IsNot(&["LoadBalancer"]);
+const EXTERNAL_NAME: Test = Is(&["ExternalName"]);
 
-pub fn service(faults: &mut Faults, spec: &Field) {
-    let kind = spec.get("type");
-    faults.one_of(
-        &kind,
-        &["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"],
-    );
-    labels(faults, &spec.get("selector"));
-    let ports = spec.get("ports");
-    let is_headless = spec.value["clusterIP"] == "None";
-    let opens_nodes = matches!(kind.text(), "NodePort" | "LoadBalancer");
-    if kind.text() == "ExternalName" {
-        faults.require(&spec.get("externalName"));
-    } else if !is_headless {
-        faults.require(&ports);
-    } else if opens_nodes {
-        faults.forbid(&spec.get("clusterIP"), "to be None with this type");
+pub const SERVICE: Table = &[("spec", All(&[Required, Each(SERVICE_SPEC)]))];
+
+const SERVICE_SPEC: Table = &[
+    (
+        "type",
+        OneOf(&["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"]),
+    ),
+    ("selector", LABELS),
+    (
+        "externalName",
+        If("type", EXTERNAL_NAME, &All(&[Required, Form(Name::Host)])),
+    ),
+    (
+        "clusterIP|ipFamilies|ipFamilyPolicy",
+        If("type", EXTERNAL_NAME, &Forbidden),
+    ),
+    (
+        "clusterIP",
+        If("clusterIP", IsNot(&["None"]), &Code(cluster_address)),
+    ),
+    (
+        "type",
+        If("clusterIP", Is(&["None"]), &OneOf(&["ClusterIP"])),
+    ),
+    (
+        "ports",
+        If(
+            "type",
+            IsNot(&["ExternalName"]),
+            &If("clusterIP", IsNot(&["None"]), &Required),
+        ),
+    ),
+    ("ports[].name", LABEL),
+    ("", Unique("ports[].name")),
+    ("ports[].port", PORT),
+    ("ports[].protocol", PROTOCOL),
+    ("ports[].appProtocol", All(&[NOT_EMPTY, KEY])),
+    ("ports[].nodePort", Between(0, 65535)),
+    ("ports[].nodePort", If("type", INSIDE_ONLY, &Code(not_zero))),
+    ("ports", Code(ports)),
+    ("sessionAffinity", OneOf(&["None", "ClientIP"])),
+    (
+        "sessionAffinityConfig.clientIP.timeoutSeconds",
+        If("sessionAffinity", Is(&["ClientIP"]), &Between(1, 86400)),
+    ),
+    ("externalIPs[]", Form(Name::Address)),
+    (
+        "externalTrafficPolicy|internalTrafficPolicy",
+        OneOf(&["Cluster", "Local"]),
+    ),
+    (
+        "externalTrafficPolicy",
+        If(
+            "externalIPs",
+            UNSET,
+            &If("type", IsNot(&["NodePort", "LoadBalancer"]), &Forbidden),
+        ),
+    ),
+    (
+        "ipFamilyPolicy",
+        OneOf(&["SingleStack", "PreferDualStack", "RequireDualStack"]),
+    ),
+    ("ipFamilies[]", OneOf(&["IPv4", "IPv6"])),
+    ("", All(&[Unique("ipFamilies[]"), Unique("clusterIPs[]")])),
+    (
+        "clusterIPs[]",
+        If("clusterIP", Is(&["None"]), &OneOf(&["None"])),
+    ),
+    ("clusterIPs", If("clusterIP", UNSET, &Forbidden)),
+    (
+        "internalTrafficPolicy|ipFamilyPolicy|trafficDistribution|loadBalancerClass",
+        NOT_EMPTY,
+    ),
+    (
+        "trafficDistribution",
+        OneOf(&["PreferClose", "PreferSameZone", "PreferSameNode"]),
+    ),
+    (
+        "loadBalancerSourceRanges|loadBalancerClass|allocateLoadBalancerNodePorts",
+        If("type", NO_BALANCER, &Forbidden),
+    ),
+    ("loadBalancerSourceRanges[]", Form(Name::Network)),
+    ("loadBalancerClass", KEY),
+    (
+        "healthCheckNodePort",
+        If("type", NO_BALANCER, &Code(not_zero)),
+    ),
+    (
+        "healthCheckNodePort",
+        If("externalTrafficPolicy", IsNot(&["Local"]), &Code(not_zero)),
+    ),
+];
+
+pub const CONFIG_MAP: Table = &[("", Code(config_map))];
+pub const SECRET: Table = &[("", Code(secret))];
+pub const ROLE: Table = &[
+    ("rules[].apiGroups|resources|verbs", Required),
+    ("rules[].nonResourceURLs", Forbidden),
+];
+
+pub const BINDING: Table = &[
+    ("roleRef", Required),
+    ("roleRef.name", All(&[Required, Form(Name::PathSegment)])),
+    (
+        "roleRef.kind",
+        All(&[Required, OneOf(&["Role", "ClusterRole"])]),
+    ),
+    ("roleRef.apiGroup", OneOf(&[RBAC])),
+    (
+        "subjects[]",
+        Each(&[
+            (
+                "name",
+                All(&[Required, If("kind", Is(&["ServiceAccount"]), &SUBDOMAIN)]),
+            ),
+            (
+                "kind",
+                All(&[Required, OneOf(&["ServiceAccount", "User", "Group"])]),
+            ),
+            (
+                "apiGroup",
+                All(&[
+                    OneOf(&[RBAC]),
+                    If("kind", Is(&["ServiceAccount"]), &Forbidden),
+                ]),
+            ),
+        ]),
+    ),
+];
+
+fn cluster_address(faults: &mut Faults, address: &Field) {
+    if address.is_set() && !Name::Address.accepts(address.text()) {
+        faults.add(
+            Id::BadName,
+            address,
+            "is no address",
+            "write None, with a capital, or leave it out",
+        );
     }
+}
 
+fn not_zero(faults: &mut Faults, number: &Field) {
+    if number.number() != 0 {
+        Forbidden.check(faults, number, number);
+    }
+}
+
+fn ports(faults: &mut Faults, ports: &Field) {
     let has_several = ports.items().nth(1).is_some();
-    let mut names = BTreeSet::new();
     let mut numbers = BTreeSet::new();
     for port in ports.items() {
         let name = port.get("name");
-        if name.is_set() {
-            faults.name(&name, Name::LABEL);
-            faults.unique(&name, &mut names);
-        } else if has_several {
+        if has_several && !name.is_set() {
             faults.add(
                 Id::Required,
                 &name,
@@ -46,47 +176,37 @@ pub fn service(faults: &mut Faults, spec: &Field) {
                 "name each port",
             );
         }
+        let protocol = port.value["protocol"]
+            .as_str()
+            .filter(|name| !name.is_empty())
+            .unwrap_or("TCP");
         let number = port.get("port");
-        faults.port(&number);
-        let protocol = port.get("protocol");
-        faults.one_of(&protocol, &PROTOCOLS);
-        let protocol = if protocol.is_set() {
-            protocol.text()
-        } else {
-            "TCP"
-        };
-        if !numbers.insert((number.number(), protocol)) {
-            faults.add(
-                Id::Duplicate,
-                &number,
-                "is used twice",
-                "change or remove one of the two",
-            );
-        }
+        faults.unique(
+            &number,
+            format!("{}/{protocol}", number.number()),
+            &mut numbers,
+        );
         let target = port.get("targetPort");
         if target.is_set() && *target.value != 0 {
-            faults.port_or_its_name(&target);
-        }
-        if matches!(kind.text(), "" | "ClusterIP") && port.get("nodePort").number() != 0 {
-            faults.forbid(&port.get("nodePort"), "in a Service of type ClusterIP");
+            PORT_OR_ITS_NAME.check(faults, &port, &target);
         }
     }
 }
 
 /// The keys and the size of a ConfigMap's or Secret's two maps, one of text and one of base64.
-pub fn data(faults: &mut Faults, object: &Field, plain: &str, encoded: &str) {
+fn data(faults: &mut Faults, object: &Field, plain: &str, encoded: &str) {
     let plain = object.get(plain);
     let encoded = object.get(encoded);
     let mut size = 0;
     for (key, entry) in plain.entries() {
-        faults.key(&entry, key, Name::DataKey);
+        faults.name(&entry, key, Name::DataKey);
         size += entry.text().len();
     }
     for (key, entry) in encoded
         .entries()
         .filter(|(key, _)| plain.value[key].is_null())
     {
-        faults.key(&entry, key, Name::DataKey);
+        faults.name(&entry, key, Name::DataKey);
         size += from_base64(entry.text()).map_or(0, |bytes| bytes.len());
     }
     if size > MAX_DATA_BYTES {
@@ -99,76 +219,60 @@ pub fn data(faults: &mut Faults, object: &Field, plain: &str, encoded: &str) {
     }
 }
 
-pub fn secret(faults: &mut Faults, secret: &Field) {
+fn config_map(faults: &mut Faults, map: &Field) {
+    data(faults, map, "data", "binaryData");
+    let binary = map.get("binaryData");
+    for (_, entry) in binary
+        .entries()
+        .filter(|(key, _)| !map.value["data"][key].is_null())
+    {
+        faults.add(
+            Id::Duplicate,
+            &entry,
+            "is a key of data too",
+            "change or remove one of the two",
+        );
+    }
+}
+
+fn secret(faults: &mut Faults, secret: &Field) {
     data(faults, secret, "stringData", "data");
+    let content = |key: &str| match secret.value["stringData"][key].as_str() {
+        Some(text) => Some(Vec::from(text)),
+        None => secret.value["data"][key].as_str().and_then(from_base64),
+    };
     let keys: &[_] = match secret.get("type").text() {
         "kubernetes.io/tls" => &["tls.crt", "tls.key"],
-        "kubernetes.io/dockerconfigjson" => &[JSON_KEY],
+        "kubernetes.io/dockerconfigjson" => &[".dockerconfigjson"],
+        "kubernetes.io/dockercfg" => &[".dockercfg"],
+        "kubernetes.io/ssh-auth" => &["ssh-privatekey"],
+        "kubernetes.io/basic-auth" if content("password").is_none() => &["username"],
+        "kubernetes.io/service-account-token" => {
+            let account = secret
+                .get("metadata")
+                .get("annotations")
+                .get("kubernetes.io/service-account.name");
+            return Required.check(faults, secret, &account);
+        }
         _ => &[],
     };
     for key in keys {
-        let encoded = secret.get("data").get(key);
-        let content = match secret.value["stringData"][key].as_str() {
-            Some(text) => Some(text.into()),
-            None => encoded.value.as_str().and_then(from_base64),
+        let is_json = |bytes: &[u8]| serde_json::from_slice::<serde::de::IgnoredAny>(bytes).is_ok();
+        let (id, message) = match content(key) {
+            None => (Id::Required, "is required in a Secret of this type"),
+            Some(bytes) if key.starts_with(".docker") && !is_json(&bytes) => {
+                (Id::SecretContent, "does not hold JSON")
+            }
+            Some(bytes) if key.starts_with("ssh") && bytes.is_empty() => {
+                (Id::SecretContent, "is empty")
+            }
+            Some(_) => continue,
         };
-        let Some(content) = content else {
-            faults.require(&encoded);
-            continue;
-        };
-        if *key == JSON_KEY && serde_json::from_slice::<serde::de::IgnoredAny>(&content).is_err() {
-            faults.add(
-                Id::SecretContent,
-                &encoded,
-                "does not hold JSON",
-                "look for a value that is not set",
-            );
-        }
-    }
-}
-
-pub fn claim(faults: &mut Faults, spec: &Field) {
-    let modes = spec.get("accessModes");
-    faults.require(&modes);
-    for mode in modes.items() {
-        faults.one_of(
-            &mode,
-            &[
-                "ReadWriteOnce",
-                "ReadOnlyMany",
-                "ReadWriteMany",
-                "ReadWriteOncePod",
-            ],
-        );
-    }
-    let storage = spec.get("resources").get("requests").get("storage");
-    if quantity(storage.value) <= Some(Quantity::ZERO) {
         faults.add(
-            Id::Required,
-            &storage,
-            "must be more than zero",
-            "give the claim a size, like 10Gi",
+            id,
+            &secret.get("data").get(key),
+            message,
+            "set it, and look for a value that is not set",
         );
-    }
-}
-
-pub fn role(faults: &mut Faults, role: &Field) {
-    for rule in role.get("rules").items() {
-        for list in ["apiGroups", "resources", "verbs"] {
-            faults.require(&rule.get(list));
-        }
-        faults.forbid(&rule.get("nonResourceURLs"), "in a Role");
-    }
-}
-
-pub fn binding(faults: &mut Faults, binding: &Field) {
-    let mut reference = |field: &Field, kinds: &[&str]| {
-        faults.require(&field.get("name"));
-        faults.require(&field.get("kind"));
-        faults.one_of(&field.get("kind"), kinds);
-    };
-    reference(&binding.get("roleRef"), &["Role", "ClusterRole"]);
-    for subject in binding.get("subjects").items() {
-        reference(&subject, &["ServiceAccount", "User", "Group"]);
     }
 }
