@@ -26,11 +26,44 @@ jobs:
       - run: tar -czf "nvca-webhook-$GITHUB_REF_NAME-linux-$(uname -m).tar.gz" LICENSE -C target/release nvca-webhook
       - uses: actions/upload-artifact@v4
         with:
-          name: ${{ matrix.runner }}
+          name: binary-${{ matrix.runner }}
           path: "*.tar.gz"
 
+  # For authors of charts, who run `check` on their laptops.
+  macos:
+    strategy:
+      matrix:
+        include:
+          - {target: aarch64-apple-darwin, machine: arm64}
+          - {target: x86_64-apple-darwin, machine: x86_64}
+    runs-on: macos-15
+    env:
+      TARGET: ${{ matrix.target }}
+      MACHINE: ${{ matrix.machine }}
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup default 1.95 && rustup target add "$TARGET"
+      - run: cargo install --locked cargo-auditable@0.7.7 && cargo auditable build --locked --release --target "$TARGET"
+      - if: matrix.machine == 'arm64'
+        run: '"target/$TARGET/release/nvca-webhook" check examples/function.yaml'
+      - run: tar -czf "nvca-webhook-$GITHUB_REF_NAME-macos-$MACHINE.tar.gz" LICENSE -C "target/$TARGET/release" nvca-webhook
+      - uses: actions/upload-artifact@v4
+        with:
+          name: binary-${{ matrix.target }}
+          path: "*.tar.gz"
+
+  install:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          # Cargo cannot install from a shallow clone.
+          fetch-depth: 0
+      - run: rustup default 1.95
+      - run: tests/install
+
   publish:
-    needs: binaries
+    needs: [binaries, macos, install]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
@@ -77,7 +110,7 @@ jobs:
       - uses: actions/download-artifact@v4
         with:
           path: dist
-          pattern: ubuntu-*
+          pattern: binary-*
           merge-multiple: true
       - name: Publish the binaries
         run: |

@@ -136,7 +136,7 @@ proxy:
   failurePolicy: Fail
 
 guard:
-  # off, warn or enforce. The guard keeps Helm functions from the host and from each other; see docs/security.md.
+  # off, warn or enforce. The guard keeps Helm functions from the host and from each other; see docs/guard.md.
   mode: "off"
   # A mode for one rule, such as `gpu: warn`. Unused while the mode is off.
   rules: {}

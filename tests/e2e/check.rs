@@ -308,6 +308,21 @@ fn a_long_list_takes_a_small_multiple_of_its_size_in_memory() {
 }
 
 #[test]
+fn a_document_of_tiny_maps_is_checked_or_refused_within_512_mebibytes() {
+    let folder = scratch();
+    // Each map is three values. The last document has 10 MB.
+    for (maps, expected) in [(99_000, 0), (1_250_000, 2)] {
+        let mut item = object("ConfigMap", "data", json!({}));
+        item["unknown"] = "MAPS".into();
+        let list = format!("[{}{{}}]", r#"{"a":1},"#.repeat(maps));
+        let text = item.to_string().replace(r#""MAPS""#, &list);
+        let (status, peak) = peak_mebibytes(&write(folder.path(), "maps", &text));
+        assert_eq!(status, expected);
+        assert!(peak < 512, "{peak} MiB for {maps} maps");
+    }
+}
+
+#[test]
 fn a_pod_has_a_token_unless_it_or_its_account_declines_it() {
     let has_token = |fields: Value| {
         let account = json!({"automountServiceAccountToken": false});

@@ -271,7 +271,7 @@ fn each_change_to_a_pod_under_kata_nvlink_the_guard_and_the_proxy_has_its_rule()
             .flat_map(|change| list(&change["by"]));
         let rules = BTreeSet::from_iter(authors.map(|author| author["rule"].as_str().unwrap()));
         assert!(
-            rules.is_superset(&["env", "gpu", "scheduling", "kubernetes"].into()),
+            rules.is_superset(&["env", "gpu", "identity", "kubernetes"].into()),
             "{text}"
         );
         println!("{text}");
