@@ -13,11 +13,15 @@ use crate::support::process::Process;
 
 const NAMESPACES: usize = 5000;
 
+fn function_id(number: usize) -> String {
+    format!("{number:08}-9ee3-4762-8d37-d3b40a6f84c6")
+}
+
 /// Each namespace is another function and each has a fault, which makes for the longest report.
 fn function(number: usize) -> Vec<Value> {
     let namespace = format!("sr-{number}");
     let place = |name: &str| format!("{namespace}/{name}");
-    let id = format!("{number:08}-9ee3-4762-8d37-d3b40a6f84c6");
+    let id = function_id(number);
     let labels = json!({"nca-id": "nca-a-nca", "function-id": id, "FUNCTION_ID": id});
     let variable =
         |i| json!({"name": format!("SETTING_{i}"), "value": "a-value-of-ordinary-length"});
@@ -60,20 +64,23 @@ pub fn run() {
             cluster.create(&object).unwrap();
         }
     });
-    for format in ["text", "json"] {
+    let exception = |number| json!({"namespaceLabels": {"function-id": function_id(number)}, "allow": ["host/hostIPC"]});
+    let values = json!({"guard": {"exceptions": Value::from_iter((0..NAMESPACES).map(exception))}});
+    let file = cluster.path("exceptions.json");
+    std::fs::write(&file, values.to_string()).unwrap();
+
+    for (name, options, is_refused) in [
+        ("text", ["-o", "text"], true),
+        ("json", ["-o", "json"], true),
+        ("exceptions", ["--values", file.to_str().unwrap()], false),
+    ] {
         let mut command = Command::new(binary());
-        command.args([
-            "scan",
-            "--guard",
-            "--attributes",
-            "KataRuntimeIsolation",
-            "-o",
-            format,
-        ]);
+        command.args(["scan", "--guard", "--attributes", "KataRuntimeIsolation"]);
+        command.args(options);
         command
             .env("KUBECONFIG", &cluster.kubeconfig)
             .env("NO_PROXY", "*");
-        let mut scan = Process::spawn(&mut command, &cluster.path(format));
+        let mut scan = Process::spawn(&mut command, &cluster.path(name));
         let (peak, took) = timed(|| {
             let mut peak = 0.0;
             while scan.exited().is_none() {
@@ -82,8 +89,9 @@ pub fn run() {
             }
             peak
         });
-        assert!(scan.log().matches("host/hostIPC").count() >= NAMESPACES);
-        println!("{NAMESPACES} namespaces, -o {format}: {took:.1?}, peak {peak:.0} MiB");
+        let refusals = scan.log().matches("breaks host/hostIPC").count();
+        assert_eq!(refusals >= NAMESPACES, is_refused);
+        println!("{NAMESPACES} namespaces, {name}: {took:.1?}, peak {peak:.0} MiB");
     }
 }
 

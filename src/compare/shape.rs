@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use serde_json::{Value, json};
 
+use crate::object::TOKEN_VOLUME_PREFIX;
 use crate::policy::registration::Labels;
 use crate::simulate::fields::{entries, text};
 use crate::text::sha256;
@@ -24,8 +25,6 @@ const BOOKKEEPING: [&str; 4] = [
     "generation",
     "selfLink",
 ];
-/// It ends in five random characters.
-const TOKEN_VOLUME: &str = "kube-api-access-";
 const UUID_LENGTH: usize = 36;
 
 /// Makes the shapes of one namespace's objects.
@@ -81,7 +80,7 @@ fn digest(value: &Value, mut names: Vec<String>) -> String {
 
 fn masked(value: &Value, names: &[String]) -> Value {
     match value {
-        Value::String(text) if text.starts_with(TOKEN_VOLUME) => TOKEN_VOLUME.into(),
+        Value::String(text) if text.starts_with(TOKEN_VOLUME_PREFIX) => TOKEN_VOLUME_PREFIX.into(),
         Value::String(text) => mask(text, names).into(),
         Value::Array(items) => items.iter().map(|item| masked(item, names)).collect(),
         Value::Object(fields) => fields

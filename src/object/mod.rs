@@ -9,7 +9,7 @@ mod quantity;
 use std::borrow::Cow;
 
 pub use container::{Container, env_var, mount, resources_of};
-pub use pod::{CONTAINER_LISTS, PodSpec, Role, Toleration, pod_spec_path};
+pub use pod::{CONTAINER_LISTS, PodSpec, Role, TOKEN_VOLUME_PREFIX, Toleration, pod_spec_path};
 pub use quantity::Quantity;
 
 use crate::json::{Mismatch, Value};

@@ -33,6 +33,8 @@ impl<'a> Toleration<'a> {
     }
 }
 
+/// Of the volume that the API server adds for a pod's token. Five random characters follow.
+pub const TOKEN_VOLUME_PREFIX: &str = "kube-api-access-";
 /// The keys of a pod spec that list containers, in the order in which they start.
 pub const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
 const LISTS: [(Role, &str); 2] = [

@@ -8,12 +8,10 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value, json};
 
 use super::fields::{items, text};
-use crate::object::CONTAINER_LISTS;
+use crate::object::{CONTAINER_LISTS, TOKEN_VOLUME_PREFIX};
 
 type Fields = Map<String, Value>;
 
-/// The API server ends the name with five random characters.
-const TOKEN_VOLUME_PREFIX: &str = "kube-api-access-";
 const TOKEN_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 pub fn fill_pod(pod: &mut Value, tokenless_accounts: &BTreeSet<String>) {

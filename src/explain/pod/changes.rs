@@ -6,6 +6,7 @@ use std::fmt;
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::object::TOKEN_VOLUME_PREFIX;
 use crate::object::normal::normal;
 use crate::simulate::fields::{entries, text};
 use crate::text::clip;
@@ -35,8 +36,6 @@ const KUBERNETES_OWN: [&str; 22] = [
     "[kubernetes.io/limit-ranger]",
     "[kubectl.kubernetes.io/last-applied-configuration]",
 ];
-/// It ends in five random characters.
-const TOKEN_VOLUME: &str = "kube-api-access-";
 
 pub struct Step {
     /// `None` for Kubernetes itself.
@@ -165,7 +164,9 @@ fn fields(pod: &Value) -> Fields {
 
 fn without_random_names(value: &Value) -> Value {
     match value {
-        Value::String(name) if name.starts_with(TOKEN_VOLUME) => format!("{TOKEN_VOLUME}*").into(),
+        Value::String(name) if name.starts_with(TOKEN_VOLUME_PREFIX) => {
+            format!("{TOKEN_VOLUME_PREFIX}*").into()
+        }
         Value::Array(items) => items.iter().map(without_random_names).collect(),
         Value::Object(members) => members
             .iter()

@@ -12,7 +12,7 @@ use super::findings::{Inspection, at};
 use super::workload::Workload;
 use crate::finding::Id;
 use crate::json::Value;
-use crate::object::{Object, PodSpec, Result};
+use crate::object::{Object, PodSpec, Result, TOKEN_VOLUME_PREFIX};
 
 fn declines_token(spec: &Value) -> Result<bool> {
     let automount = spec.get("automountServiceAccountToken")?;
@@ -20,7 +20,7 @@ fn declines_token(spec: &Value) -> Result<bool> {
 }
 
 fn is_automounted(volume: &Value) -> Result<bool> {
-    Ok(volume.text("name")?.starts_with("kube-api-access-")
+    Ok(volume.text("name")?.starts_with(TOKEN_VOLUME_PREFIX)
         && !volume.get("projected")?.is_absent())
 }
 
