@@ -281,7 +281,7 @@ fn live_goes_by_each_objects_namespace_and_by_what_the_cluster_has() {
         &[
             "Pod fine: admitted with changes",
             "Pod early: refused by /mutate-miniservice",
-            "no NVCA route applies: default",
+            "no NVCA route applies in default",
         ],
     );
     check(&["-n", "sr-a"], &["sr-b/early"]).ok();

@@ -391,7 +391,7 @@ fn beside_an_operator_scan_only_reads_and_reports_in_each_format() {
     );
     assert_has(
         scan(&cluster, &["--guard", "-o", "github"]).out,
-        &["::error file=sr-1,", "host/hostIPC"],
+        &["::error title=guard/host/hostIPC::sr-1: Deployment app"],
     );
     let sarif: Value =
         serde_json::from_str(&scan(&cluster, &["--guard", "-o", "sarif"]).out).unwrap();

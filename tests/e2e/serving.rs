@@ -73,7 +73,7 @@ fn a_start_up_error_names_its_cause() {
     );
     assert_has(
         start(&format!("webhook: {{svcAddress: '127.0.0.1:{free}'}}")),
-        &["no usable kubeconfig"],
+        &["there is no kubeconfig, and this is not a pod"],
     );
     assert_has(
         webhook(&["--config", "absent.yaml"], "").failed(),
