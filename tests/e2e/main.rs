@@ -47,4 +47,5 @@ mod shield;
 mod standby;
 mod standby_scenarios;
 mod status;
+mod upgrade;
 mod watches;
