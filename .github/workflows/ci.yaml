@@ -12,7 +12,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          # The upgrade tests build the previous release.
+          # The upgrade tests build earlier releases.
           fetch-depth: 0
       - run: rustup default 1.95 && rustup component add clippy rustfmt
       - run: .ci/run

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::support::cluster::Cluster;
 use crate::support::objects::*;
 use crate::support::pki::{Ca, certificates};
-use crate::support::previous::Previous;
+use crate::support::previous::FIRST_RELEASE;
 use crate::support::release::Release;
 use crate::support::server::{Server, probe};
 use crate::support::{Background, assert_has, binary, eventually, settles, until};
@@ -663,11 +663,11 @@ fn pods_keep_the_proxy_when_applied_again_and_those_without_it_are_listed() {
 }
 
 #[test]
-fn the_last_releases_objects_are_taken_over_and_handed_back_with_no_pod_going_without() {
-    let previous = Previous::get();
+fn the_first_releases_objects_are_taken_over_and_handed_back_with_no_pod_going_without() {
+    let previous = &*FIRST_RELEASE;
     let mut release = Release::prepare(Cluster::start());
-    let chart = std::mem::replace(&mut release.chart, previous.chart.clone());
-    release.binary.clone_from(&previous.binary);
+    let chart = std::mem::replace(&mut release.chart, previous.chart(NAME));
+    release.binary = previous.binary();
     credentials(&release.cluster, "login", "hunter2");
     trusted_ca(&release.cluster, "corporate", &Ca::new("corporate").pem());
     let inputs = json!({"proxy": {"credentialsSecret": "login", "trustedCA": "corporate"}});
@@ -702,7 +702,7 @@ fn the_last_releases_objects_are_taken_over_and_handed_back_with_no_pod_going_wi
         assert!(new["annotations"]["nvca-webhook.io/proxy-seal"].is_string());
     }
 
-    release.binary = previous.binary;
+    release.binary = previous.binary();
     release.roll_back();
     let old_list = AUTOMATIC.replace("byoo-otel-collector,", "");
     settles("the old settings", old_list, || no_proxy(&release));

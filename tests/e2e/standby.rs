@@ -170,12 +170,16 @@ fn marks(mark: &str) -> Behaviour {
 pub struct Setup {
     pub cluster: Cluster,
     pub ca: Ca,
-    /// The chart's Deployment.
-    deployment: Value,
+    /// What new replicas run, in place of the image.
+    pub binary: String,
 }
 
 impl Setup {
     pub fn new() -> Self {
+        Self::with_chart("charts/nvca-standby")
+    }
+
+    pub fn with_chart(chart: &str) -> Self {
         let cluster = Cluster::start();
         let ca = Ca::new("operator");
         cluster.namespace(NAMESPACE);
@@ -185,22 +189,12 @@ impl Setup {
         cluster.put(&agent_config("agent-config", ""));
         store(&cluster, &ca.issue(&[HOST]));
         register(&cluster, &ca, 1);
-        let install = [
-            "helm",
-            "install",
-            "nvca-standby",
-            "charts/nvca-standby",
-            "-n",
-            NAMESPACE,
-        ];
+        let install = ["helm", "install", "nvca-standby", chart, "-n", NAMESPACE];
         cluster.run(&install, "").ok();
-        let deployment = cluster
-            .get("Deployment", "nvca-system/nvca-standby")
-            .unwrap();
         Self {
             cluster,
             ca,
-            deployment,
+            binary: binary(),
         }
     }
 
@@ -214,9 +208,12 @@ impl Setup {
     /// Starts a replica that reaches the API server through `port`.
     fn launch(&self, answer: &str, port: u16) -> Server {
         let cluster = &self.cluster;
-        let mut command = Command::new(binary());
+        let deployment = cluster
+            .get("Deployment", "nvca-system/nvca-standby")
+            .unwrap();
+        let mut command = Command::new(&self.binary);
         command.arg("serve").env_clear();
-        for variable in list(&self.deployment["spec"]["template"]["spec"]["containers"][0]["env"]) {
+        for variable in list(&deployment["spec"]["template"]["spec"]["containers"][0]["env"]) {
             let value = variable["value"].as_str().unwrap_or(NAMESPACE);
             command.env(variable["name"].as_str().unwrap(), value);
         }

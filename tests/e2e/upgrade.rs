@@ -5,12 +5,15 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::guard_fixtures::{add_function, tenant, wait_for_guard};
+use crate::explain::{begin_to_fail, fail};
+use crate::guard_fixtures::{DEVICES, add_function, tenant, visible_devices, wait_for_guard};
+use crate::proxy::{credentials, data, is_injected};
+use crate::standby::{NAMESPACE, Setup};
 use crate::support::cluster::Cluster;
 use crate::support::objects::*;
-use crate::support::previous::Previous;
+use crate::support::previous::{FIRST_RELEASE, LAST_RELEASE};
 use crate::support::release::{OWN, Release};
-use crate::support::{Background, assert_has, binary, eventually, until};
+use crate::support::{Background, assert_has, binary, eventually, settles, until};
 
 /// A tenant's pods in a Helm function's namespace, where the guard's entries apply.
 struct TenantLoad {
@@ -47,11 +50,11 @@ fn assert_needs_two_steps(release: &Release, guard: Value) {
 }
 
 #[test]
-fn upgrading_from_the_last_release_and_rolling_back_fail_no_admission() {
-    let previous = Previous::get();
+fn upgrading_from_the_first_release_and_rolling_back_fail_no_admission() {
+    let previous = &*FIRST_RELEASE;
     let mut release = Release::prepare(Cluster::with_controllers());
-    let current_chart = std::mem::replace(&mut release.chart, previous.chart.clone());
-    release.binary = previous.binary.clone();
+    let current_chart = std::mem::replace(&mut release.chart, previous.chart(NAME));
+    release.binary = previous.binary();
     release.upgrade(json!({}));
     release.chart = current_chart;
     add_function(&release.cluster, "sr-1", "f");
@@ -61,7 +64,7 @@ fn upgrading_from_the_last_release_and_rolling_back_fail_no_admission() {
     let old_template = release.cluster.get("Deployment", OWN).unwrap()["spec"]["template"].take();
     let pinned = merged(pod("sr-1/p"), json!({"spec": {"nodeName": "n"}}));
     let roll_back = |release: &mut Release| {
-        release.binary = previous.binary.clone();
+        release.binary = previous.binary();
         let line = [release.helm, "rollback", NAME, "1", "-n", NAME];
         release.cluster.run(&line, "").ok();
         release.roll();
@@ -122,4 +125,112 @@ fn upgrading_from_the_last_release_and_rolling_back_fail_no_admission() {
     assert_eq!(release.authorities(), authorities);
     load.assert_no_failure();
     tenant_load.assert_no_failure();
+}
+
+#[test]
+fn an_enforcing_guard_and_the_proxy_come_from_the_last_release_and_go_back_to_it() {
+    let previous = &*LAST_RELEASE;
+    let mut release = Release::prepare(Cluster::start());
+    let current_chart = std::mem::replace(&mut release.chart, previous.chart(NAME));
+    release.binary = previous.binary();
+    credentials(&release.cluster, "login", "hunter2");
+    let exception = json!({"namespaceLabels": {"function-id": "f"}, "allow": ["host/hostIPC"]});
+    release.upgrade(json!({
+        "guard": {"mode": "enforce", "exceptions": [exception]},
+        "proxy": {"source": "static", "httpProxy": "http://a.example:3128", "credentialsSecret": "login"},
+    }));
+    add_function(&release.cluster, "sr-1", "f");
+    wait_for_guard(&release.cluster, "sr-1");
+    release.wait_for_condition("ProxyApplied", "True", "");
+
+    // The exception covers `hostIPC`. Only the last release admits the annotation, and keeps `none`.
+    let tenant = release.cluster.as_user(&tenant("sr-1"));
+    let sharing = |place| merged(pod(place), json!({"spec": {"hostIPC": true}}));
+    let annotations = json!({"io.katacontainers.config.hypervisor.virtio_fs_extra_args": "x"});
+    let annotated = |place| {
+        merged(
+            sharing(place),
+            json!({"metadata": {"annotations": annotations}}),
+        )
+    };
+    let mut old_pod = annotated("sr-1/old");
+    old_pod["spec"]["containers"][0]["env"] = json!([{"name": DEVICES, "value": "none"}]);
+    tenant.create(&old_pod).unwrap();
+
+    let proxy_secret = |release: &Release| data(&release.cluster, "Secret", "sr-1/nvca-proxy");
+    let stored = |release: &Release| (release.authorities(), proxy_secret(release));
+    let before = stored(&release);
+    assert_has(&before.1["HTTP_PROXY"], &["hunter2"]);
+    let load = release.load();
+    let tenant_load = TenantLoad::start(&release.cluster);
+
+    release.chart = current_chart;
+    release.binary = binary();
+    let new_image = json!({"image": {"tag": "new"}});
+    release
+        .run_helm(&["upgrade", "--reuse-values"], new_image)
+        .ok();
+    release.cluster.point_service_here(OWN);
+    release.roll();
+    release.wait_for_condition("Ready", "True", "2 of 2");
+    assert_eq!(stored(&release), before);
+    assert!(is_injected(&tenant.dry_run(&sharing("sr-1/p")).unwrap()));
+    let refusal = tenant.dry_run(&annotated("sr-1/p")).unwrap_err();
+    assert_has(refusal, &["host/annotation"]);
+    let label = json!({"metadata": {"labels": {"tier": "front"}}});
+    let labelled = tenant.patch("Pod", "sr-1/old", label).unwrap();
+    assert_eq!(visible_devices(&labelled), Some("none"));
+
+    release.binary = previous.binary();
+    release.roll_back();
+    release.wait_for_condition("Ready", "True", "2 of 2");
+    assert_eq!(stored(&release), before);
+    tenant.dry_run(&annotated("sr-1/p")).unwrap();
+    load.assert_no_failure();
+    tenant_load.assert_no_failure();
+}
+
+#[test]
+fn a_standby_comes_from_the_last_release_and_goes_back_to_it() {
+    let previous = &*LAST_RELEASE;
+    let mut setup = Setup::with_chart(&previous.chart("nvca-standby"));
+    setup.cluster.install_crds("miniservices");
+    let helm = |setup: &Setup, arguments: &[&str]| {
+        let line = [&["helm", "-n", NAMESPACE], arguments].concat();
+        setup.cluster.run(&line, "").ok();
+    };
+    // Starts a replica of the present Deployment, and waits until the API server has an answer from it.
+    let start = |setup: &Setup| {
+        let standby = setup.standby("agent");
+        eventually("an admission", || {
+            let answer = setup.cluster.dry_run(&pod("functions/p"));
+            answer.is_ok_and(|pod| tolerates_gpus(&pod)) && standby.metric("fallbacks_total") > 0.0
+        });
+        standby
+    };
+    setup.binary = previous.binary();
+    start(&setup);
+
+    helm(
+        &setup,
+        &[
+            "upgrade",
+            "nvca-standby",
+            "charts/nvca-standby",
+            "--reuse-values",
+        ],
+    );
+    setup.binary = binary();
+    let new = start(&setup);
+    // The reused values know nothing of the record, which is on by default.
+    setup
+        .cluster
+        .put(&function_namespace("sr-1", "miniservice"));
+    begin_to_fail(&setup.cluster, "sr-1", "a pod failed");
+    fail(&setup.cluster, "sr-1");
+    settles("the count", 1.0, || new.metric("instance_failures_total"));
+
+    helm(&setup, &["rollback", "nvca-standby"]);
+    setup.binary = previous.binary();
+    start(&setup);
 }

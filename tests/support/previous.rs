@@ -1,51 +1,55 @@
-//! The last release's chart and binary, for tests of upgrading from it and rolling back to it.
+//! Earlier releases' charts and binaries, for tests of upgrading from them and rolling back to them.
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use super::process::run;
 use super::project;
 
-const COMMIT: &str = "1668a88";
+/// It has no guard and no standby, and its proxy's objects have no seal.
+pub static FIRST_RELEASE: LazyLock<Previous> = LazyLock::new(|| Previous::build("1668a88"));
+pub static LAST_RELEASE: LazyLock<Previous> = LazyLock::new(|| Previous::build("f7eed9f"));
 
 pub struct Previous {
-    pub chart: String,
-    pub binary: String,
+    folder: PathBuf,
 }
 
 impl Previous {
-    /// Takes the source from git and builds it, unless `PREVIOUS_BINARY` names a build.
-    pub fn get() -> Self {
-        let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(COMMIT);
+    /// Takes the source from git and builds it.
+    fn build(commit: &str) -> Self {
+        let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(commit);
         let at = |path: &str| folder.join(path).display().to_string();
         if !folder.join("Cargo.toml").exists() {
             std::fs::create_dir_all(&folder).unwrap();
             let root = project("").display().to_string();
             run(
                 "git",
-                ["-C", &root, "archive", "-o", &at("source.tar"), COMMIT],
+                ["-C", &root, "archive", "-o", &at("source.tar"), commit],
                 "",
             )
             .ok();
             run("tar", ["-C", &at(""), "-xf", &at("source.tar")], "").ok();
             // Under its own version it can share our built dependencies, which saves minutes.
             let manifest = std::fs::read_to_string(at("Cargo.toml")).unwrap();
-            let manifest =
-                manifest.replacen(r#"version = "0.1.0""#, r#"version = "0.1.0-last""#, 1);
+            let version = format!(r#"version = "0.1.0-at-{commit}""#);
+            let manifest = manifest.replacen(r#"version = "0.1.0""#, &version, 1);
             std::fs::write(at("Cargo.toml"), manifest).unwrap();
         }
-        let binary = std::env::var("PREVIOUS_BINARY").unwrap_or_else(|_| {
-            let built = Command::new(env!("CARGO"))
-                .args(["build", "--quiet", "--target-dir", &at("target")])
-                .env("CARGO_BUILD_BUILD_DIR", folder.join("../.."))
-                .current_dir(&folder)
-                .status();
-            assert!(built.unwrap().success(), "{COMMIT} did not build");
-            at("target/debug/nvca-webhook")
-        });
-        Self {
-            chart: at("charts/nvca-webhook"),
-            binary,
-        }
+        let built = Command::new(env!("CARGO"))
+            .args(["build", "--quiet", "--target-dir", &at("target")])
+            .env("CARGO_BUILD_BUILD_DIR", folder.join("../.."))
+            .current_dir(&folder)
+            .status();
+        assert!(built.unwrap().success(), "{commit} did not build");
+        Self { folder }
+    }
+
+    pub fn chart(&self, name: &str) -> String {
+        format!("{}/charts/{name}", self.folder.display())
+    }
+
+    pub fn binary(&self) -> String {
+        format!("{}/target/debug/nvca-webhook", self.folder.display())
     }
 }
