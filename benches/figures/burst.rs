@@ -1,14 +1,15 @@
 //! Many pods at once through a real API server that has no connection to the webhook yet.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
 
 use crate::contender::{Contender, SERVICE};
 use crate::measure::{in_parallel, timed};
 use crate::support::cluster::Cluster;
-use crate::support::eventually;
 use crate::support::objects::{CONFIGURATIONS, WORKLOAD_TYPE, encode, object, tolerates_gpus};
+use crate::support::{assert_has, eventually};
 use crate::workloads::{ROUTES, VALIDATE, example_cluster, function_pod};
 
 const PODS: usize = 200;
@@ -80,16 +81,34 @@ fn register(cluster: &Cluster, contender: &Contender) {
     }
 }
 
-/// How many seconds all pods take in `namespace`.
-fn burst(cluster: &Cluster, namespace: &str) -> f64 {
+struct Burst {
+    seconds: f64,
+    /// Pods for which a call to the webhook failed.
+    failed: usize,
+}
+
+impl std::fmt::Display for Burst {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{:.1} s, {} failed", self.seconds, self.failed)
+    }
+}
+
+fn burst(cluster: &Cluster, namespace: &str) -> Burst {
     let pod = function_pod(namespace, 3, 45);
-    let create = |_| {
-        let stored = cluster.dry_run(&pod).unwrap();
-        assert_eq!(tolerates_gpus(&stored), namespace != "default");
+    let failed = AtomicUsize::new(0);
+    let create = |_| match cluster.dry_run(&pod) {
+        Ok(stored) => assert_eq!(tolerates_gpus(&stored), namespace != "default"),
+        Err(message) => {
+            // Any other error is the benchmark's own.
+            assert_has(message, &["failed calling webhook"]);
+            failed.fetch_add(1, Ordering::Relaxed);
+        }
     };
-    timed(|| in_parallel(CLIENTS, 0..PODS, create))
-        .1
-        .as_secs_f64()
+    let ((), time) = timed(|| in_parallel(CLIENTS, 0..PODS, create));
+    Burst {
+        seconds: time.as_secs_f64(),
+        failed: failed.into_inner(),
+    }
 }
 
 pub fn run(others: &[PathBuf]) {
@@ -103,7 +122,7 @@ pub fn run(others: &[PathBuf]) {
     // The API server is slower at first.
     burst(&cluster, "default");
 
-    println!("| Server | No webhook, s | Cold, s | Warm, s | Cold ÷ no webhook |");
+    println!("| Server | No webhook | Cold | Warm | Cold ÷ no webhook |");
     println!("|---|---|---|---|---|");
     for contender in Contender::start_all(others, &cluster) {
         limit.apply_to(contender.server.process.id());
@@ -112,7 +131,7 @@ pub fn run(others: &[PathBuf]) {
         let cold = burst(&cluster, "sr-example");
         let warm = burst(&cluster, "sr-example");
         let name = &contender.name;
-        let ratio = cold / without;
-        println!("| {name} | {without:.1} | {cold:.1} | {warm:.1} | {ratio:.1} |");
+        let ratio = cold.seconds / without.seconds;
+        println!("| {name} | {without} | {cold} | {warm} | {ratio:.1} |");
     }
 }
