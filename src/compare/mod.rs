@@ -13,7 +13,7 @@ use kube::api::ApiResource;
 use serde_json::{Value, json};
 
 pub use self::report::Outcome;
-use self::report::Reviewed;
+
 use self::server::Server;
 use self::shape::Shapes;
 use crate::facts::{ClusterState, Inventory, Walk};
@@ -29,6 +29,7 @@ use crate::simulate::fields::{entries, group_and_kind, text};
 use crate::simulate::stored::{Function, Origin, as_sent};
 use crate::simulate::{Admission, CONTROLLER, fill_pod, offspring};
 use crate::standby::compare::{Comparison, Rules, Skipped, compare, differences};
+use crate::standby::report::Counts;
 
 pub struct Options {
     /// Calls a second.
@@ -41,7 +42,7 @@ struct Run<'a> {
     settings: &'a Policy,
     server: Server<'a>,
     /// What came of each shape that has been sent.
-    results: HashMap<String, Reviewed>,
+    results: HashMap<String, Counts>,
     outcome: Outcome,
 }
 
@@ -66,13 +67,7 @@ pub fn run(live: &Live, options: &Options) -> anyhow::Result<Outcome> {
     let state = state.context("cannot read the Nodes and RuntimeClasses")?;
     let inventory = Inventory::read(live, None)?;
     let mut outcome = Outcome::new(&server, options.shows_values);
-    let unknown = installation
-        .routes()
-        .into_iter()
-        .filter(|path| Route::find(path).is_none());
-    outcome
-        .unfollowed
-        .extend(unknown.map(|path| format!("the route {path}")));
+    outcome.unfollowed.extend(installation.unfollowed_routes());
     outcome
         .unfollowed
         .extend(settings.nvca.unfollowed.iter().map(ToString::to_string));
@@ -125,7 +120,7 @@ impl Run<'_> {
         let name = (origin != Origin::Reserved).then_some(sent.subject.name.as_str());
         let shape = home.shapes.of(&sent.object, &sender, name);
         if !self.results.contains_key(&shape) {
-            let mut reviewed = Reviewed::default();
+            let mut reviewed = Counts::default();
             for made in offspring(&sent) {
                 reviewed.add(self.send(home, made, CONTROLLER));
             }
@@ -137,7 +132,7 @@ impl Run<'_> {
     }
 
     /// Takes one object through the entries that select it, as the API server would.
-    fn send(&mut self, home: &Home, admission: Admission, sender: &str) -> Reviewed {
+    fn send(&mut self, home: &Home, admission: Admission, sender: &str) -> Counts {
         let Admission {
             subject,
             mut object,
@@ -147,7 +142,7 @@ impl Run<'_> {
         if is_pod {
             fill_pod(&mut object, &Default::default());
         }
-        let mut reviewed = Reviewed::default();
+        let mut reviewed = Counts::default();
         for entry in &self.installation.entries {
             let Some(route) = Route::find(&entry.path) else {
                 continue;

@@ -16,7 +16,7 @@ use crate::report::Answer;
 use crate::simulate::stored::Function;
 use crate::standby::advice::{Advice, Evidence};
 use crate::standby::compare::{Comparison, Difference, Skipped};
-use crate::standby::report::Tally;
+use crate::standby::report::{Counts, Tally};
 use crate::text::clip;
 
 /// For each id of a finding. The table has the full counts.
@@ -36,21 +36,13 @@ pub struct Outcome {
     pub(super) needed_routes: BTreeSet<String>,
     /// Each review that a function's objects stand for.
     #[serde(serialize_with = "as_list")]
-    functions: BTreeMap<Function, Reviewed>,
+    functions: BTreeMap<Function, Counts>,
     findings: Vec<Example>,
     pub(super) unfollowed: BTreeSet<String>,
     #[serde(skip)]
     pub(super) gap: Option<String>,
     #[serde(skip)]
     shows_values: bool,
-}
-
-#[derive(Clone, Copy, Default, Serialize)]
-pub struct Reviewed {
-    equal: u64,
-    expected: u64,
-    different: u64,
-    skipped: u64,
 }
 
 #[derive(Serialize)]
@@ -66,7 +58,7 @@ struct Example {
 }
 
 fn as_list<S: Serializer>(
-    functions: &BTreeMap<Function, Reviewed>,
+    functions: &BTreeMap<Function, Counts>,
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(
@@ -74,24 +66,6 @@ fn as_list<S: Serializer>(
             .iter()
             .map(|(function, reviews)| json!({"function": function, "reviews": reviews})),
     )
-}
-
-impl Reviewed {
-    pub fn count(&mut self, comparison: &Result<Comparison, Skipped>) {
-        *match comparison {
-            Ok(Comparison::Equal) => &mut self.equal,
-            Ok(Comparison::Expected(_)) => &mut self.expected,
-            Ok(Comparison::Different(_)) => &mut self.different,
-            Err(Skipped) => &mut self.skipped,
-        } += 1;
-    }
-
-    pub fn add(&mut self, other: Self) {
-        self.equal += other.equal;
-        self.expected += other.expected;
-        self.different += other.different;
-        self.skipped += other.skipped;
-    }
 }
 
 impl Example {
@@ -140,7 +114,7 @@ impl Outcome {
         }
     }
 
-    pub(super) fn count(&mut self, function: Function, reviewed: Reviewed) {
+    pub(super) fn count(&mut self, function: Function, reviewed: Counts) {
         self.functions.entry(function).or_default().add(reviewed);
     }
 
@@ -259,7 +233,7 @@ impl Outcome {
     }
 
     fn function_lines(&self) -> Vec<String> {
-        let is_whole = |reviewed: &Reviewed| reviewed.different + reviewed.skipped == 0;
+        let is_whole = |reviewed: &Counts| reviewed.different + reviewed.skipped == 0;
         let whole = self
             .functions
             .values()
@@ -275,7 +249,7 @@ impl Outcome {
             .filter(|(_, reviewed)| self.shows_values || !is_whole(reviewed));
         for (
             function,
-            Reviewed {
+            Counts {
                 equal,
                 expected,
                 different,

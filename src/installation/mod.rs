@@ -26,6 +26,7 @@ pub use watch::{AgentSettings, AgentWatch, settings_changed_at};
 
 use crate::k8s::Read;
 use crate::pki::bundle::Registration;
+use crate::policy::Route;
 
 /// The NVCA operator gives both of its configurations this name.
 pub const OPERATOR_CONFIGURATION: &str = "nvca";
@@ -56,6 +57,13 @@ impl Installation {
             return !self.registrations.is_empty();
         }
         self.entries.iter().any(|entry| entry.path == NVCA_ROUTE)
+    }
+
+    /// Those of its routes that we do not serve, each as a report names what we do not follow.
+    pub fn unfollowed_routes(&self) -> impl Iterator<Item = String> {
+        let paths = self.routes().into_iter();
+        let unknown = paths.filter(|path| Route::find(path).is_none());
+        unknown.map(|path| format!("the route {path}"))
     }
 
     /// The paths that the API server calls, in order.

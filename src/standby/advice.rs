@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::report::Tally;
+use super::report::{Counts, Tally};
 use crate::installation::Version;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -39,11 +39,11 @@ impl Evidence<'_> {
         if let Some(reason) = self.doubt() {
             return (Advice::TooFew, reason);
         }
-        let outcome = match self.sum(|tally| tally.expected) {
+        let outcome = match self.sum(|counts| counts.expected) {
             0 => "none differed".into(),
             count => format!("{count} differed, each in an expected way"),
         };
-        let compared = self.sum(|tally| tally.equal + tally.expected);
+        let compared = self.sum(|counts| counts.equal + counts.expected);
         (
             Advice::Swap,
             format!(
@@ -59,7 +59,7 @@ impl Evidence<'_> {
         if !self.unfollowed.is_empty() {
             return Some("the agent uses a feature that nvca-webhook does not follow".into());
         }
-        let different = self.sum(|tally| tally.different);
+        let different = self.sum(|counts| counts.different);
         (different > 0).then(|| format!("answers that differed: {different}"))
     }
 
@@ -83,8 +83,8 @@ impl Evidence<'_> {
         }
     }
 
-    fn sum(&self, count: impl Fn(&Tally) -> u64) -> u64 {
-        self.routes.values().map(count).sum()
+    fn sum(&self, count: impl Fn(&Counts) -> u64) -> u64 {
+        self.routes.values().map(|tally| count(&tally.counts)).sum()
     }
 }
 

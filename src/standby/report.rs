@@ -31,14 +31,22 @@ pub struct StandbyReport {
     pub unfollowed: BTreeSet<String>,
 }
 
-/// The comparisons on one route.
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Tally {
+/// How many comparisons came to each result.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Counts {
     pub equal: u64,
     pub expected: u64,
     pub different: u64,
     pub skipped: u64,
+}
+
+/// The comparisons on one route.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Tally {
+    #[serde(flatten)]
+    pub counts: Counts,
     /// How many of those that were compared were about a new pod or, on their own route, new claims.
     pub new_objects: u64,
     /// The ids of the expected differences.
@@ -52,31 +60,17 @@ pub struct Difference {
     pub paths: Vec<String>,
 }
 
-impl Tally {
+impl Counts {
     /// Returns the name of the count.
     pub fn count(&mut self, outcome: &Result<Comparison, Skipped>) -> &'static str {
         let (count, name) = match outcome {
             Ok(Comparison::Equal) => (&mut self.equal, "equal"),
-            Ok(Comparison::Expected(kinds)) => {
-                self.expected_kinds.extend(kinds.iter().map(Id::to_string));
-                (&mut self.expected, "expected")
-            }
-            Ok(Comparison::Different(paths)) => {
-                let at = jiff::Timestamp::now();
-                self.latest_difference = Some(Difference {
-                    at,
-                    paths: paths.clone(),
-                });
-                (&mut self.different, "different")
-            }
+            Ok(Comparison::Expected(_)) => (&mut self.expected, "expected"),
+            Ok(Comparison::Different(_)) => (&mut self.different, "different"),
             Err(Skipped) => (&mut self.skipped, "skipped"),
         };
         *count += 1;
         name
-    }
-
-    pub fn count_new_object(&mut self, route: &Route, is_pod: bool) {
-        self.new_objects += u64::from(route.proves_itself_on(is_pod));
     }
 
     pub fn add(&mut self, other: Self) {
@@ -84,6 +78,33 @@ impl Tally {
         self.expected += other.expected;
         self.different += other.different;
         self.skipped += other.skipped;
+    }
+}
+
+impl Tally {
+    /// Returns the name of the count.
+    pub fn count(&mut self, outcome: &Result<Comparison, Skipped>) -> &'static str {
+        match outcome {
+            Ok(Comparison::Expected(kinds)) => {
+                self.expected_kinds.extend(kinds.iter().map(Id::to_string));
+            }
+            Ok(Comparison::Different(paths)) => {
+                self.latest_difference = Some(Difference {
+                    at: jiff::Timestamp::now(),
+                    paths: paths.clone(),
+                });
+            }
+            Ok(Comparison::Equal) | Err(Skipped) => {}
+        }
+        self.counts.count(outcome)
+    }
+
+    pub fn count_new_object(&mut self, route: &Route, is_pod: bool) {
+        self.new_objects += u64::from(route.proves_itself_on(is_pod));
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.counts.add(other.counts);
         self.new_objects += other.new_objects;
         self.expected_kinds.extend(other.expected_kinds);
         self.latest_difference = self.latest_difference.take().max(other.latest_difference);
@@ -92,10 +113,15 @@ impl Tally {
     /// A heading and a row for each route.
     pub fn table(routes: &BTreeMap<String, Self>) -> Vec<String> {
         let mut lines = vec![row("route", ["equal", "expected", "different", "skipped"])];
-        for (route, tally) in routes {
+        for (route, Self { counts, .. }) in routes {
             lines.push(row(
                 route,
-                [tally.equal, tally.expected, tally.different, tally.skipped],
+                [
+                    counts.equal,
+                    counts.expected,
+                    counts.different,
+                    counts.skipped,
+                ],
             ));
         }
         lines

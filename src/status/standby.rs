@@ -86,20 +86,18 @@ pub async fn examine(
             "the standbys find the server in the agent's pod down, and answer in its place",
         );
     }
-    let different: u64 = summary.routes.values().map(|tally| tally.different).sum();
+    let different: u64 = summary
+        .routes
+        .values()
+        .map(|tally| tally.counts.different)
+        .sum();
     if different > 0 {
         findings.warning(
             Id::Standby,
             format!("answers of the standby that differed from the agent's: {different}"),
         );
     }
-    let unknown = installation
-        .routes()
-        .into_iter()
-        .filter(|path| Route::find(path).is_none());
-    summary
-        .unfollowed
-        .extend(unknown.map(|path| format!("the route {path}")));
+    summary.unfollowed.extend(installation.unfollowed_routes());
     Some(summary)
 }
 
