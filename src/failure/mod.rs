@@ -167,13 +167,13 @@ impl Instance {
                 .split("; ")
                 .filter_map(|finding| Some(finding.split_once(" at ")?.0)),
         );
-        items.retain(|item| {
-            Id::of_stage(Stage::Guard).any(|id| item.split(':').next() == Some(id.name()))
-        });
+        let id_of = |item: &str| {
+            Id::of_stage(Stage::Guard).find(|id| item.split(':').next() == Some(id.name()))
+        };
+        items.retain(|item| id_of(item).is_some());
         items.dedup();
-        let is_never_allowed =
-            |item: &&str| item.starts_with("reserved/") || item.starts_with("identity/");
-        if items.is_empty() || items.iter().any(is_never_allowed) {
+        let mut ids = items.iter().filter_map(|item| id_of(item));
+        if items.is_empty() || ids.any(Id::guards_identity) {
             return None;
         }
         let (key, id) = ["function-id", "task-id"]

@@ -108,6 +108,12 @@ impl Id {
         name.split_once('/').map_or(name, |(rule, _)| rule)
     }
 
+    /// An exception for such an item of the guard would let a tenant pass for NVCA, or for another
+    /// tenant. No command proposes one.
+    pub fn guards_identity(self) -> bool {
+        self.stage() == Stage::Guard && matches!(self.label(), "reserved" | "identity")
+    }
+
     pub fn of_stage(stage: Stage) -> impl Iterator<Item = Self> {
         Self::ALL
             .iter()

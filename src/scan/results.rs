@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::proposal::Sides;
 use crate::finding::{Finding, Id, Severity, Subject};
-use crate::policy::guard::{self, Exception, Rule};
+use crate::policy::guard::{self, Exception};
 use crate::report::Report;
 use crate::simulate::stored::Function;
 
@@ -79,15 +79,12 @@ impl Groups {
         }
     }
 
-    /// The guard's items that are refused, and that an exception should ever allow. One for
-    /// `reserved` or `identity` would let the tenant pass for NVCA, or for another tenant.
+    /// The guard's items that are refused, and that an exception should ever allow.
     fn refused_items(&self) -> BTreeSet<String> {
         let findings = self.findings.iter().map(|group| &group.finding);
         findings
             .filter(|finding| guard::items().any(|item| item == finding.id))
-            .filter(|finding| {
-                !matches!(Rule::of(finding.id), Some(Rule::Reserved | Rule::Identity))
-            })
+            .filter(|finding| !finding.id.guards_identity())
             .map(Finding::rule)
             .collect()
     }
