@@ -66,7 +66,11 @@ impl Config {
     pub fn load(path: Option<&Path>) -> anyhow::Result<Self> {
         let mut file = path.map(read_file).transpose()?.unwrap_or_default();
         let env = environment();
-        for path in Self::new(&file, &env)?.policy.guard.exception_files {
+        let config = Self::new(&file, &env)?;
+        if config.policy.guard.exception_files.is_empty() {
+            return Ok(config);
+        }
+        for path in config.policy.guard.exception_files {
             let text = yaml::read_named(path.as_ref())?;
             add_exceptions(&mut file, &text).context(path)?;
         }

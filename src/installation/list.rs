@@ -273,7 +273,11 @@ async fn chart_settings(
     namespace: &str,
     launch: &Launch,
 ) -> anyhow::Result<Settings> {
-    let Settings { mut source, config } = Settings::of_chart(launch)?;
+    let settings = Settings::of_chart(launch)?;
+    if settings.policy().guard.exception_files.is_empty() {
+        return Ok(settings);
+    }
+    let Settings { mut source, config } = settings;
     for path in &config.policy.guard.exception_files {
         let name = path.rsplit('/').next().unwrap_or_default();
         let place = || format!("the guard's exceptions in the ConfigMap {name}");

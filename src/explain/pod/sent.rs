@@ -75,16 +75,15 @@ async fn from_owner(cluster: &Cluster, pod: &Value) -> anyhow::Result<Option<(St
     let Some(made) = offspring(&Admission::new(Place::default(), json!(owner))).last() else {
         return Ok(None);
     };
-    // A StatefulSet's claims are named after the pod, and its template stands for the first.
-    let own_claims = made.object.to_string().replace(
-        &format!("-{name}-0\""),
-        &format!("-{}\"", text(&metadata["name"])),
-    );
-    let sent = if kind == "StatefulSet" {
-        serde_json::from_str(&own_claims)?
-    } else {
-        made.object
-    };
+    let mut sent = made.object;
+    if kind == "StatefulSet" {
+        // Its claims are named after the pod, and its template stands for the first.
+        let with_own_claims = sent.to_string().replace(
+            &format!("-{name}-0\""),
+            &format!("-{}\"", text(&metadata["name"])),
+        );
+        sent = serde_json::from_str(&with_own_claims)?;
+    }
     Ok(Some((format!("the template of the {kind} {name}"), sent)))
 }
 
