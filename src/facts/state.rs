@@ -124,21 +124,20 @@ impl ClusterState {
             shared_cluster: !shared_nodes.items.is_empty(),
             ..Self::default()
         };
-        let for_gpus = nvca.attributes.kata.then_some(&nvca.kata_gpu_class);
-        for name in for_gpus.into_iter().chain([&nvca.kata_non_gpu_class]) {
-            let Some(class) = cluster.all::<RuntimeClass>().get_opt(name).await? else {
-                state.missing_class = state
-                    .missing_class
-                    .or(for_gpus.filter(|own| *own == name).cloned());
-                continue;
-            };
-            state.has_non_gpu_class |= *name == nvca.kata_non_gpu_class;
-            if nvca.attributes.kata {
-                let overhead = class.overhead.and_then(|overhead| overhead.pod_fixed);
-                state
-                    .pod_overheads
-                    .insert(name.clone(), serde_json::json!(overhead));
-            }
+        let classes = cluster.all::<RuntimeClass>();
+        let without_gpus = classes.get_opt(&nvca.kata_non_gpu_class).await?;
+        state.has_non_gpu_class = without_gpus.is_some();
+        if !nvca.attributes.kata {
+            return Ok(state);
+        }
+        let with_gpus = classes.get_opt(&nvca.kata_gpu_class).await?;
+        state.missing_class = with_gpus.is_none().then(|| nvca.kata_gpu_class.clone());
+        for class in with_gpus.into_iter().chain(without_gpus) {
+            let name = class.name_any();
+            let overhead = class.overhead.and_then(|overhead| overhead.pod_fixed);
+            state
+                .pod_overheads
+                .insert(name, serde_json::json!(overhead));
         }
         Ok(state)
     }

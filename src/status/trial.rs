@@ -97,7 +97,7 @@ pub async fn examine(
     None
 }
 
-/// The namespaces in which the most entries would have to answer.
+/// Where a pod would have to be answered by the installation, or else why there is no such place.
 async fn places<'a>(
     installation: &Installation,
     namespaces: &'a Read<Namespaces>,
@@ -106,41 +106,43 @@ async fn places<'a>(
     let namespaces = namespaces
         .as_ref()
         .map_err(|cause| format!("cannot list the namespaces: {cause}"))?;
-    let mut reason = "its entries select no namespace's pods";
     let mut entries = Vec::from_iter(&installation.entries);
-    let mut places_for = |entries: &[&Entry], lack| {
-        let count = |labels| {
-            entries
-                .iter()
-                .filter(|entry| entry.selects("pods", labels, &pod_labels(labels)))
-                .count()
-        };
-        let mut places = Vec::from_iter(namespaces.iter().filter(|(_, labels)| count(labels) > 0));
-        places.sort_by_cached_key(|(_, labels)| Reverse(count(labels)));
-        places.truncate(MAX_NAMESPACES);
-        if !places.is_empty() {
-            reason = lack;
-        }
-        places
-    };
-    places_for(
-        &entries,
-        "its entries fail open, so an admitted pod would prove nothing",
-    );
+    if most_selected(namespaces, &entries).is_empty() {
+        return Err("its entries select no namespace's pods".into());
+    }
     entries.retain(|entry| entry.fails_closed);
-    if !places_for(&entries, "the guard trusts you, so it would not be called").is_empty()
-        && is_trusted(installation, cluster).await
-    {
+    if most_selected(namespaces, &entries).is_empty() {
+        return Err("its entries fail open, so an admitted pod would prove nothing".into());
+    }
+    if is_trusted(installation, cluster).await {
         let is_the_guards =
             |route: &Route| matches!(route.id(), Id::GuardMutation | Id::GuardValidation);
         entries.retain(|entry| !Route::find(&entry.path).is_some_and(is_the_guards));
     }
-    let places = places_for(&entries, "");
+    let places = most_selected(namespaces, &entries);
     if places.is_empty() {
-        Err(reason.into())
-    } else {
-        Ok(places)
+        return Err("the guard trusts you, so it would not be called".into());
     }
+    Ok(places)
+}
+
+/// The few namespaces whose pods the most of `entries` select, the best first.
+fn most_selected<'a>(
+    namespaces: &'a Namespaces,
+    entries: &[&Entry],
+) -> Vec<(&'a String, &'a Labels)> {
+    let mut counted = Vec::new();
+    for (name, labels) in namespaces {
+        let pod = pod_labels(labels);
+        let selecting = entries
+            .iter()
+            .filter(|entry| entry.selects("pods", labels, &pod));
+        counted.push((selecting.count(), (name, labels)));
+    }
+    counted.retain(|(count, _)| *count > 0);
+    counted.sort_by_key(|(count, _)| Reverse(*count));
+    counted.truncate(MAX_NAMESPACES);
+    counted.into_iter().map(|(_, place)| place).collect()
 }
 
 async fn is_trusted(installation: &Installation, cluster: &Cluster) -> bool {
