@@ -11,7 +11,7 @@ use crate::support::pki::{Ca, certificates};
 use crate::support::previous::FIRST_RELEASE;
 use crate::support::release::Release;
 use crate::support::server::{Server, probe};
-use crate::support::{Background, assert_has, binary, eventually, settles, until};
+use crate::support::{Background, assert_has, eventually, settles, until};
 
 const TENANT: &str = "system:serviceaccount:functions:tenant";
 const AUTOMATIC: &str =
@@ -666,8 +666,7 @@ fn pods_keep_the_proxy_when_applied_again_and_those_without_it_are_listed() {
 fn the_first_releases_objects_are_taken_over_and_handed_back_with_no_pod_going_without() {
     let previous = &*FIRST_RELEASE;
     let mut release = Release::prepare(Cluster::start());
-    let chart = std::mem::replace(&mut release.chart, previous.chart(NAME));
-    release.binary = previous.binary();
+    release.use_previous(previous);
     credentials(&release.cluster, "login", "hunter2");
     trusted_ca(&release.cluster, "corporate", &Ca::new("corporate").pem());
     let inputs = json!({"proxy": {"credentialsSecret": "login", "trustedCA": "corporate"}});
@@ -693,8 +692,7 @@ fn the_first_releases_objects_are_taken_over_and_handed_back_with_no_pod_going_w
         assert_eq!(list(&admitted["spec"]["containers"][0]["envFrom"]).len(), 2);
     });
     let no_proxy = |release: &Release| variables(&release.cluster, "functions")["NO_PROXY"].take();
-    release.chart = chart;
-    release.binary = binary();
+    release.use_current();
     release.upgrade(values);
     settles("the new settings", AUTOMATIC, || no_proxy(&release));
     for (old, new) in before.iter().zip(metadata(&release)) {

@@ -53,10 +53,9 @@ fn assert_needs_two_steps(release: &Release, guard: Value) {
 fn upgrading_from_the_first_release_and_rolling_back_fail_no_admission() {
     let previous = &*FIRST_RELEASE;
     let mut release = Release::prepare(Cluster::with_controllers());
-    let current_chart = std::mem::replace(&mut release.chart, previous.chart(NAME));
-    release.binary = previous.binary();
+    release.use_previous(previous);
     release.upgrade(json!({}));
-    release.chart = current_chart;
+    release.use_current();
     add_function(&release.cluster, "sr-1", "f");
     let load = release.load();
     let tenant_load = TenantLoad::start(&release.cluster);
@@ -77,7 +76,6 @@ fn upgrading_from_the_first_release_and_rolling_back_fail_no_admission() {
         release.binary = binary();
     };
 
-    release.binary = binary();
     assert_needs_two_steps(&release, json!({"mode": "enforce"}));
     assert_needs_two_steps(
         &release,
@@ -131,8 +129,7 @@ fn upgrading_from_the_first_release_and_rolling_back_fail_no_admission() {
 fn an_enforcing_guard_and_the_proxy_come_from_the_last_release_and_go_back_to_it() {
     let previous = &*LAST_RELEASE;
     let mut release = Release::prepare(Cluster::start());
-    let current_chart = std::mem::replace(&mut release.chart, previous.chart(NAME));
-    release.binary = previous.binary();
+    release.use_previous(previous);
     credentials(&release.cluster, "login", "hunter2");
     let exception = json!({"namespaceLabels": {"function-id": "f"}, "allow": ["host/hostIPC"]});
     release.upgrade(json!({
@@ -164,8 +161,7 @@ fn an_enforcing_guard_and_the_proxy_come_from_the_last_release_and_go_back_to_it
     let load = release.load();
     let tenant_load = TenantLoad::start(&release.cluster);
 
-    release.chart = current_chart;
-    release.binary = binary();
+    release.use_current();
     let new_image = json!({"image": {"tag": "new"}});
     release
         .run_helm(&["upgrade", "--reuse-values"], new_image)

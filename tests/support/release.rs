@@ -12,12 +12,14 @@ use super::load::Load;
 use super::objects::{
     CONFIGURATIONS, NAME, condition, decode, function_namespace, list, merged, pod, tolerates_gpus,
 };
+use super::previous::Previous;
 use super::process::{Output, free_port};
 use super::relay::Relay;
 use super::server::{Server, probe};
 use super::{Background, binary, eventually, settles, until};
 
 pub const OWN: &str = "nvca-webhook/nvca-webhook";
+const CHART: &str = "charts/nvca-webhook";
 pub const SETTLE: Duration = Duration::from_secs(2);
 /// A namespace of container functions, which needs no metadata.
 pub const TENANT: &str = "functions";
@@ -75,11 +77,11 @@ impl Release {
                     .collect(),
             );
         });
-        let chart = "charts/nvca-webhook".into();
+
         Self {
             replicas: Vec::new(),
             service,
-            chart,
+            chart: CHART.into(),
             binary: binary(),
             helm: "helm",
             old_logs: String::new(),
@@ -88,6 +90,17 @@ impl Release {
             _prober: prober,
             cluster,
         }
+    }
+
+    /// From now on, Helm installs the chart of an earlier release, and new replicas run its binary.
+    pub fn use_previous(&mut self, previous: &Previous) {
+        self.chart = previous.chart(NAME);
+        self.binary = previous.binary();
+    }
+
+    pub fn use_current(&mut self) {
+        self.chart = CHART.into();
+        self.binary = binary();
     }
 
     /// `values` over short times, and connections that end at once so that they hide no bad certificate.
