@@ -34,6 +34,13 @@ impl TenantLoad {
         Self { answers, sender }
     }
 
+    /// Waits for 60 more answers, since a quick rollout alone leaves time for only a few.
+    fn go_on(&self) {
+        let count = || self.answers.lock().unwrap().len();
+        let wanted = count() + 60;
+        eventually("more admissions", || count() >= wanted);
+    }
+
     fn assert_no_failure(self) {
         drop(self.sender);
         let answers = self.answers.lock().unwrap();
@@ -169,6 +176,7 @@ fn an_enforcing_guard_and_the_proxy_come_from_the_last_release_and_go_back_to_it
     release.cluster.point_service_here(OWN);
     release.roll();
     release.wait_for_condition("Ready", "True", "2 of 2");
+    tenant_load.go_on();
     assert_eq!(stored(&release), before);
     assert!(is_injected(&tenant.dry_run(&sharing("sr-1/p")).unwrap()));
     let refusal = tenant.dry_run(&annotated("sr-1/p")).unwrap_err();
@@ -180,6 +188,7 @@ fn an_enforcing_guard_and_the_proxy_come_from_the_last_release_and_go_back_to_it
     release.binary = previous.binary();
     release.roll_back();
     release.wait_for_condition("Ready", "True", "2 of 2");
+    tenant_load.go_on();
     assert_eq!(stored(&release), before);
     tenant.dry_run(&annotated("sr-1/p")).unwrap();
     load.assert_no_failure();
