@@ -1,4 +1,3 @@
-# For amd64 and arm64: docker buildx build --platform linux/amd64,linux/arm64 .
 FROM rust:1.95-bookworm AS build
 # It writes the list of crates into the binary, where SBOM tools and scanners find it.
 RUN cargo install --locked cargo-auditable@0.7.7
@@ -13,7 +12,9 @@ RUN cargo auditable build --locked --release
 # The NVCA operator starts it as /usr/bin/webhook-server.
 RUN install -D target/release/nvca-webhook /image/usr/bin/nvca-webhook \
     && ln -s nvca-webhook /image/usr/bin/webhook-server \
-    && cp --parents --dereference $(ldd target/release/nvca-webhook | grep -o '/[^ ]*') /etc/ssl/certs/ca-certificates.crt /image
+    && ldd target/release/nvca-webhook > libraries \
+    && ! grep 'not found' libraries \
+    && cp --parents --dereference $(grep -o '/[^ ]*' libraries) /etc/ssl/certs/ca-certificates.crt /image
 
 FROM scratch
 COPY --from=build /image /

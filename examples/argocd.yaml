@@ -9,7 +9,7 @@ spec:
   project: default
   source:
     repoURL: https://git.example.com/nvca-webhook.git
-    targetRevision: v0.1.0
+    targetRevision: v0.2.0
     path: charts/nvca-webhook
     helm:
       releaseName: nvca-webhook

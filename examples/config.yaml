@@ -1,4 +1,4 @@
-# The settings of `serve --dev`. docs/configuration.md has every key.
+# The settings of `serve --dev`. docs/reference/configuration.md has every key.
 agent:
   featureFlags: [EnforceHelmFunctionResourceLimits]
 cluster:

@@ -1,8 +1,10 @@
-# An NVCFBackend that runs this webhook in place of NVIDIA's. It also works as `check --config`.
+# An NVCFBackend that runs this webhook in place of NVIDIA's, for `check` and `check --config`.
 apiVersion: nvcf.nvidia.io/v1
 kind: NVCFBackend
 metadata:
   name: example
+  # The API server refuses to create an object with such a prefix. With a second NVCFBackend the operator would not start.
+  generateName: This-example-is-not-for-a-cluster
   namespace: nvca-operator
 spec:
   version: 3.0.4
@@ -19,4 +21,4 @@ spec:
     webhookConfig:
       imageConfig:
         repository: my-registry/nvca-webhook
-        tag: 0.1.0
+        tag: 0.2.0

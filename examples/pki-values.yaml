@@ -4,7 +4,7 @@ certificates:
     namespace: grove-system
     secretName: grove-webhook-server-cert
     service: grove-operator
-  # For Dynamo, name its operator's webhook Service and set `enabled: true`. See docs/certificates.md.
+  # For Dynamo, name its operator's webhook Service and set `enabled: true`. See docs/reference/certificates.md.
   - enabled: false
     name: dynamo-webhook-cert
     namespace: dynamo-system

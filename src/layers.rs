@@ -1,4 +1,4 @@
-//! Tests that a module imports only from the layers below it. `docs/architecture.md` explains them.
+//! Tests that a module imports only from the layers below it. `docs/maintainers/architecture.md` explains them.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,23 +15,27 @@ const LAYERS: &[&[&str]] = &[
     &["failure", "policy"],
     &["config"],
     &["telemetry"],
-    &["files", "k8s"],
-    &["installation", "instances"],
+    &["files", "interrupt", "k8s"],
+    &["installation", "picture"],
     &["replicas"],
     &["controllers"],
     &["facts"],
     &["server"],
-    &["standby"],
     &["simulate"],
+    &["comparison", "instances"],
+    &["diagnosis", "standby", "stored", "trial_pod"],
     &["report"],
     &["check", "compare", "explain", "scan", "status"],
+    &["swap"],
     &["cli"],
 ];
 
-/// Everything up to the first is pure, and so is the second: it has no use for these crates and parts of `std`.
+/// Everything up to the first is pure, and so are the others: they have no use for these crates and parts of `std`.
 const LAST_PURE: &str = "policy";
-const ALSO_PURE: &str = "simulate";
-const IMPURE: [&str; 6] = [
+const ALSO_PURE: [&str; 4] = ["picture", "simulate", "comparison", "diagnosis"];
+const IMPURE: [&str; 8] = [
+    ".await",
+    "k8s::Cluster",
     "std::process",
     "tokio::",
     "kube::Api",
@@ -111,7 +115,7 @@ fn faults(module: &str, code: &str, root: &str) -> Vec<String> {
             faults.push(format!("imports {imported}, which is not below {module}"));
         }
     }
-    if layer(module) <= layer(LAST_PURE) || module == ALSO_PURE {
+    if layer(module) <= layer(LAST_PURE) || ALSO_PURE.contains(&module) {
         let used = IMPURE.into_iter().filter(|name| code.contains(name));
         faults.extend(used.map(|name| format!("uses {name}, but {module} is pure")));
     }

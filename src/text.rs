@@ -8,6 +8,18 @@ pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
         .min_by_key(|known| strsim::damerau_levenshtein(&name, &known.to_lowercase()))
 }
 
+/// Words for the end of a message, such as `; did you mean env?`. Empty unless a known name is near.
+pub fn did_you_mean<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let typed = clip(name, 80).to_lowercase();
+    let is_near = |guess: &&str| {
+        strsim::damerau_levenshtein(&typed, &guess.to_lowercase())
+            <= (typed.len().max(guess.len()) / 3).max(1)
+    };
+    nearest(name, known)
+        .filter(is_near)
+        .map_or(String::new(), |guess| format!("; did you mean {guess}?"))
+}
+
 /// At most `limit` characters, with an ellipsis if some are left out.
 pub fn clip(text: &str, limit: usize) -> String {
     match text.char_indices().nth(limit) {
@@ -29,6 +41,41 @@ pub fn printable(text: &str) -> String {
             }
         })
         .collect()
+}
+
+/// `text` with each address in it cut down to its scheme, host and path: a password may stand before the
+/// host, and a signature in the query. Call it before [`clip`], since half an address no longer parses.
+pub fn without_credentials(text: &str) -> String {
+    let is_delimiter = |c: char| c.is_whitespace() || c == '"';
+    let mut cleaned = String::with_capacity(text.len());
+    for word in text.split_inclusive(is_delimiter) {
+        let Some((before, rest)) = word.split_once("://") else {
+            cleaned += word;
+            continue;
+        };
+        // Punctuation after an address belongs to the sentence.
+        let address = rest.trim_end_matches(|c| is_delimiter(c) || ":,;.)'\\".contains(c));
+        let shown = public_part(address).unwrap_or("…".into());
+        cleaned += &format!("{before}://{shown}{}", &rest[address.len()..]);
+    }
+    cleaned
+}
+
+/// Of an address without its scheme. `None` if a password could be anywhere in it.
+fn public_part(address: &str) -> Option<String> {
+    if !address.contains(['@', '?', '#']) {
+        return Some(address.into());
+    }
+    // Under a scheme that it does not know, the crate keeps the host's case and a default port.
+    let url = url::Url::parse(&format!("any://{address}")).ok()?;
+    let path = url.path();
+
+    // `me:12/34@host` parses as a host, a port and a path. And a path may quote a second address.
+    let has_stray_at = path.replace("@sha256:", "").contains('@');
+    if has_stray_at && (url.port().is_some() || path.contains("://")) {
+        return None;
+    }
+    Some(url[url::Position::BeforeHost..url::Position::AfterPath].into())
 }
 
 pub fn hex(bytes: &[u8]) -> String {
@@ -78,5 +125,48 @@ pub fn kind_fault<'a>(kind: &str, known: impl IntoIterator<Item = &'a str>) -> O
             "the kind {:?} may have only ASCII letters and digits",
             clip(kind, 60)
         )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_near_name_is_suggested() {
+        let guess = |name| did_you_mean(name, ["env", "resources"]);
+        assert_eq!(
+            [guess("Resorces"), guess("gpu")],
+            ["; did you mean resources?", ""]
+        );
+    }
+
+    #[test]
+    fn an_address_loses_its_credentials_and_nothing_else() {
+        for (given, shown) in [
+            (
+                "get \"https://me:pw@h.example/a?t=pw\": 401",
+                "get \"https://h.example/a\": 401",
+            ),
+            (
+                "https://h.example/a?Id=ci@p.example&Sig=pw: 403",
+                "https://h.example/a: 403",
+            ),
+            (
+                "https://me:p@ss@h.example:443/a#pw",
+                "https://h.example:443/a",
+            ),
+            (
+                "oci://h.example:5000/app@sha256:01ab: gone",
+                "oci://h.example:5000/app@sha256:01ab: gone",
+            ),
+            ("(HTTP://H.example) a@b?", "(HTTP://H.example) a@b?"),
+            ("https://me:p/w@h.example/a", "https://…"),
+            ("https://me:12/34@h.example/a", "https://…"),
+            ("https://me:p?w@h.example/a", "https://…"),
+            ("git://a/b,https://me:pw@h.example", "git://…"),
+        ] {
+            assert_eq!(without_credentials(given), shown);
+        }
     }
 }

@@ -14,7 +14,7 @@ jobs:
         with:
           # The upgrade tests build earlier releases.
           fetch-depth: 0
-      - run: rustup default 1.95 && rustup component add clippy rustfmt
+      - run: rustup toolchain install
       - run: .ci/run
       - run: tests/tools cargo-deny -- cargo deny check advisories
   kind:
@@ -22,8 +22,15 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
-      - run: rustup default 1.95
+      - run: rustup toolchain install
       - uses: helm/kind-action@v1
         with:
           install_only: true
+          # The release that made the node image in examples/kind/cluster.yaml.
+          version: v0.30.0
       - run: tests/kind
+      - if: failure()
+        uses: actions/upload-artifact@v4
+        with:
+          name: kind-logs
+          path: target/kind-logs

@@ -23,6 +23,7 @@ jobs:
           for chart in charts/*/Chart.yaml; do grep -qx "version: $version" "$chart"; done
           for chart in charts/nvca-*/Chart.yaml; do grep -qx "appVersion: $version" "$chart"; done
       - run: cargo install --locked cargo-auditable@0.7.7 && cargo auditable build --locked --release
+      - run: target/release/nvca-webhook check examples/function.yaml
       - run: tar -czf "nvca-webhook-$GITHUB_REF_NAME-linux-$(uname -m).tar.gz" LICENSE -C target/release nvca-webhook
       - uses: actions/upload-artifact@v4
         with:
@@ -42,7 +43,7 @@ jobs:
       MACHINE: ${{ matrix.machine }}
     steps:
       - uses: actions/checkout@v4
-      - run: rustup default 1.95 && rustup target add "$TARGET"
+      - run: rustup toolchain install && rustup target add "$TARGET"
       - run: cargo install --locked cargo-auditable@0.7.7 && cargo auditable build --locked --release --target "$TARGET"
       - if: matrix.machine == 'arm64'
         run: '"target/$TARGET/release/nvca-webhook" check examples/function.yaml'
@@ -59,11 +60,54 @@ jobs:
         with:
           # Cargo cannot install from a shallow clone.
           fetch-depth: 0
-      - run: rustup default 1.95
+      - run: rustup toolchain install
       - run: tests/install
 
-  publish:
+  # Each on a machine of its own kind: under emulation the build takes hours, and a run proves less.
+  images:
     needs: [binaries, macos, install]
+    strategy:
+      matrix:
+        include:
+          - {runner: ubuntu-24.04, machine: amd64}
+          - {runner: ubuntu-24.04-arm, machine: arm64}
+    runs-on: ${{ matrix.runner }}
+    permissions:
+      contents: read
+      packages: write
+    env:
+      REGISTRY: ${{ vars.REGISTRY }}
+      MACHINE: ${{ matrix.machine }}
+    steps:
+      - uses: actions/checkout@v4
+      - name: Name the image
+        run: echo "IMAGE=${REGISTRY:?set the repository variable REGISTRY}/${GITHUB_REPOSITORY_OWNER,,}/nvca-webhook" >> "$GITHUB_ENV"
+      - uses: docker/setup-buildx-action@v3
+      - uses: docker/login-action@v3
+        with:
+          registry: ${{ vars.REGISTRY }}
+          username: ${{ secrets.REGISTRY_USER || github.actor }}
+          password: ${{ secrets.REGISTRY_TOKEN || github.token }}
+      # It gets no tag until both have run.
+      - id: image
+        uses: docker/build-push-action@v6
+        with:
+          sbom: true
+          outputs: type=image,name=${{ env.IMAGE }},push-by-digest=true,name-canonical=true,push=true
+      - name: Run what was pushed, under both of its names
+        run: |
+          docker run --rm "$IMAGE@$DIGEST" /usr/bin/webhook-server --version | grep -F "${GITHUB_REF_NAME#v}"
+          docker run --rm -i "$IMAGE@$DIGEST" /usr/bin/nvca-webhook check - < examples/function.yaml
+          echo "$IMAGE@$DIGEST" > "$MACHINE"
+        env:
+          DIGEST: ${{ steps.image.outputs.digest }}
+      - uses: actions/upload-artifact@v4
+        with:
+          name: image-${{ matrix.machine }}
+          path: ${{ matrix.machine }}
+
+  publish:
+    needs: [images]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
@@ -77,7 +121,6 @@ jobs:
         run: |
           echo "BASE=${REGISTRY:?set the repository variable REGISTRY}/${GITHUB_REPOSITORY_OWNER,,}" >> "$GITHUB_ENV"
           echo "VERSION=${GITHUB_REF_NAME#v}" >> "$GITHUB_ENV"
-      - uses: docker/setup-qemu-action@v3
       - uses: docker/setup-buildx-action@v3
       - uses: sigstore/cosign-installer@v3
       - uses: azure/setup-helm@v4
@@ -86,17 +129,16 @@ jobs:
           registry: ${{ vars.REGISTRY }}
           username: ${{ secrets.REGISTRY_USER || github.actor }}
           password: ${{ secrets.REGISTRY_TOKEN || github.token }}
-      - id: image
-        uses: docker/build-push-action@v6
+      - uses: actions/download-artifact@v4
         with:
-          platforms: linux/amd64,linux/arm64
-          push: true
-          sbom: true
-          tags: ${{ env.BASE }}/nvca-webhook:${{ env.VERSION }}
-      - name: Sign the image
-        run: cosign sign --yes "$BASE/nvca-webhook@$DIGEST"
-        env:
-          DIGEST: ${{ steps.image.outputs.digest }}
+          path: images
+          pattern: image-*
+          merge-multiple: true
+      - name: Tag the two images as one, and sign it
+        run: |
+          docker buildx imagetools create --tag "$BASE/nvca-webhook:$VERSION" "$(cat images/amd64)" "$(cat images/arm64)"
+          digest=$(docker buildx imagetools inspect "$BASE/nvca-webhook:$VERSION" --format '{{json .Manifest}}' | jq -r .digest)
+          cosign sign --yes --recursive "$BASE/nvca-webhook@$digest"
       - name: Push the charts
         run: |
           sed -i "s|^  repository: nvca-webhook$|  repository: $BASE/nvca-webhook|" charts/nvca-*/values.yaml

@@ -10,6 +10,7 @@ use crate::measure::insecure;
 use crate::support::cluster::{Cluster, write};
 use crate::support::objects::pod;
 use crate::support::pki::Ca;
+use crate::support::process::free_port;
 use crate::support::server::Server;
 use crate::support::{binary, until};
 use crate::workloads::{ROUTES, VALIDATE, tenants_review};
@@ -25,8 +26,25 @@ pub struct Contender {
 
 impl Contender {
     /// Ours comes first.
+    pub fn binaries(others: &[PathBuf]) -> Vec<(String, PathBuf)> {
+        let others = others
+            .iter()
+            .map(|other| (other.display().to_string(), other.clone()));
+        [("ours".into(), binary().into())]
+            .into_iter()
+            .chain(others)
+            .collect()
+    }
+
     pub fn start_all(others: &[PathBuf], cluster: &Cluster) -> Vec<Self> {
-        let folder = cluster.path("contenders");
+        let binaries = Self::binaries(others).into_iter();
+        binaries
+            .map(|(name, binary)| Self::start(name, &binary, cluster))
+            .collect()
+    }
+
+    pub fn start(name: String, binary: &Path, cluster: &Cluster) -> Self {
+        let folder = cluster.path(&format!("contender-{}", free_port()));
         let ca = Ca::new("operator");
         let key = KeyPair::generate_rsa_for(&PKCS_RSA_SHA256, RsaKeySize::_4096).unwrap();
         ca.issue_with(&[&format!("{SERVICE}.default.svc")], &key, |_| {})
@@ -39,29 +57,22 @@ impl Contender {
         });
         let config = write(&folder, "config.yaml", config.to_string());
 
-        let start = |name: String, binary: &Path| {
-            let mut command = Command::new("taskset");
-            command
-                .args(["-c", "0"])
-                .arg(binary)
-                .args(["--config", &config])
-                .env("POD_NAMESPACE", "default")
-                .env("NO_PROXY", "*");
-            let mut contender = Self {
-                name,
-                server: Server::spawn(&mut command, &folder),
-                ca: ca.pem(),
-            };
-            for route in ROUTES {
-                contender.wait_for_right_answer(route, &pod("sr-example/p"));
-            }
-            contender
+        let mut command = Command::new("taskset");
+        command
+            .args(["-c", "0"])
+            .arg(binary)
+            .args(["--config", &config])
+            .env("POD_NAMESPACE", "default")
+            .env("NO_PROXY", "*");
+        let mut contender = Self {
+            name,
+            server: Server::spawn(&mut command, &folder),
+            ca: ca.pem(),
         };
-        let mut all = vec![start("ours".into(), binary().as_ref())];
-        for other in others {
-            all.push(start(other.display().to_string(), other));
+        for route in ROUTES {
+            contender.wait_for_right_answer(route, &pod("sr-example/p"));
         }
-        all
+        contender
     }
 
     /// A server that refuses the pod, or leaves it alone, would look fast for the wrong reason.

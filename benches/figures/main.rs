@@ -1,4 +1,4 @@
-//! Measures the figures of docs/performance.md. `benches/run` builds the server and starts this.
+//! Measures the figures of docs/reference/performance.md. `benches/run` builds the server and starts this.
 #![allow(
     clippy::panic,
     clippy::unwrap_used,
@@ -12,7 +12,10 @@ mod support;
 mod burst;
 mod compare;
 mod contender;
+mod crowd;
+mod instances;
 mod measure;
+mod operator;
 mod routes;
 mod scale;
 mod scan;
@@ -27,7 +30,7 @@ use clap::{Parser, ValueEnum};
 struct Args {
     /// What to measure [default: everything]
     parts: Vec<Part>,
-    /// Another server's binary, which `compare` and `burst` run beside ours; may be repeated
+    /// Another server's binary, which `compare`, `burst` and `crowd` run beside ours; may be repeated
     #[arg(long, value_name = "BINARY")]
     against: Vec<PathBuf>,
     /// `cargo bench` passes this.
@@ -41,10 +44,14 @@ enum Part {
     Compare,
     /// 200 pods at once after a quiet time, at the operator's CPU limit; needs root
     Burst,
+    /// One StatefulSet of 400 pods and one of 2,000, by the real controller, at that limit; needs root
+    Crowd,
     /// Each route beside TLS and HTTP alone, growth with a pod's size, and `check`
     Routes,
     /// Time and memory of `scan` with 5,000 namespaces
     Scan,
+    /// Time and memory of `status` and `explain --all` with 1,000 and 5,000 instances
+    Instances,
     /// All five of the parts below
     Scale,
     /// Start-up time and memory with many Nodes and namespaces
@@ -64,8 +71,10 @@ fn measure(part: Part, others: &[PathBuf]) {
     match part {
         Part::Compare => compare::run(others),
         Part::Burst => burst::run(others),
+        Part::Crowd => crowd::run(others),
         Part::Routes => routes::run(),
         Part::Scan => scan::run(),
+        Part::Instances => instances::run(),
         Part::Scale => {
             use Part::{Flood, Nodes, Proxy, Revoke, Soak};
             for part in [Nodes, Flood, Proxy, Revoke, Soak] {
@@ -86,8 +95,10 @@ fn main() {
         args.parts = vec![
             Part::Compare,
             Part::Burst,
+            Part::Crowd,
             Part::Routes,
             Part::Scan,
+            Part::Instances,
             Part::Scale,
         ];
     }

@@ -3,15 +3,18 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use reqwest::blocking::Client;
 
-use crate::support::server::Server;
+use crate::support::binary;
+use crate::support::cluster::{Cluster, scratch};
+use crate::support::process::Process;
 
-impl Server {
-    /// Runs `work`, and also returns the CPU time that the server spent meanwhile.
+impl Process {
+    /// Runs `work`, and also returns the CPU time that the process spent meanwhile.
     ///
     /// The kernel counts nanoseconds only for each thread. One that ends meanwhile is left out,
     /// but the runtime ends a thread only after ten idle seconds.
@@ -26,7 +29,7 @@ impl Server {
     }
 
     fn nanoseconds_by_thread(&self) -> HashMap<PathBuf, u64> {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", self.process.id())).unwrap();
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.id())).unwrap();
         let read = |thread: std::fs::DirEntry| {
             let statistics = std::fs::read_to_string(thread.path().join("schedstat")).ok()?;
             let (on_cpu, _) = statistics.split_once(' ')?;
@@ -75,4 +78,48 @@ pub fn in_parallel(threads: usize, range: Range<usize>, work: impl Fn(usize) + S
             scope.spawn(|| std::iter::from_fn(next).for_each(&work));
         }
     });
+}
+
+/// One run of a command.
+pub struct Run {
+    pub output: String,
+    took: Duration,
+    peak_mebibytes: f64,
+}
+
+pub fn run_command(cluster: &Cluster, arguments: &[&str]) -> Run {
+    let mut command = Command::new(binary());
+    command
+        .args(arguments)
+        .env("KUBECONFIG", &cluster.kubeconfig)
+        .env("NO_PROXY", "*");
+    let folder = scratch();
+    let mut process = Process::spawn(&mut command, &folder.path().join("output"));
+
+    let (peak_mebibytes, took) = timed(|| {
+        let mut peak = 0.0;
+        while process.exited().is_none() {
+            peak = peak_mebibytes(process.id()).unwrap_or(peak);
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        peak
+    });
+    Run {
+        output: process.log(),
+        took,
+        peak_mebibytes,
+    }
+}
+
+/// `None` once the process has ended.
+fn peak_mebibytes(process: u32) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let kibibytes = status.split("VmHWM:").nth(1)?.split_whitespace().next()?;
+    Some(kibibytes.parse::<f64>().ok()? / 1024.0)
+}
+
+impl std::fmt::Display for Run {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{:.1?}, peak {:.0} MiB", self.took, self.peak_mebibytes)
+    }
 }

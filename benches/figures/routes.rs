@@ -64,7 +64,7 @@ fn against_the_floor(server: &Server, folder: &Path, pods: &Pods) {
         floor: mean(|row| row.floor),
     });
     if std::env::var_os("UPDATE_GENERATED").is_some() {
-        std::fs::write(project("docs/performance.svg"), chart(&rows)).unwrap();
+        std::fs::write(project("docs/reference/performance.svg"), chart(&rows)).unwrap();
     }
 }
 

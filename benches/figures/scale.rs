@@ -63,7 +63,9 @@ pub fn nodes() {
                     .patch_status("Node", &node, heartbeat.clone())
                     .unwrap();
             };
-            let ((), cpu) = server.cpu_during(|| in_parallel(4, 0..2000, update));
+            let ((), cpu) = server
+                .process
+                .cpu_during(|| in_parallel(4, 0..2000, update));
             println!("a Node's status update: {:.0?} of CPU", cpu / 2000);
         }
     }

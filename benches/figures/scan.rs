@@ -1,15 +1,10 @@
 //! `scan` on a cluster of 5,000 functions.
 
-use std::process::Command;
-use std::time::Duration;
-
 use serde_json::{Value, json};
 
-use crate::measure::{in_parallel, timed};
-use crate::support::binary;
+use crate::measure::{in_parallel, run_command};
 use crate::support::cluster::Cluster;
 use crate::support::objects::*;
-use crate::support::process::Process;
 
 const NAMESPACES: usize = 5000;
 
@@ -74,30 +69,10 @@ pub fn run() {
         ("json", ["-o", "json"], true),
         ("exceptions", ["--values", file.to_str().unwrap()], false),
     ] {
-        let mut command = Command::new(binary());
-        command.args(["scan", "--guard", "--attributes", "KataRuntimeIsolation"]);
-        command.args(options);
-        command
-            .env("KUBECONFIG", &cluster.kubeconfig)
-            .env("NO_PROXY", "*");
-        let mut scan = Process::spawn(&mut command, &cluster.path(name));
-        let (peak, took) = timed(|| {
-            let mut peak = 0.0;
-            while scan.exited().is_none() {
-                peak = peak_mebibytes(scan.id()).unwrap_or(peak);
-                std::thread::sleep(Duration::from_millis(5));
-            }
-            peak
-        });
-        let refusals = scan.log().matches("breaks host/hostIPC").count();
+        let line = ["scan", "--guard", "--attributes", "KataRuntimeIsolation"];
+        let scan = run_command(&cluster, &[&line[..], &options].concat());
+        let refusals = scan.output.matches("breaks host/hostIPC").count();
         assert_eq!(refusals >= NAMESPACES, is_refused);
-        println!("{NAMESPACES} namespaces, {name}: {took:.1?}, peak {peak:.0} MiB");
+        println!("{NAMESPACES} namespaces, {name}: {scan}");
     }
-}
-
-/// `None` once the process has ended.
-fn peak_mebibytes(process: u32) -> Option<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let kibibytes = status.split("VmHWM:").nth(1)?.split_whitespace().next()?;
-    Some(kibibytes.parse::<f64>().ok()? / 1024.0)
 }

@@ -115,7 +115,9 @@ pub fn load(server: &Server, route: &str, body: &str, shape: &[&str]) -> Run {
     line.extend(["-H", "Content-Type: application/json", &url]);
     line.extend(shape);
 
-    let ((report, took), cpu) = server.cpu_during(|| timed(|| run("taskset", line, "").ok()));
+    let ((report, took), cpu) = server
+        .process
+        .cpu_during(|| timed(|| run("taskset", line, "").ok()));
     assert!(
         report.contains(" 0 4xx, 0 5xx") && report.contains(" 0 failed"),
         "{report}"

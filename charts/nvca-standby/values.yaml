@@ -3,7 +3,8 @@ answer: agent
 # How long to wait for the agent's server before giving our own answer.
 fallbackAfter: 2s
 failureRecord:
-  # Log why each Helm instance failed, for `nvca-webhook explain`. It takes the right to read MiniServices and events.
+  # Keep why each instance failed in a ConfigMap, for `nvca-webhook explain`. It takes the rights to write that one ConfigMap, and to
+  # read events, MiniServices, ICMSRequests and pods in all namespaces. The last three hold tenants' tokens.
   enabled: true
 
 # Read only by a parent chart that has `condition: nvca-standby.enabled`.
@@ -23,7 +24,7 @@ commonAnnotations: {}
 image:
   # Goes before the repository, in place of any host that it names.
   registry: ""
-  # Where you pushed the image.
+  # Where you pushed the image. It may end in a tag or a digest, in place of the two values below.
   repository: nvca-webhook
   # Defaults to the chart's appVersion.
   tag: ""
@@ -45,6 +46,11 @@ telemetry:
 server:
   # How long a stopping replica keeps serving while it leaves the Service. Its grace period is 25 s longer.
   shutdownDelay: 5s
+tls:
+  # A CA file (see `extraVolumes`). If set, the standbys' admission routes need a client certificate from it.
+  clientCaFile: ""
+  # If not empty, the client's common name or a DNS name must be one of these.
+  clientNames: []
 ports:
   # The pod's HTTPS port. The agent's is 8443, so the control plane can reach that.
   webhook: 8443
@@ -53,17 +59,17 @@ ports:
 
 # Two keep admissions going while one restarts.
 replicas: 2
-# From docs/performance.md: the request covers 5,000 namespaces, the limit a flood of the largest bodies.
+# From docs/reference/performance.md: the request covers 5,000 namespaces, the limit a flood of the largest bodies.
 resources: {requests: {cpu: 50m, memory: 64Mi}, limits: {memory: 200Mi}}
 # A webhook that fails closed should not be the first to be evicted.
 priorityClassName: ""
 # As in a pod spec.
 nodeSelector: {}
-# As in a pod spec.
+# As in a pod spec. Unless they say otherwise, a replica on a lost node is replaced after 30 s.
 tolerations: []
-# As in a pod spec. Empty prefers nodes without the agent's pod.
+# As in a pod spec. Without a `podAntiAffinity`, replicas prefer other zones and nodes than each other's, then than the agent's.
 affinity: {}
-# As in a pod spec; a missing `labelSelector` is filled in. Empty spreads over nodes and zones where it can.
+# As in a pod spec; a missing `labelSelector` is filled in. Empty spreads over nodes. Each key must be a label of every node.
 topologySpreadConstraints: []
 # The pod's. It names no UID, because the image has one and OpenShift picks its own.
 securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
@@ -97,6 +103,19 @@ podLabels: {}
 podAnnotations: {}
 # Added to the container.
 extraEnv: []
+# Added to the pod.
+extraVolumes: []
+# Added to the container.
+extraVolumeMounts: []
+networkPolicy:
+  # Let only the peers below reach the webhook's port, on the standbys and on the agent's pod. Other ports stay open.
+  enabled: false
+  # The API servers, as NetworkPolicy peers (`ipBlock`). Required when enabled.
+  webhookFrom: []
+  # Who may scrape the agent's server, as NetworkPolicy peers. It has one port, so they can send it reviews too.
+  metricsFrom: []
+  # The port `webhook-https` of the agent's pod.
+  agentPort: 8443
 serviceMonitor:
   # Needs the Prometheus operator's CRDs.
   enabled: false

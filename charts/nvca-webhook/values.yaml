@@ -9,15 +9,15 @@ global:
   commonLabels: {}
   # Like `commonAnnotations`, for all charts under one parent.
   commonAnnotations: {}
-# Added to every object of the chart, and to the pods.
+# Added to every object of the chart, to the pods, and to all that the server makes.
 commonLabels: {}
-# Added to every object of the chart, and to the pods.
+# Added to every object of the chart, to the pods, and to all that the server makes.
 commonAnnotations: {}
 
 image:
   # Goes before the repository, in place of any host that it names.
   registry: ""
-  # Where you pushed the image.
+  # Where you pushed the image. It may end in a tag or a digest, in place of the two values below.
   repository: nvca-webhook
   # Defaults to the chart's appVersion.
   tag: ""
@@ -136,7 +136,7 @@ proxy:
   failurePolicy: Fail
 
 guard:
-  # off, warn or enforce. The guard keeps Helm functions from the host and from each other; see docs/guard.md.
+  # off, warn or enforce. The guard keeps Helm functions from the host and from each other; see docs/reference/guard.md.
   mode: "off"
   # A mode for one rule, such as `gpu: warn`. Unused while the mode is off.
   rules: {}
@@ -189,17 +189,17 @@ hostNetwork: false
 
 # Two keep admissions going while one restarts.
 replicas: 2
-# From docs/performance.md: the request covers 5,000 namespaces, the limit a flood of the largest bodies.
+# From docs/reference/performance.md: the request covers 5,000 namespaces, the limit a flood of the largest bodies.
 resources: {requests: {cpu: 50m, memory: 64Mi}, limits: {memory: 200Mi}}
 # A webhook that fails closed should not be the first to be evicted.
 priorityClassName: ""
 # As in a pod spec.
 nodeSelector: {}
-# As in a pod spec.
+# As in a pod spec. Unless they say otherwise, a replica on a lost node is replaced after 30 s.
 tolerations: []
-# As in a pod spec.
+# As in a pod spec. Without a `podAntiAffinity`, replicas prefer other zones and nodes than each other's.
 affinity: {}
-# As in a pod spec; a missing `labelSelector` is filled in. Empty spreads over nodes and zones where it can.
+# As in a pod spec; a missing `labelSelector` is filled in. Empty spreads over nodes. Each key must be a label of every node.
 topologySpreadConstraints: []
 # The pod's. It names no UID, because the image has one and OpenShift picks its own.
 securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}

@@ -2,8 +2,11 @@
 apiVersion: nvcf.nvidia.io/v1
 kind: NVCFBackend
 metadata:
-  # kubectl -n nvca-operator get nvcfbackends
+  # Yours: kubectl -n nvca-operator get nvcfbackends
   name: example
+  # Keep this. The API server refuses to create an object with such a prefix, and ignores it in one that exists, so a wrong
+  # name is an error. With a second NVCFBackend the operator would not start, and deleting either could remove every function.
+  generateName: This-file-only-changes-an-existing-NVCFBackend
   namespace: nvca-operator
   annotations:
     # Deleting the NVCFBackend would remove the agent and every function.
@@ -12,4 +15,4 @@ metadata:
 spec:
   overrides:
     webhookConfig:
-      imageConfig: {repository: my-registry/nvca-webhook, tag: 0.1.0}
+      imageConfig: {repository: my-registry/nvca-webhook, tag: 0.2.0}

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use base64::Engine;
 use base64::engine::{Simd, general_purpose::PAD};
 
-use super::{Request, Trouble};
+use super::{Request, RuleName, Trouble};
 use crate::finding::{Finding, Id, Severity, Stage};
 use crate::json::{Mismatch, quote};
 use crate::text::{clip, printable};
@@ -25,7 +25,7 @@ pub struct Verdict {
     /// What refuses nothing. The sender sees the warnings, and only the server's log the notes.
     pub findings: Vec<Finding>,
     /// The rules that changed or denied the object, for the API server's audit log.
-    pub rules: Vec<&'static str>,
+    pub rules: Vec<RuleName>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -196,7 +196,8 @@ impl Verdict {
         }
         if !self.rules.is_empty() {
             out.push_str(r#","auditAnnotations":{"rules":"#);
-            quote(&mut out, &self.rules.join(","));
+            let names = self.rules.iter().map(|rule| rule.as_str());
+            quote(&mut out, &Vec::from_iter(names).join(","));
             out.push('}');
         }
         out + "}}"

@@ -4,7 +4,8 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::finding::Place;
+use super::input::origin;
+use crate::finding::{Place, Template};
 use crate::simulate::fields::items;
 use crate::text::clip;
 use crate::yaml::{self, Repeats};
@@ -55,8 +56,11 @@ pub fn chart_around(path: &Path) -> Option<(PathBuf, &Path)> {
 }
 
 /// Where a template is: in the chart's folder, if it was given as one. A subchart may be an archive.
-pub fn locate(chart: &Path, source: &str) -> String {
-    find(chart, source).map_or(clip(source, 1000), |path| path.display().to_string())
+pub fn locate(chart: &Path, source: &str) -> Template {
+    match find(chart, source) {
+        Some(path) => Template::File(path.display().to_string()),
+        None => Template::Named(clip(source, 1000)),
+    }
 }
 
 fn find(chart: &Path, source: &str) -> Option<PathBuf> {
@@ -94,7 +98,7 @@ fn subchart(parent: &Path, alias: &str) -> Option<PathBuf> {
 
 /// The template and the line that Helm's complaint names first, or else the whole chart.
 pub fn place_of_complaint(chart: &Path, complaint: &str) -> Place {
-    let mut place = Place::file(chart.display().to_string());
+    let mut place = Place::of(origin(chart));
     let named = complaint.split([' ', '(', ')', '"']).find_map(|word| {
         let mut parts = word.split(':');
         Some((
@@ -103,7 +107,8 @@ pub fn place_of_complaint(chart: &Path, complaint: &str) -> Place {
         ))
     });
     if let Some((template, line)) = named {
-        (place.template, place.line) = (Some(template.display().to_string()), line);
+        place.template = Some(Template::File(template.display().to_string()));
+        place.line = line;
     }
     place
 }

@@ -1,6 +1,5 @@
 //! Renders a chart's folder or archive with the `helm` on PATH, as NVIDIA's validator would.
 
-use std::collections::BTreeSet;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -9,12 +8,12 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
+use jiff::Timestamp;
 
 use super::values;
 use crate::finding::{Finding, Id};
-use crate::simulate::chart::{ChartOptions, is_hook};
-use crate::simulate::fields::text;
-use crate::simulate::{Assumption, kinds};
+use crate::simulate::Assumption;
+use crate::simulate::chart::{Chance, ChartOptions, Rendering};
 use crate::text::clip;
 use crate::yaml::{self, Repeats};
 
@@ -37,71 +36,99 @@ const TASK_VALUES: [(&str, &str); 5] = [
 const VALIDATORS_KUBERNETES: &str = "1.20.0";
 const VALIDATORS_HELM: &str = "v3.";
 
-pub struct Rendering {
+pub struct Rendered {
     pub text: String,
     /// Where NVIDIA's validator would get something else.
     pub warning: Option<Finding>,
+    pub chance: Chance,
+    /// With the values in force, if those are known.
+    pub in_force: Option<String>,
 }
 
-pub fn render(chart: &Path, namespace: &str, options: &ChartOptions) -> anyhow::Result<Rendering> {
-    let for_version = |version: Option<&str>| {
+pub fn render(chart: &Path, namespace: &str, options: &ChartOptions) -> anyhow::Result<Rendered> {
+    let copies = tempfile::tempdir()?;
+    let options = &ChartOptions {
+        values: rereadable(&options.values, copies.path())?,
+        ..options.clone()
+    };
+    let helm = |options: &ChartOptions, version: Option<&str>, zone: &str| {
         let mut helm = command(chart, namespace, options)?;
-        helm.args(version.map(|version| format!("--kube-version={version}")));
+        helm.args(version.map(|version| format!("--kube-version={version}")))
+            .env("TZ", zone);
         run(helm)
     };
-    if let Some(version) = &options.kube_version {
-        return Ok(Rendering {
-            text: for_version(Some(version))?,
-            warning: None,
-        });
-    }
-    let (text, difference) = match (for_version(None), for_version(Some(VALIDATORS_KUBERNETES))) {
-        (Ok(text), Ok(old)) => {
-            let only_old = Vec::from_iter(
-                other_kinds(&old)
-                    .difference(&other_kinds(&text))
-                    .take(5)
-                    .cloned(),
-            );
-            (
-                text,
-                (!only_old.is_empty()).then(|| format!("renders {}", only_old.join(", "))),
-            )
+
+    // A chart that renders only for NVIDIA's version is right, and is checked as that.
+    let mut version = options.kube_version.as_deref();
+    let text = match helm(options, version, "UTC") {
+        Err(error) if version.is_none() => {
+            version = Some(VALIDATORS_KUBERNETES);
+            helm(options, version, "UTC").map_err(|_| error)?
         }
-        (Ok(text), Err(error)) => (text, Some(error.to_string())),
-        (Err(_), Ok(old)) => (old, None),
-        (Err(error), Err(_)) => return Err(error),
+        rendered => rendered?,
     };
-    let message = |difference| {
-        format!(
-            "for Kubernetes {VALIDATORS_KUBERNETES}, which NVIDIA's validator assumes, it {difference}"
-        )
+    let rendered_at = Timestamp::now();
+    let for_nvidia = version
+        .is_none()
+        .then(|| helm(options, Some(VALIDATORS_KUBERNETES), "UTC"));
+
+    let first = Rendering::read(&text);
+    let again = helm(options, version, another_time(&text, rendered_at))?;
+    let chance = if again == text {
+        Chance::default()
+    } else {
+        first.chance(&Rendering::read(&again))
     };
-    Ok(Rendering {
+    let difference = for_nvidia.and_then(|old| match old {
+        Ok(old) if old == text => None,
+        Ok(old) => first.difference(&Rendering::read(&old), &chance),
+        Err(error) => Some(error.to_string()),
+    });
+    let warning = difference.map(|difference| Id::KubeVersion.finding(format!("for Kubernetes {VALIDATORS_KUBERNETES}, which NVIDIA's validator assumes, it {difference}")));
+
+    let in_force = (!options.from_values.is_empty()).then(|| {
+        helm(&options.in_force(), version, "UTC").context("with the values of --from-values")
+    });
+    Ok(Rendered {
         text,
-        warning: difference.map(|difference| Id::KubeVersion.finding(message(difference))),
+        warning,
+        chance,
+        in_force: in_force.transpose()?,
     })
 }
 
-/// Those that are not standard. Hooks are never created.
-fn other_kinds(rendered: &str) -> BTreeSet<String> {
-    let chunks = yaml::chunks(rendered);
-    let objects = chunks
-        .iter()
-        .flat_map(|chunk| chunk.parse(Repeats::LastWins).unwrap_or_default());
-    let others = objects.filter(|object| !kinds::is_standard(object) && !is_hook(object));
-    others
-        .map(|object| {
-            clip(
-                &format!(
-                    "a {} of {}",
-                    text(&object["kind"]),
-                    text(&object["apiVersion"])
-                ),
-                200,
-            )
-        })
-        .collect()
+/// Helm is run more than once, and a pipe can be read only once. So each pipe is copied into `folder`.
+fn rereadable(files: &[PathBuf], folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    let copied = files.iter().enumerate().map(|(index, file)| {
+        // Helm reports one that is missing.
+        if file.is_file() || file.is_dir() || !file.exists() {
+            return Ok(file.clone());
+        }
+        let copy = folder.join(format!("{index}.yaml"));
+        std::fs::write(&copy, yaml::read_named(file)?)?;
+        Ok(copy)
+    });
+    copied.collect()
+}
+
+/// Sees to it that a template's `now` gives something else than at `then`. Returns a time zone that has another date.
+fn another_time(rendered: &str, then: Timestamp) -> &'static str {
+    let seconds = then.as_second();
+    let marks = [
+        then.strftime("%Y").to_string(),
+        (seconds / 10_000).to_string(),
+    ];
+    if marks.iter().any(|mark| rendered.contains(mark)) {
+        while Timestamp::now().as_second() == seconds {
+            thread::sleep(Duration::from_millis(20));
+        }
+    }
+    // These names count the other way round: they are 12 hours behind, and 14 ahead.
+    if seconds % 86_400 < 11 * 3600 {
+        "Etc/GMT+12"
+    } else {
+        "Etc/GMT-14"
+    }
 }
 
 /// Which Helm renders, since its two major versions differ in their functions and over null values.

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::folder;
-use crate::finding::{Place, Unreadable};
+use super::repository::{LEADS_OUT, Repository};
+use super::{folder, hook};
+use crate::finding::{Origin, Place, Unreadable};
 use crate::yaml::{self, FileError, Repeats};
 
 pub enum Input {
     File {
-        name: String,
+        origin: Origin,
         text: String,
     },
     /// A chart's folder or archive.
@@ -39,7 +40,12 @@ pub fn read_all(paths: &[PathBuf], files: Files, each: &mut dyn FnMut(Input)) {
     };
     for path in paths {
         if path.as_os_str() == "-" {
-            found(file("stdin".into(), yaml::read(std::io::stdin().lock())));
+            found(file(
+                Origin::Stream("stdin".into()),
+                yaml::read(std::io::stdin().lock()),
+            ));
+        } else if leaves_its_repository(path) {
+            found(unreadable(path, LEADS_OUT.into()));
         } else if let Some(chart) = chart_of(path, files) {
             found(unless_library(chart));
         } else if folder::is_chart(path)
@@ -47,7 +53,10 @@ pub fn read_all(paths: &[PathBuf], files: Files, each: &mut dyn FnMut(Input)) {
         {
             found(Input::Chart(path.clone()));
         } else if path.is_dir() {
-            read_folder(path, files, found);
+            match Repository::of(path) {
+                Ok(repository) => read_folder(path, &repository, files, found),
+                Err(error) => found(unreadable(path, error.to_string())),
+            }
         } else if files == Files::OnlyCharts {
             found(Input::PassedOver(format!(
                 "{}: is no part of a chart",
@@ -57,6 +66,21 @@ pub fn read_all(paths: &[PathBuf], files: Files, each: &mut dyn FnMut(Input)) {
             found(read_file(path));
         }
     }
+
+    if files == Files::OnlyCharts {
+        hook::touched_charts(paths)
+            .into_iter()
+            .for_each(|chart| found(unless_library(chart)));
+        if paths.is_empty() {
+            found(Input::PassedOver("No file was named.".into()));
+        }
+    }
+}
+
+/// A hook or a shell's pattern can name a link that a pull request has added.
+fn leaves_its_repository(path: &Path) -> bool {
+    let repository = || Repository::around(path.parent()?);
+    path.is_symlink() && path.is_file() && repository().is_some_and(|around| !around.holds(path))
 }
 
 fn chart_of(path: &Path, files: Files) -> Option<PathBuf> {
@@ -99,7 +123,7 @@ fn unless_library(chart: PathBuf) -> Input {
     }
 }
 
-fn read_folder(folder: &Path, files: Files, found: &mut dyn FnMut(Input)) {
+fn read_folder(folder: &Path, repository: &Repository, files: Files, found: &mut dyn FnMut(Input)) {
     if folder::is_chart(folder) {
         return found(unless_library(folder.into()));
     }
@@ -113,13 +137,17 @@ fn read_folder(folder: &Path, files: Files, found: &mut dyn FnMut(Input)) {
     for entry in entries {
         let path = entry.path();
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            read_folder(&path, files, found);
+            read_folder(&path, repository, files, found);
         } else if path.is_dir() {
             // Following it could go in circles, and passing over it could hide a denial.
             let message = "is a link to a folder; name it as an argument";
             found(unreadable(&path, message.into()));
         } else if has_extension(&path, &["yaml", "yml", "json"]) && files != Files::OnlyCharts {
-            found(read_file(&path));
+            if path.exists() && !repository.holds(&path) {
+                found(unreadable(&path, LEADS_OUT.into()));
+            } else {
+                found(read_file(&path));
+            }
         }
     }
 }
@@ -129,17 +157,34 @@ fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     extensions.iter().any(|one| own.eq_ignore_ascii_case(one))
 }
 
-fn read_file(path: &Path) -> Input {
-    file(path.display().to_string(), yaml::read_file(path))
+/// What a path leads to.
+pub fn origin(path: &Path) -> Origin {
+    let name = path.display().to_string();
+    if folder::is_chart(path) {
+        Origin::ChartFolder(name)
+    } else if !path.is_file() {
+        Origin::Stream(name)
+    } else if has_extension(path, &["tgz", "gz"]) {
+        Origin::ChartArchive(name)
+    } else {
+        Origin::File(name)
+    }
 }
 
-fn file(name: String, text: Result<String, FileError>) -> Input {
+fn read_file(path: &Path) -> Input {
+    file(origin(path), yaml::read_file(path))
+}
+
+fn file(origin: Origin, text: Result<String, FileError>) -> Input {
     match text {
         Ok(text) => Input::File {
-            name,
+            origin,
             text: without_pull_lines(text),
         },
-        Err(error) => unreadable(name.as_ref(), error.to_string()),
+        Err(error) => Input::Unreadable(Unreadable {
+            place: Place::of(origin),
+            message: error.to_string(),
+        }),
     }
 }
 
@@ -158,6 +203,6 @@ fn without_pull_lines(mut text: String) -> String {
 }
 
 fn unreadable(path: &Path, message: String) -> Input {
-    let place = Place::file(path.display().to_string());
+    let place = Place::of(origin(path));
     Input::Unreadable(Unreadable { place, message })
 }

@@ -2,12 +2,15 @@
 //!
 //! It gathers the input, hands it to `simulate`, and gives the results to a [`Report`].
 
+mod archive;
 mod folder;
 mod helm;
+mod hook;
 mod input;
 mod objects;
 mod options;
 mod own_file;
+mod repository;
 mod server;
 mod target;
 mod values;
@@ -22,9 +25,10 @@ pub use self::input::Files;
 use self::input::Input;
 pub use self::options::CheckOptions;
 use self::own_file::OwnFile;
+use self::repository::Repository;
 use self::server::Server;
 use self::target::Target;
-use crate::finding::{Place, Subject, Unreadable};
+use crate::finding::{Origin, Place, Subject, Template, Unreadable};
 use crate::k8s::{Live, describe};
 use crate::policy::registration::is_function;
 use crate::report::{Report, Warnings};
@@ -73,12 +77,12 @@ pub fn run(
     let first = paths
         .first()
         .filter(|path| path.exists())
-        .map_or("input".into(), |path| path.display().to_string());
-    let mut unchecked = run.finish(Place::file(first));
+        .map_or(Origin::Stream("input".into()), |path| input::origin(path));
+    let mut unchecked = run.finish(Place::of(first));
     match server.map(Server::finish) {
         Some(Ok(refused)) => unchecked.extend(refused),
         Some(Err(error)) => report.add_unreadable(Unreadable {
-            place: Place::file("cluster"),
+            place: Place::of(Origin::Cluster),
             message: describe(&error),
         }),
         None => unchecked.extend(has_charts.then(|| RARER_RULES.into())),
@@ -107,12 +111,12 @@ impl<'a> Run<'a> {
         let outcome = match input {
             Input::Unreadable(unreadable) => Err(unreadable.into()),
             Input::PassedOver(reason) => return self.report.pass_over(&reason),
-            Input::File { name, text } if !self.is_chart(&text) => {
-                return self.objects.check_file(&name, &text, self.report);
+            Input::File { origin, text } if !self.is_chart(&text) => {
+                return self.objects.check_file(&origin, &text, self.report);
             }
-            Input::File { name, text } => self
-                .add_to_chart(&name, &text)
-                .map_err(at(Place::file(name))),
+            Input::File { origin, text } => self
+                .add_to_chart(&origin, &text)
+                .map_err(at(Place::of(origin))),
             Input::Chart(path) => self.check_chart(&path),
         };
         if let Err(unreadable) = outcome {
@@ -125,14 +129,15 @@ impl<'a> Run<'a> {
         !options.no_chart && (options.any_given() || chart::is_rendered(text))
     }
 
-    fn add_to_chart(&mut self, name: &str, text: &str) -> anyhow::Result<()> {
+    fn add_to_chart(&mut self, origin: &Origin, text: &str) -> anyhow::Result<()> {
         let mut chart = match self.chart.take_if(|chart| chart.is_continued_by(text)) {
             Some(chart) => chart,
-            None => self.begin_chart(name, &self.options.chart, self.target)?,
+            None => self.begin_chart(origin, &self.options.chart, self.target)?,
         };
         self.unchecked
             .insert("crds/, unless it was rendered with --include-crds".into());
-        chart.read(name, text, |source| clip(source, 1000), self.report);
+        let named = |source: &str| Template::Named(clip(source, 1000));
+        chart.read(origin, text, named, self.report);
         self.chart = Some(chart);
         Ok(())
     }
@@ -141,11 +146,15 @@ impl<'a> Run<'a> {
     fn check_chart(&mut self, path: &Path) -> Result<(), Box<Unreadable>> {
         self.end_chart();
         self.has_rendered = true;
-        let at_own_file = || at(Place::file(path.join(own_file::NAME).display().to_string()));
+        let own_path = path.join(own_file::NAME);
+        let at_own_file = || at(Place::of(input::origin(&own_path)));
         let Some(file) = OwnFile::read(path).map_err(at_own_file())? else {
             return self.render(path, &self.options.chart, self.target);
         };
-        let options = self.options.clone().over(file.options);
+        let named = format!("the options in {}", own_path.display());
+        self.report.assume_briefly(&Assumption::new(&named, &named));
+
+        let options = self.options.clone().over(file.options.clone());
         let target = Target::new(&options, self.live, self.report).map_err(at_own_file())?;
         let own = Warnings {
             ignored: options.ignore.clone(),
@@ -163,14 +172,18 @@ impl<'a> Run<'a> {
         options: &ChartOptions,
         target: &Target,
     ) -> Result<(), Box<Unreadable>> {
-        let name = path.display().to_string();
-        let place = Place::file(&name);
+        let origin = input::origin(path);
+        let place = Place::of(origin.clone());
         if options.no_chart {
             let message = "is a Helm chart; leave out --no-chart, or render it first".into();
             return Err(Unreadable { place, message }.into());
         }
+        if path.is_dir() {
+            let links = Repository::of(path).and_then(|repository| repository.check_links(path));
+            links.map_err(at(place.clone()))?;
+        }
         let mut chart = self
-            .begin_chart(&name, options, target)
+            .begin_chart(&origin, options, target)
             .map_err(at(place.clone()))?;
         if let Some(helm) = &*self.helm {
             self.report.assume_briefly(helm);
@@ -186,8 +199,23 @@ impl<'a> Run<'a> {
         if let Some(warning) = rendering.warning {
             self.report.finding(Subject::whole(place), warning);
         }
+        chart = chart.with_chance(rendering.chance);
+        if let Some(text) = rendering.in_force {
+            let namespace = target
+                .namespace(&target.default_namespace, self.report)
+                .map_err(at(Place::of(origin.clone())))?;
+            let before = Chart::new(
+                &origin,
+                options,
+                &target.policy,
+                &target.environment,
+                namespace,
+                &|_| {},
+            );
+            chart = chart.updating(before.into_baseline(&text));
+        }
         chart.read(
-            &name,
+            &origin,
             &rendering.text,
             |source| folder::locate(path, source),
             self.report,
@@ -198,7 +226,7 @@ impl<'a> Run<'a> {
 
     fn begin_chart<'c>(
         &mut self,
-        name: &str,
+        origin: &Origin,
         options: &'c ChartOptions,
         target: &'c Target,
     ) -> anyhow::Result<Chart<'c>>
@@ -219,7 +247,7 @@ impl<'a> Run<'a> {
                 .assume_briefly(&Assumption::new("any policy", full));
         }
         Ok(Chart::new(
-            name,
+            origin,
             options,
             &target.policy,
             &target.environment,
@@ -241,7 +269,7 @@ impl<'a> Run<'a> {
             && (self.has_charts || self.report.is_empty())
         {
             let message =
-                "--values, --set and --kube-version need a chart's folder or archive".into();
+                "--values, --from-values, --set and --kube-version need a chart's folder or archive".into();
             self.report.add_unreadable(Unreadable {
                 place: first.clone(),
                 message,

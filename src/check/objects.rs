@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::Target;
-use crate::finding::{Finding, Id, Place, Source, Unreadable};
+use crate::finding::{Finding, Id, Origin, Place, Source, Unreadable};
 use crate::k8s::describe;
 use crate::policy::registration::{is_function, is_helm};
 use crate::report::Report;
@@ -42,10 +42,10 @@ impl<'a> Checker<'a> {
     }
 
     /// Holds one object in memory at a time.
-    pub fn check_file(&mut self, file: &str, text: &str, report: &mut Report) {
+    pub fn check_file(&mut self, origin: &Origin, text: &str, report: &mut Report) {
         let place = |line| Place {
             line: Some(line),
-            ..Place::file(file)
+            ..Place::of(origin.clone())
         };
         for chunk in yaml::chunks(text) {
             let hint = LazyCell::new(|| template_hint(&chunk));

@@ -78,6 +78,11 @@ impl CheckOptions {
                 set: joined(files.set, own.set),
                 set_string: joined(files.set_string, own.set_string),
                 set_json: joined(files.set_json, own.set_json),
+                from_values: if own.from_values.is_empty() {
+                    files.from_values
+                } else {
+                    own.from_values
+                },
                 kube_version: own.kube_version.or(files.kube_version),
                 no_chart: own.no_chart,
             },

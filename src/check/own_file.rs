@@ -7,9 +7,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use clap::{Arg, ArgAction, CommandFactory, Parser};
 use serde_json::Value;
+use tempfile::TempDir;
 
-use super::CheckOptions;
-use crate::text::{clip, nearest};
+use super::repository::Repository;
+use super::{CheckOptions, archive};
+use crate::text::{clip, did_you_mean};
 use crate::yaml::{self, Repeats};
 
 pub const NAME: &str = ".nvca-check.yaml";
@@ -22,11 +24,17 @@ pub struct OwnFile {
     pub warnings_as_errors: bool,
     #[command(flatten)]
     pub options: CheckOptions,
+    /// Holds the files that it names in an archive.
+    #[arg(skip)]
+    _unpacked: Option<TempDir>,
 }
 
 impl OwnFile {
     /// `None` if the chart has none.
     pub fn read(chart: &Path) -> anyhow::Result<Option<Self>> {
+        if chart.is_file() {
+            return Self::read_archive(chart);
+        }
         let path = chart.join(NAME);
         ensure!(
             !path.with_extension("yml").exists(),
@@ -35,17 +43,59 @@ impl OwnFile {
         if path.symlink_metadata().is_err() {
             return Ok(None);
         }
-        let mut file = Self::parse(&yaml::read_file(&within_repository(chart, NAME.as_ref())?)?)?;
-        let options = &mut file.options;
-        for path in options
-            .config
-            .iter_mut()
-            .chain(&mut options.cluster_state)
-            .chain(&mut options.chart.values)
-        {
-            *path = within_repository(chart, path)?;
+        let repository = Repository::of(chart)?;
+        let mut file = Self::parse(&yaml::read_file(&repository.file(chart, NAME.as_ref())?)?)?;
+        for path in file.paths() {
+            *path = repository.file(chart, path)?;
         }
         Ok(Some(file))
+    }
+
+    /// A path that leaves the chart is taken as if the archive were unpacked where it lies.
+    fn read_archive(archive: &Path) -> anyhow::Result<Option<Self>> {
+        let Some(text) = archive::find(archive, NAME.as_ref())? else {
+            return Ok(None);
+        };
+        let mut file = Self::parse(&text)?;
+        let unpacked = tempfile::tempdir()?;
+        let beside = std::path::absolute(archive)?.with_file_name("");
+
+        for (index, path) in file.paths().enumerate() {
+            if let Ok(outside) = path.strip_prefix("..") {
+                *path = Repository::of(&beside)?
+                    .file(&beside, outside)
+                    .with_context(|| format!("{} is not in the archive", path.display()))?;
+                continue;
+            }
+            let found = archive::find(archive, path.strip_prefix(".").unwrap_or(path))?;
+            let text = found.with_context(|| {
+                format!(
+                    "{} is not in the archive; see that .helmignore does not name it",
+                    path.display()
+                )
+            })?;
+            *path = unpacked.path().join(format!("{index}.yaml"));
+            std::fs::write(path, text)?;
+        }
+        Ok(Some(Self {
+            _unpacked: Some(unpacked),
+            ..file
+        }))
+    }
+
+    /// The files that it names.
+    pub fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        let CheckOptions {
+            config,
+            cluster_state,
+            chart,
+            ..
+        } = &mut self.options;
+        config
+            .iter_mut()
+            .chain(cluster_state)
+            .chain(&mut chart.values)
+            .chain(&mut chart.from_values)
     }
 
     fn parse(text: &str) -> anyhow::Result<Self> {
@@ -68,12 +118,9 @@ impl OwnFile {
                 "{key}: a pull request can change this file, so only the command line can connect to a cluster"
             );
             let Some(option) = options.iter().find(|option| option.get_long() == Some(key)) else {
-                let guess = nearest(key, options.iter().filter_map(|option| option.get_long()))
-                    .unwrap_or_default();
-                bail!(
-                    "the key {:?} is unknown; did you mean {guess}?",
-                    clip(key, 60)
-                );
+                let guess =
+                    did_you_mean(key, options.iter().filter_map(|option| option.get_long()));
+                bail!("the key {:?} is unknown{guess}", clip(key, 60));
             };
             words.extend(as_words(option, key, value).context(key.clone())?);
         }
@@ -107,27 +154,4 @@ fn as_words(option: &Arg, key: &str, value: &Value) -> anyhow::Result<Vec<String
         (ArgAction::Append, Value::Array(items)) => items.iter().map(word).collect(),
         _ => Ok(vec![word(value)?]),
     }
-}
-
-/// A file by its path from the chart's folder. Without git, the chart is its own repository.
-fn within_repository(chart: &Path, path: &Path) -> anyhow::Result<PathBuf> {
-    let chart = chart.canonicalize()?;
-    let repository = chart
-        .ancestors()
-        .find(|folder| folder.join(".git").exists())
-        .unwrap_or(&chart);
-    let found = chart
-        .join(path)
-        .canonicalize()
-        .with_context(|| format!("cannot find {} from the chart's folder", path.display()))?;
-    let inside = found
-        .strip_prefix(repository)
-        .ok()
-        .filter(|inside| !inside.starts_with(".git") && found.is_file());
-    ensure!(
-        inside.is_some(),
-        "{} is no file of the chart's repository; name it on the command line",
-        path.display()
-    );
-    Ok(found)
 }

@@ -1,6 +1,7 @@
 //! The cluster that `check` knows of: none, a file's, or a live one that is only read.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::bail;
 use serde_json::Value;
@@ -8,7 +9,7 @@ use serde_json::Value;
 use super::CheckOptions;
 use crate::config;
 use crate::facts::ClusterState;
-use crate::finding::{Place, Subject};
+use crate::finding::{Origin, Place, Subject};
 use crate::installation::{InForce, Settings, Survey};
 use crate::k8s::{Live, describe};
 use crate::policy::registration::is_function;
@@ -76,7 +77,7 @@ impl<'a> Target<'a> {
         // Without the other class, every pod gets this one.
         if let Some(class) = &state.missing_class {
             report.add_finding(
-                &Subject::whole(Place::file("cluster")),
+                &Subject::whole(Place::of(Origin::Cluster)),
                 &missing_class(class),
             );
         }
@@ -106,6 +107,10 @@ impl<'a> Target<'a> {
         let mut state = self.state.borrow_mut();
         if let Some(live) = self.live {
             state.read_namespace(live, name)?;
+            // Any chart can ask for the worker's token with an annotation. What was just read is not shared yet.
+            if let Some(Ok(metadata)) = state.metadata.get_mut(name).and_then(Arc::get_mut) {
+                metadata.conceal_credentials();
+            }
         }
         let namespace = self.environment.namespace(name, &state);
         for assumption in self.assumptions.iter().chain(&namespace.assumptions) {

@@ -45,7 +45,7 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
-    if args.inputs.is_empty() {
+    if args.inputs.is_empty() && !args.only_charts {
         if std::io::stdin().is_terminal() {
             bail!("name a chart, a file or a folder, or pipe manifests in; --help has examples");
         }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::ensure;
 
 use super::options::Connection;
-use crate::explain::{self, Explanation};
+use crate::explain::{self, Question};
 use crate::report::{Answer, AnswerFormat};
 use crate::text::namespace;
 
@@ -15,18 +15,22 @@ const EXAMPLES: &str =
 Examples:
   nvca-webhook explain
   nvca-webhook explain 5a3d4a7e-9ee3-4762-8d37-d3b40a6f84c6
+nvca-webhook explain --all
   nvca-webhook explain --watch
   nvca-webhook explain -n NAMESPACE pod/NAME";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The id of a function, version, task or request, a namespace, or pod/NAME [default: all that fail]
+    /// A function's name, an id or its start, a namespace, or pod/NAME [default: all that are not well]
     #[arg(value_name = "ID")]
     subject: Option<String>,
     /// The pod's namespace [default: the context's]. Without a pod, it serves as the ID
     #[arg(short, long, value_parser = namespace)]
     namespace: Option<String>,
+    /// Print a table of every instance
+    #[arg(short = 'A', long, conflicts_with_all = ["subject", "namespace", "watch"])]
+    all: bool,
     /// Go on, and print each failure as it happens
     #[arg(short, long)]
     watch: bool,
@@ -46,13 +50,22 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(("pod" | "pods" | "po", name)) = id.and_then(|id| id.split_once('/')) {
         ensure!(!args.watch, "--watch follows instances, and not a pod");
         let namespace = args.namespace.as_ref().unwrap_or(&live.cluster.namespace);
-        explain::pod(&live, namespace, name)?.print(args.output)?;
-    } else if args.watch {
-        live.run(explain::watch(&live.cluster, id, |news| {
+        _ = explain::pod(&live, namespace, name)?.print(args.output)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let question = match id {
+        Some(id) => Question::Named(id),
+        None if args.all => Question::All,
+        None => Question::Unwell,
+    };
+    if args.watch {
+        live.run(explain::watch(&live.cluster, question, |news| {
             news.print(args.output)
         }))?;
     } else {
-        live.run(Explanation::of(&live.cluster, id))?
+        _ = live
+            .run(explain::instances(&live.cluster, question))?
             .print(args.output)?;
     }
     Ok(ExitCode::SUCCESS)

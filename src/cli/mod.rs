@@ -11,6 +11,7 @@ mod scan;
 mod serve;
 mod startup;
 mod status;
+mod swap;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -41,6 +42,7 @@ const EXAMPLES: &str = "Examples:
   nvca-webhook scan --guard
   nvca-webhook status
   nvca-webhook compare
+nvca-webhook swap registry.example/nvca-webhook:1.0.0
   nvca-webhook explain
   nvca-webhook revoke --wait";
 
@@ -56,6 +58,8 @@ enum Command {
     Status(status::Args),
     /// Say whether NVIDIA's server and this one would answer this cluster's workloads alike
     Compare(compare::Args),
+    /// Put this server into the agent's pod in place of NVIDIA's, or take it out again
+    Swap(swap::Args),
     /// Say why a function failed, or what admission did to a pod
     Explain(explain::Args),
     /// Replace the serving CA and stop trusting the old one
@@ -74,6 +78,7 @@ pub fn run() -> ExitCode {
         Command::Scan(args) => scan::run(args),
         Command::Status(args) => status::run(args),
         Command::Compare(args) => compare::run(args),
+        Command::Swap(args) => swap::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Revoke(args) => revoke::run(args),
         Command::Completions { shell } => {

@@ -27,3 +27,8 @@ impl Connection {
         })
     }
 }
+
+/// Reads the value of an option.
+pub fn duration(text: &str) -> Result<std::time::Duration, &'static str> {
+    crate::config::parse_duration(text).ok_or("write a duration such as 90s or 10m")
+}

@@ -9,9 +9,9 @@ use k8s_openapi::api::rbac::v1::Role;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, ResourceExt};
 
+use super::options::duration;
 use super::status::Target;
 use crate::api::{CertificateRevocationRequest, INSTALLATION, RevocationSpec, SignerClass};
-use crate::config::parse_duration;
 use crate::k8s::{Cluster, in_time, owner};
 use crate::pki::revocation::is_done;
 use crate::report::print;
@@ -30,10 +30,6 @@ pub struct Args {
     /// How long to wait; the revocation goes on regardless
     #[arg(long, default_value = "10m", value_parser = duration)]
     timeout: Duration,
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    parse_duration(text).ok_or("write a duration such as 90s or 10m")
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -72,7 +68,7 @@ async fn request(
         .await
         .ok()
         .map(|owner| vec![owner]);
-    let request = CertificateRevocationRequest {
+    let mut request = CertificateRevocationRequest {
         metadata: ObjectMeta {
             generate_name: Some("revoke-".into()),
             labels: Some([(INSTALLATION.into(), site.name.clone())].into()),
@@ -84,6 +80,12 @@ async fn request(
         },
         status: None,
     };
+    let settings = site.settings.as_ref().ok();
+    if let Some(installation) = settings.and_then(|settings| settings.config.installation.as_ref())
+    {
+        installation.common.put_on(&mut request.metadata);
+    }
+
     let api = cluster.within(&site.namespace);
     let name = api
         .create(&PostParams::default(), &request)

@@ -7,7 +7,8 @@ use super::options::Connection;
 use crate::config;
 use crate::installation::Overrides;
 use crate::report::{Output, Report};
-use crate::scan::{self, Proposal};
+use crate::scan;
+use crate::stored::Proposal;
 use crate::text::namespace;
 
 const EXAMPLES: &str = "Exit status: 0 if all would be admitted, 1 if something would be refused, \

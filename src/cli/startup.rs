@@ -55,7 +55,7 @@ pub async fn start(
     let listener = Listener::bind(&config.server.address)?;
     let mut parts = Parts::connect(&config, state.is_some(), readiness)?;
     let acceptor = parts.start_tls()?;
-    let routers = match config.standby {
+    let routers = match config.standby.clone() {
         Some(settings) => parts.start_standby(settings, traces)?,
         None => {
             let facts = parts.start_facts(state).await?;
@@ -130,9 +130,15 @@ impl<'a> Parts<'a> {
         else {
             bail!("standby.answer needs webhook.tlsSecretName, and no installation.name");
         };
-        let state = certificates.certificate_state.clone();
         let limits = &self.config.server;
-        standby::start(settings, cluster, state, limits, traces, self.readiness)
+        standby::start(
+            settings,
+            cluster,
+            certificates,
+            limits,
+            traces,
+            self.readiness,
+        )
     }
 
     /// Also starts the status, which reports on these sources.
@@ -200,7 +206,7 @@ fn join(cluster: &Cluster, config: &Config) -> Option<Member> {
         .clone()
         .unwrap_or_else(|| format!("process-{}", std::process::id()))
         .to_lowercase();
-    let events = Events::start(cluster, &installation.name, &name);
+    let events = Events::start(cluster, &installation, &name);
     Some(Member {
         cluster: cluster.clone(),
         installation,

@@ -1,13 +1,16 @@
 //! `status`: finds the installations, and prints the diagnosis of each.
 
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
-use super::options::Connection;
+use super::options::{Connection, duration};
 use crate::installation::{Installation, Survey};
 use crate::k8s::Cluster;
 use crate::report::{Answer, AnswerFormat};
-use crate::status::{self, Status};
+use crate::status;
 use crate::text::namespace;
+
+const BETWEEN_TRIES: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(
@@ -16,6 +19,12 @@ use crate::text::namespace;
 pub struct Args {
     #[command(flatten)]
     target: Target,
+    /// Exit 1 on a warning too
+    #[arg(long)]
+    strict: bool,
+    /// Try again until the exit status would be 0, for at most this long, such as 5m
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    wait: Option<Duration>,
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: AnswerFormat,
 }
@@ -45,11 +54,21 @@ impl Target {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let live = args.target.connection.open()?;
-    let status = live.run(async {
-        let cluster = live.cluster.with_deadline(status::PATIENCE);
-        let survey = args.target.survey(&cluster).await;
-        anyhow::Ok(Status::of(&args.target.pick(&survey)?, &survey, &cluster).await)
-    })?;
-    status.print(args.output)?;
-    Ok(u8::from(!status.healthy).into())
+    let began = Instant::now();
+    loop {
+        let survey = live.run(args.target.survey(&live.with_deadline(status::PATIENCE)));
+        let status = args
+            .target
+            .pick(&survey)
+            .map(|picked| status::diagnose(&live, &survey, &picked));
+        let passes = status
+            .as_ref()
+            .is_ok_and(|status| status.passes(args.strict));
+
+        if passes || args.wait.is_none_or(|limit| began.elapsed() >= limit) {
+            _ = status?.print(args.output)?;
+            return Ok(u8::from(!passes).into());
+        }
+        std::thread::sleep(BETWEEN_TRIES);
+    }
 }

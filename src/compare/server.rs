@@ -1,13 +1,13 @@
-//! The server in the agent's pod. It is small and live, so it gets one call at a time, at a set rate.
+//! The server to compare with. The one in the agent's pod is small and live, so it gets one call at a time, at a set rate.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
 
+use crate::comparison::{Limits, Response};
 use crate::installation::{AGENT_PODS, Installation, Maker, ServerPod, settings_changed_at};
 use crate::k8s::{Live, readable};
 use crate::policy::Route;
-use crate::standby::compare::{MAX_BYTES, Response};
 
 /// After so many calls in a row without an answer, it is left alone.
 const MAX_FAILURES: usize = 5;
@@ -16,6 +16,8 @@ pub struct Server<'a> {
     pub pod: ServerPod,
     /// Unless its metrics do not say.
     pub maker: Option<Maker>,
+    /// It runs in a pod of its own.
+    pub is_trial: bool,
     live: &'a Live,
     pause: Duration,
     last_call: Option<Instant>,
@@ -47,6 +49,14 @@ impl<'a> Server<'a> {
             "the server in the pod {} started before its settings last changed; try again once the operator has restarted it",
             pod.name
         );
+        Self::reach(live, pod, false, rate)
+    }
+
+    pub fn in_trial_pod(live: &'a Live, pod: ServerPod, rate: u32) -> anyhow::Result<Self> {
+        Self::reach(live, pod, true, rate)
+    }
+
+    fn reach(live: &'a Live, pod: ServerPod, is_trial: bool, rate: u32) -> anyhow::Result<Self> {
         let maker = match live.read(async |cluster| pod.maker(cluster).await) {
             Err(error) if error.is::<kube::Error>() => {
                 return Err(error.context(format!("cannot call the server in the pod {}, which takes get and create on pods/proxy", pod.name)));
@@ -57,6 +67,7 @@ impl<'a> Server<'a> {
         Ok(Self {
             pod,
             maker,
+            is_trial,
             live,
             pause,
             last_call: None,
@@ -67,7 +78,7 @@ impl<'a> Server<'a> {
 
     /// `None` if the review is too large to compare, or got no answer.
     pub fn ask(&mut self, route: &Route, review: &str) -> Option<Response> {
-        if review.len() > MAX_BYTES || self.failures_in_a_row == MAX_FAILURES {
+        if review.len() > Limits::OF_COMMAND.bytes || self.failures_in_a_row == MAX_FAILURES {
             return None;
         }
         if let Some(last) = self.last_call {

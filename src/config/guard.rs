@@ -6,9 +6,11 @@ use std::sync::LazyLock;
 use anyhow::Context;
 use serde_json::Value;
 
+use super::Proposed;
 use super::reader::{Reader, Result};
 use crate::admission::account_user;
-use crate::policy::guard::{self, Exception, Exceptions, IDENTITY_LABELS, Mode, Rule, Settings};
+use crate::finding::Item;
+use crate::policy::guard::{Exception, Exceptions, IDENTITY_LABELS, Mode, Rule, Settings};
 use crate::policy::settings::Nvca;
 use crate::policy::{AGENT, AGENT_NAMESPACE};
 use crate::text::{clip, nearest};
@@ -18,14 +20,14 @@ const HIGHEST_USER_PRIORITY: i64 = 1_000_000_000;
 const EXCEPTIONS: &str = "guard.exceptions";
 
 impl Settings {
-    pub(super) fn read(reader: &Reader, nvca: &Nvca) -> Result<Self> {
+    pub(super) fn read(reader: &Reader, nvca: &Nvca, proposed: &Proposed) -> Result<Self> {
         let agent_namespace = reader.name("guard.agentNamespace")?;
         let agent_namespace = agent_namespace.unwrap_or(AGENT_NAMESPACE.into());
         let agent = account_user(&agent_namespace, AGENT);
         let trusted_users = reader.list("guard.trustedUsers")?;
         let max_priority = reader.parsed("guard.maxPriority", "a whole number", whole_number)?;
         let mode = reader.parsed("guard.mode", "off, warn or enforce", parse_mode)?;
-        let settings = Self {
+        let mut settings = Self {
             mode: mode.unwrap_or(Mode::Off),
             rules: rules(reader)?,
             trusted_users: trusted_users.unwrap_or(vec![agent.clone()]),
@@ -34,6 +36,11 @@ impl Settings {
             exception_files: reader.list("guard.exceptionFiles")?.unwrap_or_default(),
             agent_namespace,
         };
+        if proposed.enforces_guard {
+            settings.mode = Mode::Enforce;
+            settings.rules.clear();
+        }
+
         if !settings.is_on() {
             return Ok(settings);
         }
@@ -167,7 +174,7 @@ fn exception(entry: &Value) -> std::result::Result<Exception, String> {
 fn idle_item(allowed: &str) -> Option<String> {
     let name = allowed.split_inclusive(':').next()?;
     static KNOWN: LazyLock<Vec<String>> =
-        LazyLock::new(|| guard::items().map(|item| item.about("")).collect());
+        LazyLock::new(|| Item::ALL.iter().map(|item| item.about("")).collect());
     let known = &*KNOWN;
     if !allowed.contains('/') || known.iter().any(|known| known == name) {
         return None;

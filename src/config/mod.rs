@@ -1,7 +1,9 @@
 //! The config file and the environment, read into checked settings.
 
+mod common;
 mod guard;
 mod nvca;
+mod proposed;
 mod proxy;
 mod reader;
 mod server;
@@ -10,9 +12,12 @@ mod tls;
 
 use std::path::{Path, PathBuf};
 
+#[cfg(test)]
+pub use self::nvca::STORAGE_VARIABLE;
 use anyhow::{Context, bail};
+pub use common::CommonMetadata;
 pub use guard::add_exceptions;
-pub use nvca::STORAGE_VARIABLE;
+pub use proposed::Proposed;
 pub use proxy::{Proxy, ProxySource};
 use reader::Reader;
 pub use reader::{Env, Error, parse_duration, variable_name};
@@ -59,6 +64,7 @@ pub struct Installation {
     /// Of the Service, of both webhook configurations, and of the Role that owns what the server creates.
     pub name: String,
     pub cluster_domain: String,
+    pub common: CommonMetadata,
 }
 
 impl Config {
@@ -86,14 +92,20 @@ impl Config {
     }
 
     pub fn new(file: &Value, env: &Env) -> Result<Self, Error> {
+        Self::proposed(file, env, &Proposed::default())
+    }
+
+    pub fn proposed(file: &Value, env: &Env, proposed: &Proposed) -> Result<Self, Error> {
         let reader = Reader::new(file, env);
         let cluster_domain = reader
             .name("installation.clusterDomain")?
             .unwrap_or("cluster.local".into());
         let proxy = Proxy::read(&reader, &cluster_domain)?;
+        let common = CommonMetadata::read(&reader)?;
         let installation = reader.name("installation.name")?.map(|name| Installation {
             name,
             cluster_domain,
+            common,
         });
         let operator = "system:serviceaccount:nvca-operator:nvca-operator";
         let validation = Validation {
@@ -102,10 +114,10 @@ impl Config {
                 .list("validation.operatorUsers")?
                 .unwrap_or(vec![operator.into()]),
         };
-        let nvca = Nvca::read(&reader)?;
+        let nvca = Nvca::read(&reader, proposed)?;
         Ok(Self {
             policy: Policy {
-                guard: crate::policy::guard::Settings::read(&reader, &nvca)?,
+                guard: crate::policy::guard::Settings::read(&reader, &nvca, proposed)?,
                 nvca,
                 allow_pod_opt_out: reader.switch("proxy.allowPodOptOut")?.unwrap_or(true),
                 validation,

@@ -5,18 +5,19 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
+use super::Proposed;
 use super::reader::{Error, Reader, Result};
 use crate::object::Quantity;
 use crate::policy::settings::{
-    Attributes, Enforced, Flags, Nvca, Unfollowed, parse_attribute, parse_flag,
+    Attribute, Attributes, Enforced, Flag, Flags, Nvca, Parse, Unfollowed, parse_attribute,
+    parse_flag,
 };
 use crate::policy::{ATTRIBUTES, FLAGS, unknown_name};
 
 const DCGM_PORT: &str = "prometheus.io/port";
-const CORDON_SIGNAL: &str = "NodeCordonSignal";
 
 impl Nvca {
-    pub(super) fn read(reader: &Reader) -> Result<Self> {
+    pub(super) fn read(reader: &Reader, proposed: &Proposed) -> Result<Self> {
         let mut dcgm_annotations = reader.map("webhook.dcgmAnnotations")?;
         let port = dcgm_annotations
             .entry(DCGM_PORT.into())
@@ -27,43 +28,47 @@ impl Nvca {
                 format!("{DCGM_PORT} must be a port from 1 to 65535, not {port:?}"),
             )
         })?;
+
         let gpu_class = reader
             .variable("NVCA_KATA_RUNTIME_CLASS")
             .or(reader.variable("NVCA_KATA_RUNTIME_CLASS_GPU"));
-        let class_in_file = storage_class_in_file(reader)?;
+        let gpu_class = in_place_of(&proposed.kata_gpu_class, gpu_class);
+        let non_gpu_class = reader.variable("NVCA_KATA_RUNTIME_CLASS_NON_GPU");
+        let non_gpu_class = in_place_of(&proposed.kata_non_gpu_class, non_gpu_class);
+        let storage = Storage::read(reader, proposed)?;
+
+        let flags = Flags::read(reader, &proposed.flags)?;
+        let signals_cordons = flags.given.is_on(Flag::NodeCordonSignal);
         Ok(Self {
-            enabled: reader.switch("nvcaRoutes.enabled")?.unwrap_or(true),
-            flags: Flags::read(reader)?,
-            attributes: Attributes::read(reader)?,
+            enabled: reader.switch("nvcaRoutes.enabled")?.unwrap_or(true) || proposed.serves_nvca,
+            flags,
+            attributes: Attributes::read(reader, &proposed.attributes)?,
             dcgm_annotations,
             dcgm_port,
             utils_resources: utils_resources(reader)?,
-            storage_needs_metadata: class_in_file.is_some(),
-            storage_class: storage_class(reader).or(class_in_file),
+            storage_needs_metadata: storage.is_from_file,
+            storage_class: storage.class,
             kata_gpu_class: gpu_class.unwrap_or("kata-qemu-nvidia-gpu").into(),
-            kata_non_gpu_class: reader
-                .variable("NVCA_KATA_RUNTIME_CLASS_NON_GPU")
-                .unwrap_or("kata-qemu")
-                .into(),
-            unfollowed: unfollowed(reader)?,
+            kata_non_gpu_class: non_gpu_class.unwrap_or("kata-qemu").into(),
+            unfollowed: Vec::from_iter(signals_cordons.then_some(Unfollowed::NodeCordonSignal)),
             dialect: Default::default(),
         })
     }
 }
 
-/// Reads an entry of a list as a name, and whether the entry turns it on.
-type Parse = fn(&str) -> (&str, bool);
-
-/// What the last entry about `name` says.
-fn last_word(entries: &[String], parse: Parse, name: &str) -> Option<bool> {
-    let mut entries = entries.iter().map(|entry| parse(entry));
-    entries.rfind(|(given, _)| *given == name).map(|(_, on)| on)
+fn in_place_of<'a>(proposed: &'a Option<String>, variable: Option<&'a str>) -> Option<&'a str> {
+    proposed
+        .as_deref()
+        .or(variable)
+        .filter(|value| !value.is_empty())
 }
 
 /// An unknown name is no error, since a newer agent may know it. But a typo would turn a rule off.
 fn warn_of_unknown(reader: &Reader, key: &str, entries: &[String], parse: Parse, known: &str) {
     for (name, _) in entries.iter().map(|entry| parse(entry)) {
-        let Some(advice) = unknown_name(name, known).filter(|_| name != CORDON_SIGNAL) else {
+        let Some(advice) =
+            unknown_name(name, known).filter(|_| name != Flag::NodeCordonSignal.name())
+        else {
             continue;
         };
         // Names are exact, as in the agent.
@@ -79,46 +84,42 @@ fn warn_of_unknown(reader: &Reader, key: &str, entries: &[String], parse: Parse,
     }
 }
 
-fn unfollowed(reader: &Reader) -> Result<Vec<Unfollowed>> {
-    let mut signs = Vec::new();
-    let flags = reader.list("agent.featureFlags")?.unwrap_or_default();
-    if last_word(&flags, parse_flag, CORDON_SIGNAL) == Some(true) {
-        signs.push(Unfollowed::NodeCordonSignal);
-    }
-    Ok(signs)
-}
-
 impl Flags {
-    fn read(reader: &Reader) -> Result<Self> {
-        let entries = reader.list("agent.featureFlags")?.unwrap_or_default();
+    fn read(reader: &Reader, proposed: &[String]) -> Result<Self> {
+        let mut entries = reader.list("agent.featureFlags")?.unwrap_or_default();
+        entries.extend_from_slice(proposed);
         warn_of_unknown(reader, "agent.featureFlags", &entries, parse_flag, FLAGS);
-        let given = |name: &str| last_word(&entries, parse_flag, name);
-        let on = |name: &str| given(name) == Some(true);
-        let enforced = |kind: &str| Enforced {
-            functions: on(&format!("Enforce{kind}FunctionResourceLimits")),
-            tasks: on(&format!("Enforce{kind}TaskResourceLimits")),
-        };
-        let allow_cpu_nodes = on("HelmAllowCPUNodes");
-        if allow_cpu_nodes && given("HelmResourceConstraints") != Some(false) {
+
+        let given = Flag::read(&entries);
+        if given.is_on(Flag::HelmAllowCPUNodes) && given.is_on(Flag::HelmResourceConstraints) {
             let problem = "HelmAllowCPUNodes cannot be on with HelmResourceConstraints; add -HelmResourceConstraints";
             return Err(reader.error("agent.featureFlags", problem));
         }
         Ok(Self {
-            uniform_instance_labels: given("UniformInstanceLabels") != Some(false),
-            gx_cache: on("GXCache"),
-            byo_observability: on("BYOObservability"),
-            allow_cpu_nodes,
-            allow_api_access: on("AllowWorkloadKubernetesAPIAccess") || on("DynamoOperatorSupport"),
-            helm_rbac: given("HelmRBACEnforcement") != Some(false),
-            helm_limits: enforced("Helm"),
-            container_limits: enforced("Container"),
+            uniform_instance_labels: given.is_on(Flag::UniformInstanceLabels),
+            gx_cache: given.is_on(Flag::GXCache),
+            byo_observability: given.is_on(Flag::BYOObservability),
+            allow_cpu_nodes: given.is_on(Flag::HelmAllowCPUNodes),
+            allow_api_access: given.is_on(Flag::AllowWorkloadKubernetesAPIAccess)
+                || given.is_on(Flag::DynamoOperatorSupport),
+            helm_rbac: given.is_on(Flag::HelmRBACEnforcement),
+            helm_limits: Enforced {
+                functions: given.is_on(Flag::EnforceHelmFunctionResourceLimits),
+                tasks: given.is_on(Flag::EnforceHelmTaskResourceLimits),
+            },
+            container_limits: Enforced {
+                functions: given.is_on(Flag::EnforceContainerFunctionResourceLimits),
+                tasks: given.is_on(Flag::EnforceContainerTaskResourceLimits),
+            },
+            given,
         })
     }
 }
 
 impl Attributes {
-    fn read(reader: &Reader) -> Result<Self> {
-        let entries = reader.list("cluster.attributes")?.unwrap_or_default();
+    fn read(reader: &Reader, proposed: &[String]) -> Result<Self> {
+        let mut entries = reader.list("cluster.attributes")?.unwrap_or_default();
+        entries.extend_from_slice(proposed);
         warn_of_unknown(
             reader,
             "cluster.attributes",
@@ -126,14 +127,15 @@ impl Attributes {
             parse_attribute,
             ATTRIBUTES,
         );
-        let on = |name| last_word(&entries, parse_attribute, name) == Some(true);
+
+        let given = Attribute::read(&entries);
         let attributes = Self {
-            kata: on("KataRuntimeIsolation"),
-            time_slicing: on("TimeSlicingGPUEnabled"),
-            passthrough: on("PassthroughGPUEnabled"),
-            host_isolation: on("HostIsolation"),
-            account_isolation: on("AccountIsolation"),
-            nvlink: on("NVLinkOptimized"),
+            kata: given.is_on(Attribute::KataRuntimeIsolation),
+            time_slicing: given.is_on(Attribute::TimeSlicingGPUEnabled),
+            passthrough: given.is_on(Attribute::PassthroughGPUEnabled),
+            host_isolation: given.is_on(Attribute::HostIsolation),
+            account_isolation: given.is_on(Attribute::AccountIsolation),
+            nvlink: given.is_on(Attribute::NVLinkOptimized),
         };
         if attributes.host_isolation && attributes.account_isolation {
             let problem = "HostIsolation and AccountIsolation cannot both be on; remove one";
@@ -174,33 +176,49 @@ fn utils_resources(reader: &Reader) -> Result<BTreeMap<String, String>> {
 
 pub const STORAGE_VARIABLE: &str = "NVCA_INTERNAL_PERSISTENT_STORAGE_CONFIG_JSON_BASE64";
 
-/// It counts only without the variable.
-fn storage_class_in_file(reader: &Reader) -> Result<Option<String>> {
-    let class = reader.string("agent.internalPersistentStorage.storageClassName")?;
-    let class = class.map(|class| class.trim().to_owned());
-    Ok(class.filter(|class| !class.is_empty() && reader.variable(STORAGE_VARIABLE).is_none()))
+/// Internal persistent storage, which is off without a class.
+struct Storage {
+    class: Option<String>,
+    is_from_file: bool,
 }
 
-fn storage_class(reader: &Reader) -> Option<String> {
+impl Storage {
+    /// The file's class counts only without the variable, even if that turns storage off.
+    fn read(reader: &Reader, proposed: &Proposed) -> Result<Self> {
+        let in_file = reader.string("agent.internalPersistentStorage.storageClassName")?;
+        let in_file = in_file
+            .map(|class| class.trim().to_owned())
+            .filter(|class| !class.is_empty());
+        let (class, is_from_file) = match (
+            proposed.storage_class.as_deref(),
+            reader.variable(STORAGE_VARIABLE),
+        ) {
+            (Some(""), _) | (None, None) => (in_file.clone(), in_file.is_some()),
+            (Some(class), _) => (Some(class.into()), false),
+            (None, Some(variable)) => (class_in_variable(reader, variable), false),
+        };
+        Ok(Self {
+            class,
+            is_from_file,
+        })
+    }
+}
+
+fn class_in_variable(reader: &Reader, variable: &str) -> Option<String> {
     #[derive(Default, serde::Deserialize)]
     #[serde(default, rename_all = "camelCase")]
-    struct Storage {
+    struct Encoded {
         enabled: bool,
         storage_class_name: String,
     }
 
-    let json = STANDARD.decode(
-        reader
-            .variable(STORAGE_VARIABLE)?
-            .split_whitespace()
-            .collect::<String>(),
-    );
+    let json = STANDARD.decode(String::from_iter(variable.split_whitespace()));
     let problem = match json
         .ok()
-        .and_then(|json| serde_json::from_slice::<Storage>(&json).ok())
+        .and_then(|json| serde_json::from_slice::<Encoded>(&json).ok())
     {
-        Some(Storage { enabled: false, .. }) => return None,
-        Some(Storage {
+        Some(Encoded { enabled: false, .. }) => return None,
+        Some(Encoded {
             storage_class_name, ..
         }) if !storage_class_name.is_empty() => return Some(storage_class_name),
         Some(_) => "has no storageClassName",

@@ -10,8 +10,16 @@ use crate::policy::WORKLOAD_TYPE;
 use crate::policy::registration::Labels;
 use crate::proxy::{Injection, NoProxy, ProxyUrl, Settings, Traffic};
 
-/// The link-local address at which clouds serve instance metadata.
-const CLOUD_METADATA: &str = "169.254.169.254";
+/// Where clouds serve a node's metadata, and a pod's credentials. No proxy can reach them.
+const CLOUD_ADDRESSES: [&str; 6] = [
+    "169.254.169.254",
+    "fd00:ec2::254",
+    "metadata.google.internal",
+    // EKS Pod Identity, and the older endpoint that it stands in for.
+    "169.254.170.23",
+    "fd00:ec2::23",
+    "169.254.170.2",
+];
 /// With `BYOObservability`, NVCA has pods send telemetry to this short Service name.
 const TELEMETRY_COLLECTOR: &str = "byoo-otel-collector";
 
@@ -113,10 +121,11 @@ impl Proxy {
         let always_direct = [
             "localhost",
             "127.0.0.1",
+            "::1",
             ".svc",
             &format!(".{cluster_domain}"),
             api_server.unwrap_or_default(),
-            CLOUD_METADATA,
+            &CLOUD_ADDRESSES.join(","),
             TELEMETRY_COLLECTOR,
             &networks,
         ];

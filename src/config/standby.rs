@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use super::reader::{Reader, Result};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Standby {
     pub answer: Answer,
     /// How long to wait for the agent's server before giving our own answer.
     pub fallback_after: Duration,
     /// Whether to log why instances fail.
     pub records_failures: bool,
+    /// The ConfigMap that keeps those causes too.
+    pub record: Option<String>,
 }
 
 /// Whose answer the API server gets.
@@ -29,7 +31,9 @@ impl Standby {
             .duration("standby.fallbackAfter", Duration::from_millis(100))?
             .unwrap_or(Duration::from_secs(2));
         let records_failures = reader.switch("standby.recordFailures")?.unwrap_or(false);
+        let record = reader.name("standby.recordConfigMap")?;
         Ok(answer.map(|answer| Self {
+            record,
             answer,
             fallback_after,
             records_failures,

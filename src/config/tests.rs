@@ -247,7 +247,7 @@ fn an_error_names_the_key_and_the_fix() {
 fn the_manual_lists_every_key() {
     let manual = std::fs::read_to_string(concat!(
         env!("CARGO_MANIFEST_DIR"),
-        "/docs/configuration.md"
+        "/docs/reference/configuration.md"
     ))
     .unwrap();
     let sources = [
@@ -291,7 +291,8 @@ fn the_api_servers_address_is_listed_beside_its_range_and_no_ipv6_range_is_added
     );
     assert_eq!(
         config.proxy.unwrap().always_direct.to_string(),
-        ".corp.local,.svc,10.96.0.0/12,10.96.0.1,127.0.0.1,169.254.169.254,byoo-otel-collector,localhost"
+        ".corp.local,.svc,10.96.0.0/12,10.96.0.1,127.0.0.1,169.254.169.254,169.254.170.2,169.254.170.23,\
+         ::1,byoo-otel-collector,fd00:ec2::23,fd00:ec2::254,localhost,metadata.google.internal"
     );
     assert!(config.warnings.is_empty());
     assert_has(

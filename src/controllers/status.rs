@@ -14,7 +14,7 @@ use crate::api::{
 };
 use crate::controllers::certs::CertificateState;
 use crate::k8s::{
-    Cache, Lean, Reconciler, Watch, create, failing_watches, owned_by, replace_status,
+    Cache, Lean, Reconciler, Watch, add_common, create, failing_watches, owned_by, replace_status,
     spawn_reconciler,
 };
 use crate::pki::bundle::{self, Registration};
@@ -147,6 +147,10 @@ impl Reconciler for StatusReconciler {
 
         let api = self.member.cluster.own();
         match stored {
+            // Before the status, since a policy that demands a label may refuse that write too.
+            Some(Some(server)) if !self.member.common().is_on(&server.metadata) => {
+                add_common(&api, &server.metadata, self.member.common()).await?;
+            }
             Some(Some(mut server)) if server.status.as_ref() != Some(&status) => {
                 server.status = Some(status);
                 replace_status(&api, &server).await?;
@@ -154,7 +158,7 @@ impl Reconciler for StatusReconciler {
             Some(None) => {
                 let owner = self.member.owner().await?;
                 let server = AdmissionServer {
-                    metadata: owned_by(owner, &self.member.installation.name),
+                    metadata: owned_by(owner, &self.member.installation.name, self.member.common()),
                     spec: Default::default(),
                     status: None,
                 };

@@ -1,44 +1,88 @@
-//! Why an instance of a function failed, from what the agent and Kubernetes said of it. Pure.
-
-mod words;
+//! An instance of a function: its state, and why it is not well. Pure.
+mod cause;
+mod cure;
+mod exception;
+pub mod record;
+pub mod words;
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-pub use self::words::{Told, is_fatal_event};
-use crate::finding::{Finding, Id, Stage};
-use crate::text::{clip, printable};
+pub use self::cause::{Actor, Cause, Reason, Weight};
+pub use self::cure::Explained;
+pub use self::words::Told;
+use crate::text::{clip, printable, without_credentials};
 
 /// In characters.
 const MAX_MESSAGE: usize = 600;
-const MAX_SHOWN: usize = 4;
 
-/// One running copy of a function or task. A standby logs it as it is, so fields are only ever added.
-#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
-#[serde(default, rename_all = "camelCase")]
+/// One running copy of a function or task. Scripts and logs have it as it is, so fields are only ever added.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Instance {
-    /// That of its request, and of its namespace if it has its own.
+    /// That of its request, and of its namespace if it has its own. A request's further instances have a number before it.
     pub name: String,
     pub namespace: String,
-    /// Its function, version, task and request, by their labels.
-    pub ids: BTreeMap<String, String>,
+    pub kind: Kind,
+    #[serde(flatten)]
+    pub identity: Identity,
     pub state: State,
     /// The agent's word for the state.
     pub phase: String,
+    pub pods: PodCount,
+    pub gpus: u64,
     /// When the agent will give up on it.
     pub purge_at: Option<Timestamp>,
+    /// When the agent reported it gone.
+    pub ended_at: Option<Timestamp>,
     pub evidence: Vec<Evidence>,
+    /// Only while a purge is coming, and if its pods were read.
+    pub cause_has_passed: Option<bool>,
+    #[serde(skip)]
+    pub reason: Option<Reason>,
+    /// The name of a pod that lacks what the webhook gives each.
+    #[serde(skip)]
+    pub unadmitted_pod: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Kind {
+    Helm,
+    #[default]
+    Container,
+}
+
+/// Whose an instance is, by the agent's labels and annotations.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Identity {
+    /// Its function, version, task and request.
+    pub ids: BTreeMap<String, String>,
+    pub function_name: Option<String>,
+    pub account: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum State {
+    /// Starting, or running with its pods.
     #[default]
     NotFailing,
+    /// The agent holds it to be well or starting, but a workload lacks a pod that its controller would make now.
+    Short,
     Failing,
     Failed,
+    /// Its owner or maintenance ended it, or a task is done.
+    Ended,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct PodCount {
+    pub wanted: u64,
+    pub ready: u64,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -52,145 +96,105 @@ pub struct Evidence {
     pub is_fatal: bool,
 }
 
-/// Who must act.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Actor {
-    Author,
-    Administrator,
-}
-
 impl Evidence {
-    pub fn new(object: String, message: &str, time: Option<Timestamp>, is_fatal: bool) -> Self {
-        let message = printable(&without_credentials(&clip(message.trim(), MAX_MESSAGE)));
+    pub fn new(object: &str, message: &str, time: Option<Timestamp>, is_fatal: bool) -> Self {
+        let message = printable(&clip(&without_credentials(message.trim()), MAX_MESSAGE));
         Self {
-            object: clip(&object, 300),
+            object: clip(object, 300),
             message,
             time,
             is_fatal,
         }
     }
+}
 
-    pub fn cause(&self) -> Id {
-        Told::read(&self.message).map_or(Id::ByOther, |told| told.cause())
-    }
-
-    /// Lower is better. A missed deadline always has another cause behind it.
-    fn rank(&self) -> (bool, bool, Id) {
-        let cause = self.cause();
-        (cause >= Id::ByDeadline, !self.is_fatal, cause)
+impl State {
+    pub fn is_unwell(self) -> bool {
+        matches!(self, Self::Short | Self::Failing | Self::Failed)
     }
 }
 
-/// The agent may quote a chart's address, with a password before its host or a token in its query.
-fn without_credentials(message: &str) -> String {
-    let words = message.split_inclusive([' ', '"']).map(|word| {
-        let Some((scheme, rest)) = word.split_once("://") else {
-            return word.to_owned();
-        };
-        let (address, end) = rest.split_at(rest.trim_end_matches([' ', '"']).len());
-        let address = address.rsplit('@').next().unwrap_or_default();
-        format!(
-            "{scheme}://{}{end}",
-            address.split('?').next().unwrap_or_default()
-        )
-    });
-    words.collect()
+impl Identity {
+    /// From labels and annotations. Requests and events have the keys under a prefix of NVIDIA's.
+    pub fn read<'a>(entries: impl IntoIterator<Item = (&'a String, &'a String)>) -> Self {
+        let mut identity = Self::default();
+        for (key, value) in entries {
+            let key = key.rsplit("nvcf.nvidia.io/").next().unwrap_or(key);
+            match key {
+                _ if value.is_empty() => {}
+                "function-id" | "function-version-id" | "task-id" | "icms-request-id" => {
+                    identity.ids.insert(key.into(), clip(value, 63));
+                }
+                "function-name" | "task-name" => identity.function_name = Some(clip(value, 128)),
+                "nca-id" => {
+                    // A label cannot begin or end as an account's id may, so there the agent wraps it.
+                    let bare = value
+                        .strip_prefix("nca-")
+                        .and_then(|rest| rest.strip_suffix("-nca"));
+                    identity.account = Some(clip(bare.unwrap_or(value), 63));
+                }
+                _ => {}
+            }
+        }
+        identity
+    }
+
+    /// Takes what it lacks from `other`.
+    pub fn complete(&mut self, other: &Self) {
+        for (key, id) in &other.ids {
+            self.ids.entry(key.clone()).or_insert_with(|| id.clone());
+        }
+        self.function_name = self
+            .function_name
+            .take()
+            .or_else(|| other.function_name.clone());
+        self.account = self.account.take().or_else(|| other.account.clone());
+    }
 }
 
 impl Instance {
-    pub fn is_named(&self, id: &str) -> bool {
-        let mut names = self.ids.values().chain([&self.name, &self.namespace]);
-        names.any(|name| name.eq_ignore_ascii_case(id))
+    pub fn cause(&self) -> Option<Cause> {
+        self.reason.as_ref().map(|reason| reason.cause)
     }
 
-    /// Keeps a few pieces of the evidence for the likeliest cause, so that its size is bounded.
-    pub fn add(&mut self, more: impl IntoIterator<Item = Evidence>) {
-        for evidence in more {
-            let is_known = |known: &Evidence| {
-                known.object == evidence.object && known.message == evidence.message
-            };
-            if !self.evidence.iter().any(is_known) {
-                self.evidence.push(evidence);
-                self.evidence.sort_by_cached_key(Evidence::rank);
-                self.evidence.truncate(MAX_SHOWN);
-            }
+    /// Whether it is still there, or was until at most `time` ago.
+    pub fn is_within(&self, time: SignedDuration, now: Timestamp) -> bool {
+        self.ended_at
+            .is_none_or(|end| now.duration_since(end) <= time)
+    }
+
+    /// Takes the cause from an earlier look, if that saw more. The agent deletes the evidence as it purges.
+    pub fn remember(&mut self, earlier: &Self) {
+        self.identity.complete(&earlier.identity);
+        let weight = |instance: &Self| instance.reason.as_ref().map(|reason| reason.weight);
+        if weight(earlier) > weight(self) {
+            self.reason.clone_from(&earlier.reason);
+            self.evidence.clone_from(&earlier.evidence);
         }
     }
 
-    /// Takes in what another source says of the same instance. The first to name a field stands.
-    pub fn merge(&mut self, other: Self) {
-        for (own, others) in [
-            (&mut self.name, other.name),
-            (&mut self.namespace, other.namespace),
-            (&mut self.phase, other.phase),
-        ] {
-            if own.is_empty() {
-                *own = others;
-            }
-        }
-        self.ids.extend(other.ids);
-        self.state = self.state.max(other.state);
-        self.purge_at = self
-            .purge_at
-            .or(other.purge_at)
-            .filter(|_| self.state == State::Failing);
-        self.add(other.evidence);
-    }
-
-    /// `None` unless it is failing or has failed.
-    pub fn cause(&self) -> Option<Finding> {
-        if self.state == State::NotFailing {
-            return None;
-        }
-        let told = self
-            .evidence
-            .first()
-            .and_then(|best| Told::read(&best.message));
-        let id = told.as_ref().map_or(Id::ByOther, Told::cause);
-        let mut cause = id.finding(id.summary());
-        if let Some(Told::PassingFault { webhook } | Told::Denial { webhook, .. }) = &told {
-            cause.message += &format!(" ({})", clip(webhook, 253));
-        }
-        if let Some(Told::Denial { message, .. }) = told.filter(|_| id == Id::ByGuard)
-            && let Some(exception) = self.exception(message)
-        {
-            cause = cause.fix(format!("do as the denial says, or ask the administrator to add {exception} to guard.exceptions"));
-        }
-        Some(cause)
-    }
-
-    /// The exception that would allow all that the guard denied, if one should ever be given.
-    fn exception(&self, denial: &str) -> Option<String> {
-        let mut items = Vec::from_iter(
-            denial
-                .split("; ")
-                .filter_map(|finding| Some(finding.split_once(" at ")?.0)),
-        );
-        let id_of = |item: &str| {
-            Id::of_stage(Stage::Guard).find(|id| item.split(':').next() == Some(id.name()))
+    /// Those that `id` names in full, or else those with an id or a name that begins with it.
+    pub fn pick(all: Vec<Self>, id: &str) -> Vec<Self> {
+        let id = id.to_lowercase();
+        let is_exact = |one: &Self| one.names().any(|name| name == id);
+        let has_exact = all.iter().any(is_exact);
+        let is_meant = |one: &Self| match has_exact {
+            true => is_exact(one),
+            false => !id.is_empty() && one.names().any(|name| name.starts_with(&id)),
         };
-        items.retain(|item| id_of(item).is_some());
-        items.dedup();
-        let mut ids = items.iter().filter_map(|item| id_of(item));
-        if items.is_empty() || ids.any(Id::guards_identity) {
-            return None;
-        }
-        let (key, id) = ["function-id", "task-id"]
-            .into_iter()
-            .find_map(|key| self.ids.get_key_value(key))?;
-        Some(serde_json::json!({"namespaceLabels": {key: id}, "allow": items}).to_string())
+        all.into_iter().filter(is_meant).collect()
     }
-}
 
-impl Actor {
-    pub fn of(cause: Id) -> Self {
-        match cause {
-            Id::ByPassingFault | Id::ByOtherWebhook | Id::ByNoNode | Id::ByOther => {
-                Self::Administrator
-            }
-            _ => Self::Author,
-        }
+    fn names(&self) -> impl Iterator<Item = String> {
+        let Identity {
+            ids, function_name, ..
+        } = &self.identity;
+        let own = ids
+            .values()
+            .chain(function_name)
+            .chain([&self.name, &self.namespace]);
+        let bare = self.name.split_once("sr-").map(|(_, uuid)| uuid);
+        own.map(String::as_str).chain(bare).map(str::to_lowercase)
     }
 }
 
@@ -198,72 +202,45 @@ impl Actor {
 mod tests {
     use super::*;
 
-    fn failed(messages: &[(&str, bool)]) -> Instance {
-        let ids = [("function-id".into(), "f".into())].into();
-        let mut instance = Instance {
-            state: State::Failed,
-            ids,
-            ..Instance::default()
-        };
-        instance.add(
-            messages
-                .iter()
-                .map(|(message, is_fatal)| Evidence::new("Pod/p".into(), message, None, *is_fatal)),
-        );
-        instance
-    }
-
-    const NO_ANSWER: &str = r#"Internal error occurred: failed calling webhook "a.example": EOF"#;
-
     #[test]
-    fn what_the_agent_fails_over_comes_first_unless_it_is_only_a_deadline() {
-        let cause = |messages| failed(messages).cause().unwrap().id;
-        assert_eq!(
-            cause(&[(NO_ANSWER, false), ("v1.Pod p: ImagePullIssues", true)]),
-            Id::ByImage
-        );
-        assert_eq!(
-            cause(&[("ProgressDeadlineExceeded", true), (NO_ANSWER, false)]),
-            Id::ByPassingFault
-        );
-        assert_eq!(
-            cause(&[
-                ("Unhealthy: probe failed", false),
-                ("ProgressDeadlineExceeded", true)
-            ]),
-            Id::ByDeadline
-        );
-        assert_eq!(
-            cause(&[(r#"batch/v1.Job a: Job.batch "a" not found"#, true)]),
-            Id::ByMissingObject
-        );
-        assert_eq!(cause(&[]), Id::ByOther);
-    }
-
-    #[test]
-    fn the_guards_cure_has_the_exception_unless_it_would_let_a_tenant_pose_as_another() {
-        let fix = |items: &str| {
-            let denial = format!(
-                r#"admission webhook "guard-workloads.nvca-webhook.io" denied the request: {items}"#
-            );
-            failed(&[(&denial, true)]).cause().unwrap().fix.unwrap()
-        };
-        let allowed = r#"{"allow":["host/hostIPC","host/hostPath:/a"],"namespaceLabels":{"function-id":"f"}}"#;
-        assert!(
-            fix("host/hostIPC at spec: a; b at c; host/hostPath:/a at spec: c").contains(allowed)
-        );
-        assert!(!fix("reserved/name at metadata.name: a").contains("allow"));
+    fn a_message_that_is_cut_inside_an_address_keeps_no_password() {
+        let message = format!("{} https://me:hunter2-and-more@h.example", "x".repeat(580));
+        let evidence = Evidence::new("Pod/p", &message, None, true);
+        assert!(evidence.message.ends_with("x https://h.example"));
     }
 
     #[test]
     fn an_address_loses_its_password_and_its_query() {
-        let instance = failed(&[(
-            "get \"https://me:hunter2@example.com/a.tgz?token=hunter2\": 401\x1b",
-            true,
-        )]);
+        let message = "get \"https://me:hunter2@example.com/a.tgz?token=hunter2\": 401\x1b";
         assert_eq!(
-            instance.evidence[0].message,
+            Evidence::new("Pod/p", message, None, true).message,
             r#"get "https://example.com/a.tgz": 401\u{1b}"#
         );
+    }
+
+    #[test]
+    fn an_id_is_a_name_or_a_start_unless_it_is_one_in_full() {
+        let all = [("sr-1", "Chat"), ("sr-10", "chat-2"), ("sr-ab12", "embed")].map(
+            |(name, function)| Instance {
+                name: name.into(),
+                identity: Identity {
+                    function_name: Some(function.into()),
+                    ..Identity::default()
+                },
+                ..Instance::default()
+            },
+        );
+        let picked = |id| {
+            Vec::from_iter(
+                Instance::pick(all.to_vec(), id)
+                    .into_iter()
+                    .map(|one| one.name),
+            )
+        };
+        assert_eq!(picked("SR-1"), ["sr-1"]);
+        assert_eq!(picked("chat"), ["sr-1"]);
+        assert_eq!(picked("cha"), ["sr-1", "sr-10"]);
+        assert_eq!(picked("ab"), ["sr-ab12"]);
+        assert_eq!(picked("x"), [""; 0]);
     }
 }

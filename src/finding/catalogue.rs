@@ -7,7 +7,7 @@ catalogue! {
         Unreadable Error "unreadable" "A file, a document or a stored object cannot be read";
         TooMany Error "too-many" "There are more findings or templates than are listed" "mend these, and check again";
         UnknownFinding Warning "unknown-id" "The annotation `nvca-webhook.io/ignore` names no finding";
-        KubeVersion Warning "kube-version" "The chart does not render for Kubernetes 1.20, which NVIDIA's validator assumes, or renders other kinds for it" "make it render alike for 1.20, without kubeVersion in Chart.yaml; or pass --kube-version if your validator is told the cluster's";
+        KubeVersion Warning "kube-version" "The chart does not render for Kubernetes 1.20, which NVIDIA's validator assumes, or renders otherwise for it" "make it render alike for 1.20, without kubeVersion in Chart.yaml; or pass --kube-version if your validator is told the cluster's";
         WrongNamespace Warning "namespace" "An object was checked in a namespace where no route applies" "name a function's namespace with --namespace";
     }
     Hooks "hooks" "A chart's hooks" {
@@ -21,7 +21,8 @@ catalogue! {
         NotAnObject Error "not-an-object" "A document is not a Kubernetes object" "give it apiVersion and kind, as strings";
         List Error "list" "A document is a `List`" "make each item a document of its own";
         Unnamed Error "name" "An object has no name" "give the object a name";
-        UnknownField Warning "unknown-field" "A field is unknown, so NVIDIA drops it in silence" "check its spelling and indentation; fields newer than Kubernetes 1.33 are lost too";
+        UnknownField Warning "unknown-field" "A field is unknown, so NVIDIA drops it in silence" "check its spelling and indentation";
+        NewerField Warning "newer-field" "A field is newer than Kubernetes 1.33, so an older validator of NVIDIA's drops it in silence" "see that the chart works without it, or that the cluster's validator and Kubernetes both know it";
         WrongType Error "type" "A field has the wrong type";
     }
     Kinds "kinds" "A chart's kinds" {
@@ -146,6 +147,7 @@ catalogue! {
         Selector Error "selector" "A selector is missing, or misses its template";
         VersionDependent Warning "version" "Some versions of Kubernetes from 1.34 on refuse it, and others do not";
         DryRun Error "dry-run" "With `--dry-run=server`: the API server refuses the object as invalid" "change the field as the API server's message says";
+        ServersWarning Warning "warning" "With `--dry-run=server`: the API server warns of the object" "do as it says, or pass --ignore api-server/warning";
         NoServiceAccount Error "service-account" "A pod names a ServiceAccount that the chart lacks. It is a warning unless the policy is known to keep the name" "add it, or remove serviceAccountName";
         NoRuntimeClass Error "runtime-class" "Kata is on, and the cluster lacks its RuntimeClass" "have the cluster's administrator install Kata, or turn KataRuntimeIsolation off";
     }
@@ -157,39 +159,66 @@ catalogue! {
         MissingRole Error "missing-role" "A RoleBinding names a Role that the chart lacks, so the install never ends" "add the Role, or remove the binding";
         Unschedulable Error "nodes" "A pod wants more GPUs than a node has, or the pods do not fit the instance's nodes" "give the pods numbers of GPUs that divide a node's, or pick another --instance-type";
         MissingReference Warning "missing-reference" "A pod needs a ConfigMap, Secret, key or claim that the chart does not make" "add it to the chart, not as a hook, or write optional: true";
-        ClusterClass Warning "class" "A pod names a PriorityClass or RuntimeClass, which a cluster may lack" "remove it, unless every cluster that you deploy to has that class";
+        ClusterClass Warning "class" "A pod names a PriorityClass or RuntimeClass, or a claim a StorageClass, which a cluster may lack" "remove it, unless every cluster that you deploy to has that class";
         SlowStartup Warning "deadline" "A startup probe allows longer than the Deployment's `progressDeadlineSeconds`, after which the instance fails";
         SuspendedJob Warning "suspended" "A function's Job is suspended, so the function never counts as running" "remove suspend";
         JobUpdate Note "job-update" "An update that changes a Job's template never ends";
         RepeatedKey Warning "repeated-key" "A list has a key twice, so the install passes and no later change of values can" "remove one of the two";
+        RandomName Error "random-name" "An object's name differs from one rendering to the next. The agent renders the chart again when its own pod is replaced, misses the object, and purges the function" "make the name from the values alone, without randAlpha, uuidv4 or now";
+        RandomContent Warning "random-content" "A field differs from one rendering to the next, and so changes under running pods at each change of values" "take it from the values; lookup finds nothing, since NVIDIA renders without a cluster";
+        ProbePort Error "probe-port" "A probe or a hook names a port that its container does not declare. It is a warning where the pod runs all the same" "declare a port of that name in the container, or write its number";
+        TinyAmount Error "tiny-amount" "An amount of memory or storage is too small to be meant, such as `512m`, which is half a byte. It is an error for a limit on memory" "write Mi or Gi: m is a thousandth, and no unit means bytes";
+        RootUser Warning "root" "A container runs as user 0 under `runAsNonRoot`, so the kubelet does not start it" "give it another runAsUser, or set runAsNonRoot: false";
+        OtherSystem Error "os" "A pod is for Windows, so a Linux node refuses it" "remove os";
+        Paused Error "paused" "A Deployment is paused, and so makes no pod" "remove paused";
+        UnsafeSysctl Warning "sysctl" "A pod sets a sysctl that kubelets refuse by default" "remove it, unless every node that you deploy to allows it";
+        NeedsCluster Warning "needs-cluster" "A pod waits for something that only some clusters have: a controller for its gate, a scheduler, a profile or an image on the node" "remove it, unless every cluster that you deploy to has that";
+        Apart Warning "apart" "A workload's pods may not share a node, and there are more of them than the instance has nodes" "make the rule a preferred one, or lower the replicas";
+        ServiceLink Warning "service-link" "Kubernetes makes a variable of a Service's name, and a container's program reads it as a setting" "rename the Service, or give the pod enableServiceLinks: false";
+        ProxyOverride Warning "proxy-variables" "A container's `envFrom` turns the cluster's proxy off, or replaces its list of exceptions" "leave the key out when it is empty, and put further exceptions into a literal NO_PROXY in env, which is merged";
+        NoGpu Warning "no-gpu" "The instance has GPUs, and no pod asks for one" "give a container resources.limits with nvidia.com/gpu";
+    }
+    Update "update" "A change of values, with `--from-values`" {
+        Immutable Error "immutable" "The change touches a field that cannot change, so the update never ends" "keep the field as it was, or deploy a new version of the function";
+        LeftBehind Warning "left-behind" "An object is no longer rendered. The agent does not delete it, so it runs on and counts against the quotas" "keep its name, or scale it to zero in place of leaving it out";
+        NoRoom Error "room" "A quota has no room for the change. It is a warning if the rollout can make room by itself" "give Deployments strategy: {type: Recreate}, change less at once, or deploy a new version of the function";
     }
     Status "status" "`status`" {
-        Trial Error "admission" "A pod that is created as a dry run gets its answer from the installation";
-        NotTried Warning "not-tried" "An admission could be tried";
-        OtherWebhookDown Warning "other-webhook" "No other webhook fails the pod that is tried";
-        Serving Note "serving" "Whose server runs in the agent's pod, by its metrics";
-        Rollout Warning "rollout" "No rollout is stuck";
-        AgentReady Warning "agent" "The agent's pod is ready, and the standbys reach its server";
-        Shield Warning "shield" "The shield is installed";
+        Trial Error "admission" "A pod that is created as a dry run gets no answer from the installation";
+        NotTried Warning "not-tried" "No admission could be tried";
+        OtherWebhookDown Error "other-webhook" "Another webhook fails closed, and gives no answer to the pod that is tried";
+        Functions Warning "functions" "An instance is short of pods, is failing, or has lately failed";
+        Purge Warning "purge" "The agent is about to purge an instance";
+        Doomed Warning "next-pod" "The rules in force would refuse the next pod of a running function";
+        Unadmitted Warning "skipped-admission" "A function's pod lacks what the webhook gives each pod";
+        Serving Warning "serving" "The server in the agent's pod does not say whose it is";
+        Rollout Warning "rollout" "A rollout is stuck";
+        AgentReady Warning "agent" "The agent's pod is not ready, or the standbys cannot reach its server";
+        TwoAgents Error "two-agents" "Two agents are at work on the same functions";
+        TwoBackends Error "two-backends" "There is more than one NVCFBackend, so the operator does not run";
+        Operator Warning "operator" "The NVCA operator is not running";
+        DeadNode Warning "node" "The node of the agent or of a replica is not ready, or has fallen silent";
+        OneNode Warning "one-node" "All ready replicas are on one node";
+        Shield Warning "shield" "The shield is not installed, or does not act";
         GuardMode Note "guard" "The guard's mode, and the number of its exceptions";
-        Purge Warning "purge" "The agent is about to purge no instance";
-        Configurations Error "configurations" "Both webhook configurations exist";
-        RegisteredTwice Error "registered-twice" "Only one of the chart and the operator registers NVCA's routes";
-        Endpoints Error "endpoints" "The Service has a ready endpoint";
-        Replicas Error "replicas" "The Deployment, the Service and the Leases agree on the replicas, and none is cut off from the API server";
-        Certificate Error "certificate" "The API server accepts each served certificate, and none ends soon";
-        Permissions Error "permissions" "The server may run each of its watches";
-        Condition Error "condition" "A condition of the AdmissionServer is true, or only waits for a change to spread";
-        Revocation Warning "revocation" "No revocation is unfinished";
-        AgentVersion Warning "agent-version" "The rules were checked against the agent's version";
+        Configurations Error "configurations" "A webhook configuration is missing";
+        RegisteredTwice Error "registered-twice" "Both the chart and the operator register NVCA's routes";
+        Endpoints Error "endpoints" "The Service has no ready endpoint";
+        Replicas Error "replicas" "The Deployment, the Service and the Leases disagree on the replicas, or one is cut off from the API server";
+        Certificate Error "certificate" "The API server does not accept a served certificate, or one ends soon";
+        Permissions Error "permissions" "The server may not run one of its watches";
+        Condition Error "condition" "A condition of the AdmissionServer is false";
+        Revocation Warning "revocation" "A revocation is unfinished";
+        AgentVersion Warning "agent-version" "The rules were not checked against the agent's version";
         Routes Note "routes" "The routes that are registered";
-        Settings Warning "settings" "The feature flags and attributes that a rule acts on. None is misspelt";
-        Unfollowed Warning "unfollowed" "The agent uses no feature that this release lacks";
-        SharedCluster Warning "shared-cluster" "Whether function pods are kept to the nodes that are labelled for them";
-        KataClass Error "runtime-class" "Kata's RuntimeClass exists, if Kata is on";
-        FunctionMetadata Error "metadata" "The functions' metadata can be used";
-        ProxySettings Warning "proxy" "The proxy in force, and the pods that need a restart to get it";
-        Standby Warning "standby" "Each standby is ready, is in the agent's namespace, and has seen no different answer";
+        Settings Warning "settings" "A feature flag or an attribute is misspelt, or the settings cannot be read";
+        Unfollowed Warning "unfollowed" "The agent uses a feature that this release lacks";
+        SharedCluster Warning "shared-cluster" "It cannot be told whether function pods are kept to the nodes that are labelled for them";
+        KataClass Error "runtime-class" "Kata is on, and its RuntimeClass does not exist";
+        FunctionMetadata Error "metadata" "A function's metadata is missing or cannot be used. It is an error only if that holds for every function, of several accounts";
+        OpenPort Warning "open-port" "Any pod may call the webhook's port, and get the credentials in another function's metadata";
+        ProxySettings Warning "proxy" "A proxy setting is doubtful, or pods need a restart to get the present ones";
+        Standby Warning "standby" "A standby is not ready, is outside the agent's namespace, or has seen a different answer";
     }
     Failure "failure" "Why an instance failed, in `explain`" {
         ByValidator Error "validator" "NVIDIA's chart validator refuses the chart" "mend the chart; `nvca-webhook check CHART` shows each fault with its line";
@@ -198,10 +227,16 @@ catalogue! {
         ByNvcaRule Error "nvca-rule" "One of NVCA's rules denies an object" "do as the denial says; `nvca-webhook check --live CHART` shows it before an upload";
         ByOtherWebhook Error "other-webhook" "Another webhook or admission policy denies an object" "have that webhook allow the object, or ask the chart's author to do as it says";
         ByQuota Error "quota" "The function needs more than its quota allows" "lower the replicas or the limits, or pick a larger instance type; `nvca-webhook check --instance-type NAME CHART` counts them";
-        ByPassingFault Error "passing-fault" "A webhook gave no answer for a moment, and the agent took that for a failure" "install the shield with `helm install nvca-shield charts/nvca-shield`, and deploy the function again";
+        ByPassingFault Error "passing-fault" "A webhook gave no answer when a pod was to be made";
         ByImage Error "image" "An image cannot be pulled" "correct the image's name and tag, or give the function credentials for its registry";
         ByNoNode Error "no-node" "No node can take a pod" "see that a node of the instance type has room, and that the chart's selectors, affinities and requests fit it";
         ByMissingObject Error "missing-object" "An object that the function needs does not exist" "add it to the chart, and see that nothing deletes it, as ttlSecondsAfterFinished does a Job";
+        ByCrash Error "crash" "A container crashes, or cannot start" "read its log with `kubectl logs --previous`, and mend the image or its command";
+        ByOutOfMemory Error "out-of-memory" "A container is killed for its use of memory" "raise its limit for memory, or have it use less";
+        ByFailedJob Error "failed-job" "A Job has failed" "read its pods' logs, and mend what it runs";
+        ByProbe Error "probe" "A container's probe does not pass" "see that the probe's port, path or command is right, and that it allows enough time";
+        ByLatePod Error "late-pod" "A workload lacks a pod that would be admitted now" "wait, as its controller backs off for up to 17 minutes after an outage; any change of the workload's annotations ends that";
+        ByUntried Error "not-tried" "A workload lacks a pod; not tried" "run `nvca-webhook explain ID` with the right to create pods, which it does as a dry run";
         ByDeadline Error "deadline" "The function did not become ready in time" "read its pods' logs, and raise progressDeadlineSeconds if it is only slow";
         ByOther Error "other" "The cause is none that is known; the agent's words are shown" "read the agent's words, and its log around that time";
     }

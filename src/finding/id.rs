@@ -38,7 +38,8 @@ macro_rules! catalogue {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum Stage { $($stage,)* }
 
-        #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]
+        /// For showing and silencing. It has no order: what code decides by has a type of its own.
+        #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
         pub enum Id { $($($id,)*)* }
 
         impl Stage {
@@ -101,25 +102,6 @@ impl Id {
         }
         self.name().into()
     }
-
-    /// What a metric counts it under. For an item of the guard that is its rule.
-    pub fn label(self) -> &'static str {
-        let name = self.name();
-        name.split_once('/').map_or(name, |(rule, _)| rule)
-    }
-
-    /// An exception for such an item of the guard would let a tenant pass for NVCA, or for another
-    /// tenant. No command proposes one.
-    pub fn guards_identity(self) -> bool {
-        self.stage() == Stage::Guard && matches!(self.label(), "reserved" | "identity")
-    }
-
-    pub fn of_stage(stage: Stage) -> impl Iterator<Item = Self> {
-        Self::ALL
-            .iter()
-            .copied()
-            .filter(move |id| id.stage() == stage)
-    }
 }
 
 impl fmt::Display for Id {
@@ -133,6 +115,7 @@ impl fmt::Display for Id {
     }
 }
 
+/// For an id that a user wrote.
 impl FromStr for Id {
     type Err = String;
 
@@ -190,7 +173,7 @@ release. The severity is the worst that it can have. A finding may have a fix of
 
     #[test]
     fn the_manuals_page_matches_the_catalogue() {
-        crate::testing::assert_generated("docs/findings.md", &page());
+        crate::testing::assert_generated("docs/reference/findings.md", &page());
     }
 
     #[test]

@@ -4,13 +4,17 @@
 //! [`Id`], and never by its words.
 
 mod catalogue;
+mod difference;
+mod guard;
 mod id;
 mod subject;
 
 pub use catalogue::{Id, Stage};
+pub use difference::Difference;
+pub use guard::{Item, Rule as GuardRule};
 pub use id::Severity;
 use serde::ser::{Serialize, SerializeStruct, Serializer};
-pub use subject::{Place, Source, Subject, Unreadable};
+pub use subject::{Origin, Place, Source, Subject, Template, Unreadable};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {

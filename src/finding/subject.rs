@@ -3,17 +3,18 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::Id;
 
 /// Where an object was read.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Place {
-    pub file: String,
+    #[serde(rename = "file")]
+    pub origin: Origin,
     pub line: Option<usize>,
     /// The chart's template that it was rendered from.
-    pub template: Option<String>,
+    pub template: Option<Template>,
     #[serde(skip)]
     pub source: Option<Arc<Source>>,
     /// For what a workload makes: where its `spec` stands in that workload.
@@ -22,6 +23,47 @@ pub struct Place {
     /// The warnings that its author has silenced.
     #[serde(skip)]
     pub ignored: Vec<Id>,
+}
+
+/// What an object was read from.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Origin {
+    File(String),
+    ChartFolder(String),
+    ChartArchive(String),
+    /// Standard input, a pipe, or a path that leads nowhere: a name, with nothing behind it to edit.
+    Stream(String),
+    Namespace(String),
+    #[default]
+    Cluster,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum Template {
+    /// A file in the chart's folder, by its path.
+    File(String),
+    /// Only Helm's name for it is known. A text can claim any name, so this is never opened.
+    Named(String),
+}
+
+impl Origin {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::File(name)
+            | Self::ChartFolder(name)
+            | Self::ChartArchive(name)
+            | Self::Stream(name)
+            | Self::Namespace(name) => name,
+            Self::Cluster => "cluster",
+        }
+    }
+}
+
+impl Serialize for Origin {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
 }
 
 /// The text of the document that an object stands in.
@@ -41,20 +83,24 @@ impl Source {
 }
 
 impl Place {
-    pub fn file(file: impl Into<String>) -> Self {
+    pub fn of(origin: Origin) -> Self {
         Self {
-            file: file.into(),
+            origin,
             ..Self::default()
         }
+    }
+
+    pub fn namespace(name: &str) -> Self {
+        Self::of(Origin::Namespace(name.into()))
     }
 }
 
 impl fmt::Display for Place {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match (&self.template, self.line) {
-            (Some(template), _) => out.write_str(template),
-            (None, Some(line)) => write!(out, "{}:{line}", self.file),
-            (None, None) => out.write_str(&self.file),
+            (Some(Template::File(name) | Template::Named(name)), _) => out.write_str(name),
+            (None, Some(line)) => write!(out, "{}:{line}", self.origin.name()),
+            (None, None) => out.write_str(self.origin.name()),
         }
     }
 }

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use crate::pki::Cert;
 use crate::pki::bundle::{self, Kind, Registration};
 use crate::policy::registration::Labels;
+use crate::policy::{Route, RouteKind};
 
 pub const PUBLISHED: &str = "nvca-webhook.io/published";
 pub const REVOKED: &str = "nvca-webhook.io/revoked";
@@ -41,6 +42,8 @@ pub(super) struct Webhook {
 pub struct Entry {
     pub name: String,
     pub path: String,
+    /// Unless we do not serve that path.
+    pub route: Option<&'static Route>,
     pub fails_closed: bool,
     rules: Vec<RuleWithOperations>,
     namespaces: LabelSelector,
@@ -63,15 +66,28 @@ impl Entry {
             .service
             .as_ref()
             .and_then(|service| service.path.clone());
+        let path = path.or_else(in_url)?;
         let entry = Self {
             name: webhook.name,
-            path: path.or_else(in_url)?,
+            route: Route::find(&path),
+            path,
             fails_closed: webhook.failure_policy.as_deref() != Some("Ignore"),
             rules: webhook.rules,
             namespaces: webhook.namespace_selector,
             objects: webhook.object_selector,
         };
         (!entry.rules.is_empty()).then_some(entry)
+    }
+
+    #[cfg(test)]
+    pub fn for_test(name: &str, path: &str) -> Self {
+        let client = serde_json::json!({"service": {"name": "a", "namespace": "b", "path": path}});
+        let webhook = serde_json::json!({"name": name, "clientConfig": client, "rules": [{}]});
+        Self::new(serde_json::from_value(webhook).unwrap()).unwrap()
+    }
+
+    pub fn calls(&self, kind: RouteKind) -> bool {
+        self.route.is_some_and(|route| route.kind == kind)
     }
 
     /// Whether it is called for a new object, as far as its rules and selectors say. `resource` is

@@ -9,7 +9,7 @@ use super::{Installation, Settings, Survey};
 use crate::config::{Config, Env};
 use crate::k8s::Cluster;
 use crate::policy::settings::{parse_attribute, parse_flag};
-use crate::policy::{AGENT_NAMESPACE, ATTRIBUTES, FLAGS, unknown_name};
+use crate::policy::{AGENT_NAMESPACE, ATTRIBUTES, FLAGS, RouteKind, unknown_name};
 
 /// The sections of the chart's values that bear on a verdict.
 const SECTIONS: [&str; 5] = ["guard", "agent", "cluster", "webhook", "nvcaRoutes"];
@@ -39,26 +39,20 @@ impl Settings {
     pub fn changed(&self, changes: &Changes) -> anyhow::Result<Self> {
         changes.refuse_unknown_names()?;
         let mut source = self.source.clone();
-        source.add_lists(&changes.flags, &changes.attributes)?;
-        source.set("nvcaRoutes", "enabled", true.into())?;
-        if changes.enforce_guard {
-            source.set("guard", "mode", "enforce".into())?;
-            source.set("guard", "rules", Value::Null)?;
-        }
+        source.add_lists(changes);
+        source.proposed.serves_nvca = true;
+        source.proposed.enforces_guard |= changes.enforce_guard;
         source.routes.validates_instance_type |= changes.validate_instance_type;
         source.read()
     }
 }
 
 impl Source {
-    fn add_lists(&mut self, flags: &[String], attributes: &[String]) -> anyhow::Result<()> {
-        let (own_flags, own_attributes) = Config::lists(&self.file, &self.env)?;
-        self.set("agent", "featureFlags", json!([&own_flags, flags].concat()))?;
-        self.set(
-            "cluster",
-            "attributes",
-            json!([&own_attributes, attributes].concat()),
-        )
+    fn add_lists(&mut self, changes: &Changes) {
+        self.proposed.flags.extend_from_slice(&changes.flags);
+        self.proposed
+            .attributes
+            .extend_from_slice(&changes.attributes);
     }
 }
 
@@ -134,7 +128,7 @@ impl InForce {
         }
         let server = serving.map(|(release, _)| *release).or(operators);
         let mut entries = server.into_iter().flat_map(|server| &server.entries);
-        if let Some(limits) = entries.find(|entry| entry.path == "/validate") {
+        if let Some(limits) = entries.find(|entry| entry.calls(RouteKind::Limits)) {
             source.routes.excluded_namespaces = limits.excluded_namespaces();
         }
         source.routes.validates_instance_type = survey.validates_instance_type == Ok(true);
@@ -170,7 +164,7 @@ impl InForce {
                     ..Changes::default()
                 };
                 added.refuse_unknown_names()?;
-                source.add_lists(&added.flags, &added.attributes)?;
+                source.add_lists(&added);
                 values = json!({"guard": values.get("guard").unwrap_or(&json!({}))});
             }
             json_patch::merge(&mut source.file, &values);

@@ -19,7 +19,7 @@ use super::{Entry, Installation, Launch, OPERATOR_CONFIGURATION, Settings, read_
 use crate::config::add_exceptions;
 use crate::k8s::{Cluster, Lean, Read, for_each, readable};
 use crate::pki::bundle::{Kind, Registration};
-use crate::policy::{Registered, Route, WORKLOAD_TYPE};
+use crate::policy::{Registered, WORKLOAD_TYPE};
 
 const NAME_LABEL: &str = "app.kubernetes.io/name";
 const CHART: &str = "nvca-webhook";
@@ -73,7 +73,7 @@ impl Survey {
             let webhooks = listed
                 .into_iter()
                 .flat_map(|configuration| configuration.webhooks);
-            let mut routes = webhooks.filter_map(|webhook| Route::find(&Entry::new(webhook)?.path));
+            let mut routes = webhooks.filter_map(|webhook| Entry::new(webhook)?.route);
             routes.any(|route| route.registered == Registered::OnRequest)
         });
         Self {

@@ -5,33 +5,41 @@
 //! objects. A command gets those objects by a [`Survey`], and a server by an [`AgentWatch`].
 
 mod entries;
+mod exposure;
 mod in_force;
 mod launch;
 mod list;
+mod operator;
 mod overrides;
+mod own_pod;
 mod pods;
 mod settings;
+mod shield;
 mod version;
 mod watch;
 
 pub use entries::{Entry, PUBLISHED, REVOKED, read_registration};
+pub use exposure::is_open_to_all;
 pub use in_force::{Changes, InForce};
 pub use launch::Launch;
 pub use list::Survey;
+pub use operator::{backend_kind, backends, operator_runs};
 pub use overrides::Overrides;
+#[cfg(test)]
+pub use own_pod::Obstacle;
+pub use own_pod::OwnPod;
 pub use pods::{AGENT_PODS, Maker, STANDBY_LABEL, ServerPod};
 pub use settings::{Routes, Settings, get};
-pub use version::{Coverage, FIRST_CHECKED, LAST_CHECKED, Version, agent_version, backend};
+pub use shield::installed_shield;
+pub use version::{Coverage, FIRST_CHECKED, LAST_CHECKED, Version, agent_version};
 pub use watch::{AgentSettings, AgentWatch, settings_changed_at};
 
 use crate::k8s::Read;
 use crate::pki::bundle::Registration;
-use crate::policy::Route;
+use crate::policy::{Route, RouteKind};
 
 /// The NVCA operator gives both of its configurations this name.
 pub const OPERATOR_CONFIGURATION: &str = "nvca";
-/// Registered whenever NVCA's routes are.
-const NVCA_ROUTE: &str = "/nvca-mutating-webhook";
 
 /// The operator's server, or one release of our chart.
 pub struct Installation {
@@ -56,7 +64,10 @@ impl Installation {
         if self.is_operators() {
             return !self.registrations.is_empty();
         }
-        self.entries.iter().any(|entry| entry.path == NVCA_ROUTE)
+        // This one is registered whenever any is.
+        self.entries
+            .iter()
+            .any(|entry| entry.calls(RouteKind::Defaults))
     }
 
     /// Those of its routes that we do not serve, each as a report names what we do not follow.

@@ -6,9 +6,9 @@ use hyper::Request;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::ResourceExt;
-use kube::api::ListParams;
 use serde::Serialize;
 
+use super::OwnPod;
 use super::launch::settings_env;
 use crate::config::Env;
 use crate::k8s::Cluster;
@@ -21,7 +21,7 @@ pub const STANDBY_LABEL: &str = "nvca-webhook.io/standby";
 /// The Service's target port.
 const PORT_NAME: &str = "webhook-https";
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ServerPod {
     pub name: String,
     namespace: String,
@@ -73,17 +73,8 @@ impl ServerPod {
         namespace: &str,
         selector: &str,
     ) -> kube::Result<Vec<Self>> {
-        let pods = cluster
-            .within::<Pod>(namespace)
-            .list(&ListParams::default().labels(selector))
-            .await?;
-        let staying = pods
-            .iter()
-            .filter(|pod| pod.metadata.deletion_timestamp.is_none());
-        let mut servers = Vec::from_iter(staying.filter_map(Self::of));
-        servers
-            .sort_by_key(|one| std::cmp::Reverse((one.is_running, one.is_ready, one.created_at)));
-        Ok(servers)
+        let pods = OwnPod::list(cluster, namespace, selector).await?;
+        Ok(pods.into_iter().filter_map(|pod| pod.server).collect())
     }
 
     /// Calls the server through the API server's proxy: a POST if there is a body, and else a GET.

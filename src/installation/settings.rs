@@ -5,14 +5,12 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value, json};
 
 use super::Launch;
 use super::launch::CHART_ANNOTATION;
-use crate::config::{self, Config, Env, OUR_SECTIONS, STORAGE_VARIABLE, variable_name};
-use crate::policy::settings::{Policy, Unfollowed, parse_flag};
+use crate::config::{self, Config, Env, OUR_SECTIONS, Proposed, variable_name};
+use crate::policy::settings::{Policy, Unfollowed};
 use crate::policy::{Registered, Route, agent_config};
 
 pub(super) const AGENT_CONFIG: &str = "agent-config";
@@ -31,6 +29,7 @@ pub struct Settings {
 pub(super) struct Source {
     pub file: Value,
     pub env: Env,
+    pub proposed: Proposed,
     pub routes: Routes,
 }
 
@@ -92,9 +91,7 @@ impl Settings {
         match given {
             None => {}
             Some(backend) if backend["kind"] == "NVCFBackend" => {
-                let class;
-                (source.file, class) = agent_config(backend);
-                source.set_storage_class(&class.unwrap_or_default());
+                (source.file, source.proposed.storage_class) = agent_config(backend);
             }
             Some(other) if other["apiVersion"].is_string() && other["kind"].is_string() => {
                 bail!("{EXPECTED}, not a {}", other["kind"]);
@@ -125,13 +122,6 @@ impl Settings {
     pub fn file(&self) -> &Value {
         &self.source.file
     }
-
-    /// Whether a feature flag is on, if it is given at all. For those that no route reads.
-    pub fn flag(&self, name: &str) -> Option<bool> {
-        let (flags, _) = Config::lists(&self.source.file, &self.source.env).ok()?;
-        let mut given = flags.iter().map(|entry| parse_flag(entry));
-        given.rfind(|(flag, _)| *flag == name).map(|(_, on)| on)
-    }
 }
 
 impl Source {
@@ -139,25 +129,16 @@ impl Source {
         Self {
             file,
             env: launch.env.clone(),
-            routes: Routes::default(),
+            ..Self::default()
         }
     }
 
     pub fn read(self) -> anyhow::Result<Settings> {
-        let config = Config::new(&self.file, &self.env)?;
+        let config = Config::proposed(&self.file, &self.env, &self.proposed)?;
         Ok(Settings {
             source: self,
             config,
         })
-    }
-
-    /// Sets `section.key` in the file, and takes away the variable that would override it.
-    pub fn set(&mut self, section: &str, key: &str, value: Value) -> anyhow::Result<()> {
-        self.env.remove(&variable_name(&format!("{section}.{key}")));
-        let fields = self.section(section)?;
-        take(fields, key);
-        fields.insert(key.into(), value);
-        Ok(())
     }
 
     /// Takes a whole section from another server's settings.
@@ -203,26 +184,17 @@ impl Source {
             self.routes.excluded_namespaces =
                 names.context("nvcaRoutes.excludedNamespaces: must be a list of names")?;
         }
-        if let Some(class) = storage_class.as_str() {
-            self.set_storage_class(class);
-        }
-        for (variable, class) in [
-            ("NVCA_KATA_RUNTIME_CLASS_GPU", gpu_class),
-            ("NVCA_KATA_RUNTIME_CLASS_NON_GPU", non_gpu_class),
+        let proposed = &mut self.proposed;
+        for (setting, value) in [
+            (&mut proposed.storage_class, storage_class),
+            (&mut proposed.kata_gpu_class, gpu_class),
+            (&mut proposed.kata_non_gpu_class, non_gpu_class),
         ] {
-            self.env
-                .extend(class.as_str().map(|class| (variable.into(), class.into())));
+            if let Value::String(class) = value {
+                *setting = Some(class);
+            }
         }
         Ok(())
-    }
-
-    fn set_storage_class(&mut self, class: &str) {
-        self.env.remove(STORAGE_VARIABLE);
-        if !class.is_empty() {
-            let storage = json!({"enabled": true, "storageClassName": class}).to_string();
-            self.env
-                .insert(STORAGE_VARIABLE.into(), STANDARD.encode(storage));
-        }
     }
 
     /// A section of the file, which is made if it is absent.

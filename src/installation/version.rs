@@ -4,11 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 
 use k8s_openapi::api::apps::v1::Deployment;
-use kube::Api;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 
-use super::{Installation, Launch};
-use crate::k8s::{Cluster, Read, readable};
+use super::{Installation, Launch, backends};
+use crate::k8s::{Cluster, Read, Unread, readable};
 use crate::policy::{AGENT, AGENT_NAMESPACE};
 use crate::text::clip;
 
@@ -92,25 +90,19 @@ pub async fn agent_version(cluster: &Cluster, installation: &Installation) -> Re
 }
 
 fn running_version(launch: Launch) -> Read<Version> {
-    let image = launch
-        .agent_image
-        .ok_or("the Deployment nvca has no container named agent")?;
-    tag_of(&image).ok_or("its image has no tag")?.parse()
+    let image = launch.agent_image;
+    let image = image.ok_or(Unread::unusable(
+        "the Deployment nvca has no container named agent",
+    ))?;
+    let tag = tag_of(&image).ok_or(Unread::unusable("its image has no tag"))?;
+    tag.parse().map_err(Unread::Unusable)
 }
 
 async fn requested_version(cluster: &Cluster) -> Option<Version> {
-    backend(cluster).await?.data["spec"]["version"]
-        .as_str()?
-        .parse()
-        .ok()
-}
-
-/// The NVCFBackend, if there is exactly one and it may be read.
-pub async fn backend(cluster: &Cluster) -> Option<DynamicObject> {
-    let kind = GroupVersionKind::gvk("nvcf.nvidia.io", "v1", "NVCFBackend");
-    let api = Api::<DynamicObject>::all_with(cluster.client.clone(), &ApiResource::from_gvk(&kind));
-    let mut backends = api.list(&ListParams::default().limit(2)).await.ok()?.items;
-    backends.pop().filter(|_| backends.is_empty())
+    let [backend] = &backends(cluster).await.ok()?[..] else {
+        return None;
+    };
+    backend.data["spec"]["version"].as_str()?.parse().ok()
 }
 
 /// A registry's port and a digest have colons too.

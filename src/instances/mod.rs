@@ -1,12 +1,13 @@
-//! Reads what the agent and Kubernetes say of functions' instances.
+//! Reads what the agent and Kubernetes say of functions' instances, for `picture` to judge.
 //!
-//! The invariant: the `spec` of a MiniService or of a request holds tenants' credentials, so no type
-//! here has a field for it, beyond the name of the namespace. What is not parsed cannot be printed.
+//! A command reads everything once. A standby follows the failures as they come, and records them.
+mod agents_log;
+mod follow;
+mod missing_pods;
+mod namespaces;
+mod read;
+mod recorder;
 
-mod events;
-mod objects;
-mod record;
-
-pub use events::{Pod, add_events, ended_requests};
-pub use objects::{MiniService, Request};
-pub use record::{WATCH_NAME, follow, log, read_log_line};
+pub use follow::{WATCH_NAMES, follow};
+pub use read::read;
+pub use recorder::Recorder;

@@ -26,10 +26,48 @@ pub fn describe(error: &anyhow::Error) -> String {
 }
 
 /// Something that may be unreadable, with the reason.
-pub type Read<T> = Result<T, String>;
+pub type Read<T> = Result<T, Unread>;
+
+/// Why something could not be read, with the words for it.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Unread {
+    /// The user lacks the right.
+    #[error("{0}")]
+    Forbidden(String),
+    /// There is no such object, or no such kind.
+    #[error("{0}")]
+    Absent(String),
+    /// The API server could not be reached, or did not answer in time.
+    #[error("{0}")]
+    NoAnswer(String),
+    /// The API server answered with an error of its own, or of one that it called.
+    #[error("{0}")]
+    Failed(String),
+    /// It was read, and is not what it should be.
+    #[error("{0}")]
+    Unusable(String),
+}
+
+impl Unread {
+    pub fn unusable(why: impl Into<String>) -> Self {
+        Self::Unusable(why.into())
+    }
+}
 
 pub fn readable<T>(result: Result<T, impl Into<anyhow::Error>>) -> Read<T> {
-    result.map_err(|error| describe(&error.into()))
+    result.map_err(|error| {
+        let error = error.into();
+        let words = describe(&error);
+        match error.chain().find_map(|cause| cause.downcast_ref()) {
+            Some(kube::Error::Api(status)) if matches!(status.code, 401 | 403) => {
+                Unread::Forbidden(words)
+            }
+            Some(kube::Error::Api(status)) if status.code == 404 => Unread::Absent(words),
+            Some(kube::Error::Api(_)) => Unread::Failed(words),
+            Some(kube::Error::SerdeError(_)) | None => Unread::Unusable(words),
+            Some(_) => Unread::NoAnswer(words),
+        }
+    })
 }
 
 /// For a call that an admission waited for.

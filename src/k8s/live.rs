@@ -1,5 +1,7 @@
 //! A cluster for a command that is not asynchronous: each read waits for its answer.
 
+use std::time::Duration;
+
 use tokio::runtime::Runtime;
 
 use super::{Cluster, in_time};
@@ -25,6 +27,16 @@ impl Live {
         call: impl AsyncFnOnce(&Cluster) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
         self.run(in_time(call(&self.cluster)))
+    }
+
+    /// Its cluster, where each call may take this long.
+    pub fn with_deadline(&self, deadline: Duration) -> Cluster {
+        self.run(async { self.cluster.with_deadline(deadline) })
+    }
+
+    /// Waits, while the client's connections are still looked after.
+    pub fn pause(&self, time: Duration) {
+        self.run(async { tokio::time::sleep(time).await });
     }
 
     /// Runs work that has time limits of its own.

@@ -22,15 +22,15 @@ use std::time::Duration;
 use anyhow::anyhow;
 pub use cache::{Cache, View};
 pub use coalesce::Coalescer;
-pub use error::{Read, describe, readable, too_slow, trouble};
+pub use error::{Read, Unread, describe, readable, too_slow, trouble};
 pub use health::{failing_watches, unsteady_watches};
 use kube::{Api, Client, Resource};
 pub use lean::Lean;
 pub use live::Live;
 use mend::ManagedFields;
 pub use objects::{
-    FIELD_MANAGER, apply, create, delete, dry_run, is_ours, merge, owned_by, owner, replace,
-    replace_status,
+    FIELD_MANAGER, add_common, apply, create, delete, dry_run, is_ours, merge, owned_by, owner,
+    replace, replace_status,
 };
 pub use pages::{Pages, for_each};
 pub use reconcile::{ReconcileHandle, Reconciler, Signal, spawn_reconciler};

@@ -8,12 +8,14 @@ use kube::api::{
     ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ObjectMeta, Patch, PatchParams,
     PostParams, Preconditions,
 };
+use kube::core::Status;
 use kube::{Api, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Cluster;
-use crate::text::{is_dns_label, is_dns_name};
+use crate::config::CommonMetadata;
+use crate::text::{clip, is_dns_label, is_dns_name};
 
 pub const FIELD_MANAGER: &str = "nvca-webhook";
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -43,13 +45,34 @@ pub async fn owner<K: Object<DynamicType = ()>>(
 }
 
 /// Metadata for a new object, which the garbage collector removes with its owner.
-pub fn owned_by(owner: impl Into<Option<OwnerReference>>, name: &str) -> ObjectMeta {
-    ObjectMeta {
+pub fn owned_by(
+    owner: impl Into<Option<OwnerReference>>,
+    name: &str,
+    common: &CommonMetadata,
+) -> ObjectMeta {
+    let mut meta = ObjectMeta {
         name: Some(name.into()),
         labels: Some([(MANAGED_BY.into(), FIELD_MANAGER.into())].into()),
         owner_references: owner.into().map(|owner| vec![owner]),
         ..Default::default()
+    };
+    common.put_on(&mut meta);
+    meta
+}
+
+/// Gives an object that is older than the common labels and annotations those too.
+pub async fn add_common<K: Object>(
+    api: &Api<K>,
+    stored: &ObjectMeta,
+    common: &CommonMetadata,
+) -> kube::Result<()> {
+    if common.is_on(stored) {
+        return Ok(());
     }
+    let name = stored.name.as_deref().unwrap_or_default();
+    let patch = Patch::Merge(serde_json::json!({"metadata": common}));
+    let params = PatchParams::apply(FIELD_MANAGER);
+    api.patch_metadata(name, &params, &patch).await.map(drop)
 }
 
 pub fn is_ours(meta: &ObjectMeta) -> bool {
@@ -124,12 +147,18 @@ pub async fn delete<K: Clone + Debug + DeserializeOwned>(
     }
 }
 
+/// What the API server made of an object.
+pub struct Admitted {
+    pub json: String,
+    pub warnings: Vec<String>,
+}
+
 /// Creates an object with `dryRun=All`: it is admitted and validated, and not stored.
 pub async fn dry_run(
     cluster: &Cluster,
     namespace: &str,
     object: &serde_json::Value,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Admitted> {
     let text = |field: &str| object[field].as_str().unwrap_or_default();
     let (group, version) = text("apiVersion")
         .rsplit_once('/')
@@ -145,9 +174,31 @@ pub async fn dry_run(
         ..as_us()
     };
     let request = kube::core::Request::new(DynamicObject::url_path(&kind, Some(namespace)));
-    cluster
+    let request = request.create(&params, object.to_string().into())?;
+
+    // kube's own calls keep the headers to themselves.
+    let (head, body) = cluster
         .client
-        .request_text(request.create(&params, object.to_string().into())?)
-        .await?;
-    Ok(())
+        .send(request.map(Into::into))
+        .await?
+        .into_parts();
+    let json = String::from_utf8_lossy(&body.collect_bytes().await?).into_owned();
+    if !head.status.is_success() {
+        let bare = || Status::failure(&clip(&json, 300), "").with_code(head.status.as_u16());
+        let status = serde_json::from_str(&json).unwrap_or_else(|_| bare());
+        return Err(kube::Error::Api(status.boxed()).into());
+    }
+
+    // Each is `299 - "TEXT"`.
+    let quoted = head
+        .headers
+        .get_all(hyper::header::WARNING)
+        .iter()
+        .filter_map(|warning| warning.as_bytes().strip_prefix(b"299 - "));
+    Ok(Admitted {
+        json,
+        warnings: quoted
+            .filter_map(|text| serde_json::from_slice(text).ok())
+            .collect(),
+    })
 }

@@ -122,7 +122,7 @@ fn name_unreadable(kind: &ApiResource, item: &RawValue, error: &anyhow::Error) -
     let Item { metadata } = serde_json::from_str(item.get()).unwrap_or_default();
     let cause = clip(&describe(error), 300);
     Unreadable {
-        place: Place::file(metadata.namespace),
+        place: Place::namespace(&metadata.namespace),
         message: format!(
             "the {} {} cannot be read: {cause}",
             kind.kind, metadata.name
@@ -152,7 +152,7 @@ mod tests {
         let kind = ApiResource::erase::<Pod>(&());
         let error = visit_item(&kind, items[0], |_, _| Ok(())).unwrap_err();
         let named = name_unreadable(&kind, items[0], &error);
-        assert_eq!(named.place.file, "sr-1");
+        assert_eq!(named.place.origin.name(), "sr-1");
         assert!(named.message.starts_with("the Pod deep cannot be read"));
         visit_item(&kind, items[1], |_, _| Ok(())).unwrap();
     }

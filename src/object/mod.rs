@@ -1,6 +1,7 @@
 //! Views of the Kubernetes types that the policies read and write, over [`crate::json`].
 
 pub mod affinity;
+pub mod conceal;
 mod container;
 pub mod normal;
 mod pod;

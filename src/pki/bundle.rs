@@ -55,6 +55,11 @@ pub fn certs(registrations: &[Registration]) -> impl Iterator<Item = &Cert> {
     entries(registrations).flat_map(|entry| &entry.bundle)
 }
 
+/// In bytes, before PEM makes it a third longer.
+pub fn size(bundle: &[Cert]) -> usize {
+    bundle.iter().map(|cert| cert.der.len()).sum()
+}
+
 /// The certificates that every one of the entries has.
 pub fn common<'a>(entries: impl Iterator<Item = &'a Entry> + Clone) -> Vec<&'a Cert> {
     let first = entries

@@ -34,4 +34,4 @@ fn later(time: Timestamp, by: Duration) -> Timestamp {
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]
-mod tests;
+pub mod tests;

@@ -3,7 +3,8 @@
 
 use super::names::{GPU, INFRASTRUCTURE, is_helm_namespace};
 use super::{Context, Result, limits, pod_resources, update};
-use crate::finding::Id;
+use crate::admission::RuleName;
+use crate::finding::Difference;
 use crate::json::{Value, object};
 use crate::object::{Container, Object, Role, Toleration};
 
@@ -15,13 +16,13 @@ pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
     // Read even when nothing is enforced, so that a pod whose containers are no list is never allowed.
     pod.spec()?.containers().map(drop)?;
     if limits::are_enforced(context, pod)? {
-        context.apply("guaranteed-resources", pod, |pod| {
+        context.apply(RuleName::GuaranteedResources, pod, |pod| {
             guarantee_resources(context, pod)
         })?;
     }
-    context.apply("gpu-toleration", pod, tolerate_gpus)?;
+    context.apply(RuleName::GpuToleration, pod, tolerate_gpus)?;
     if !context.settings.nvca.flags.allow_api_access {
-        context.apply("automount-token", pod, turn_automount_off)?;
+        context.apply(RuleName::AutomountToken, pod, turn_automount_off)?;
     }
     Ok(())
 }
@@ -60,7 +61,7 @@ fn guarantee_resources<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Resul
             }
             guarantee(container)
         })?;
-        if context.imitates(Id::PodResources) {
+        if context.imitates(Difference::PodResources) {
             return Ok(());
         }
         pod_resources::cover_containers(spec)

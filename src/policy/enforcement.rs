@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::names::{ENFORCEMENTS, PASSTHROUGH_GPU, SHARED_GPU, is_gpu, nvca};
 use super::settings::Nvca;
 use super::{Context, Result};
-use crate::finding::Id;
+use crate::finding::Difference;
 use crate::json::{Value, object};
 use crate::object::{ANNOTATIONS, Container, Object, Role};
 
@@ -113,7 +113,7 @@ fn rename_gpus<'a>(
             continue;
         };
         let renamed = outcome.get_or_insert(false);
-        if gpus.len() > 1 && context.imitates(Id::SeveralGpuNames) {
+        if gpus.len() > 1 && context.imitates(Difference::SeveralGpuNames) {
             *renamed |= rename_one_gpu(context, container, list, name)?;
             continue;
         }

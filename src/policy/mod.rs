@@ -18,21 +18,22 @@ mod proxy_spec;
 pub mod registration;
 mod routes;
 pub mod settings;
+mod switches;
 mod update;
 
 use std::cell::RefCell;
 use std::sync::Arc;
 
 pub use backend::{ATTRIBUTES, FLAGS, agent_config, unknown_name};
-pub use miniservice::{METADATA_CONFIG_MAP, Metadata};
+pub use miniservice::{METADATA_CONFIG_MAP, Metadata, has_utils_role};
 pub use names::{
     AGENT, AGENT_NAMESPACE, FUNCTION_ACCOUNT, INSTANCE_TYPE, POD_ROLE, SCHEDULE, WORKLOAD_TYPE,
     is_gpu,
 };
-pub use routes::{Need, ROUTES, Registered, Route};
+pub use routes::{Need, ROUTES, Registered, Route, RouteKind};
 
-use crate::admission::{Denial, Fact, Request, Trouble};
-use crate::finding::{Finding, Id};
+use crate::admission::{Denial, Fact, Request, RuleName, Trouble};
+use crate::finding::{Difference, Finding};
 use crate::object::{Object, Toleration};
 use crate::policy::settings::Policy;
 use crate::proxy::Injection;
@@ -75,9 +76,9 @@ struct Context<'a> {
     /// The largest patch that will be written. A rule whose edits multiply checks it as it goes.
     max_patch: usize,
     findings: RefCell<Vec<Finding>>,
-    rules: RefCell<Vec<&'static str>>,
+    rules: RefCell<Vec<RuleName>>,
     /// Only for [`Route::trace`].
-    steps: Option<RefCell<Vec<(&'static str, String)>>>,
+    steps: Option<RefCell<Vec<(RuleName, String)>>>,
 }
 
 impl<'a> Context<'a> {
@@ -104,14 +105,14 @@ impl<'a> Context<'a> {
     }
 
     /// Whether to answer as NVIDIA's server does in this one respect. See [`dialect`].
-    fn imitates(&self, difference: Id) -> bool {
+    fn imitates(&self, difference: Difference) -> bool {
         self.settings.nvca.dialect.imitates(difference)
     }
 
     /// Runs one of a route's several rules, and notes its name if it changes or denies the object.
     fn apply(
         &self,
-        rule: &'static str,
+        rule: RuleName,
         object: &mut Object<'a>,
         change: impl FnOnce(&mut Object<'a>) -> Result,
     ) -> Result {
@@ -136,16 +137,16 @@ impl<'a> Context<'a> {
         pod: &mut Object<'a>,
         was_given: impl Fn(&Toleration) -> bool,
     ) -> Result {
-        if self.imitates(Id::RestoredTolerations) {
+        if self.imitates(Difference::RestoredTolerations) {
             return Ok(());
         }
-        self.apply("restore-tolerations", pod, |pod| {
+        self.apply(RuleName::RestoreTolerations, pod, |pod| {
             Ok(update::restore_tolerations(self.request, pod, was_given)?)
         })
     }
 
     /// Names a rule in the answer's audit annotations.
-    fn acted(&self, rule: &'static str) {
+    fn acted(&self, rule: RuleName) {
         let mut rules = self.rules.borrow_mut();
         if !rules.contains(&rule) {
             rules.push(rule);

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::names::{INSTANCE_TYPE, SCHEDULE};
 use super::{Context, Result, update};
+use crate::admission::RuleName;
 use crate::finding::Id;
 use crate::json::{Value, object};
 use crate::object::affinity::{
@@ -22,20 +23,20 @@ pub fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result {
             .restore_tolerations(pod, |dropped| isolates(dropped, &context.request.object));
     }
     if *context.facts.shared_cluster.get()? {
-        context.apply("shared-cluster", pod, |pod| {
+        context.apply(RuleName::SharedCluster, pod, |pod| {
             pod.edit_spec(keep_to_schedulable_nodes)
         })?;
     }
     if nvca.flags.uniform_instance_labels {
-        context.apply("uniform-instance-labels", pod, |pod| {
+        context.apply(RuleName::UniformInstanceLabels, pod, |pod| {
             pod.edit_spec(rename_selector)?;
             pod.edit_spec(rename_expressions)
         })?;
     }
     if nvca.attributes.host_isolation {
-        context.apply("host-isolation", pod, isolate_host)?;
+        context.apply(RuleName::HostIsolation, pod, isolate_host)?;
     } else if nvca.attributes.account_isolation {
-        context.apply("account-isolation", pod, isolate_account)?;
+        context.apply(RuleName::AccountIsolation, pod, isolate_account)?;
     }
     Ok(())
 }

@@ -101,7 +101,9 @@ fn inject<'a>(
     spec.edit_containers(|_, container| -> Result {
         let container = &mut container.0;
         container.edit(&["envFrom"], |list| put_first(list, &sources))?;
-        container.edit(&["env"], |env| align_variables(env, no_proxy, &mut room))
+        container.edit(&["env"], |env| {
+            align_variables(env, no_proxy, &context.request.namespace, &mut room)
+        })
     })?;
     if foreign.contains(&Part::Trust) {
         return Ok(());
@@ -143,7 +145,12 @@ fn put_first<'a>(list: &mut Value<'a>, sources: &[Value<'a>]) -> Result {
 
 /// Clients read different cases, so a container that sets one must not get ours in the other. Its
 /// own `NO_PROXY` gains the cluster's entries, which come out of `room`.
-fn align_variables(env: &mut Value, cluster: &NoProxy, room: &mut usize) -> Result {
+fn align_variables(
+    env: &mut Value,
+    cluster: &NoProxy,
+    namespace: &str,
+    room: &mut usize,
+) -> Result {
     // Of two entries with one name, the last counts.
     let mut positions = BTreeMap::new();
     for (position, entry) in env.items()?.enumerate() {
@@ -160,7 +167,11 @@ fn align_variables(env: &mut Value, cluster: &NoProxy, room: &mut usize) -> Resu
             continue;
         };
         if is_literal_no_proxy(entry)? {
-            let union = cluster.clone().with(&entry.text("value")?).to_string();
+            let union = cluster
+                .clone()
+                .in_namespace(namespace)
+                .with(&entry.text("value")?)
+                .to_string();
             *room = room.checked_sub(union.len()).ok_or(TooLarge)?;
             entry.set("value", union)?;
         }

@@ -20,12 +20,34 @@ pub const SELINUX_TYPES: [&str; 4] = [
 /// The `securityContext` of a pod or of a container. An absent one reads as empty.
 pub struct SecurityContext<'a>(pub Value<'a>);
 
-/// Which of `hostNetwork`, `hostPID` and `hostIPC` a pod spec turns on.
-pub fn host_namespaces(spec: &Value) -> Result<Vec<&'static str>> {
+#[derive(Clone, Copy)]
+pub enum HostNamespace {
+    Network,
+    Processes,
+    Ipc,
+}
+
+impl HostNamespace {
+    /// That of a pod's spec which shares it.
+    pub fn field(self) -> &'static str {
+        match self {
+            Self::Network => "hostNetwork",
+            Self::Processes => "hostPID",
+            Self::Ipc => "hostIPC",
+        }
+    }
+}
+
+/// Those that a pod shares.
+pub fn host_namespaces(spec: &Value) -> Result<Vec<HostNamespace>> {
     let mut shared = Vec::new();
-    for field in ["hostNetwork", "hostPID", "hostIPC"] {
-        if spec.get(field)?.is_true()? {
-            shared.push(field);
+    for namespace in [
+        HostNamespace::Network,
+        HostNamespace::Processes,
+        HostNamespace::Ipc,
+    ] {
+        if spec.get(namespace.field())?.is_true()? {
+            shared.push(namespace);
         }
     }
     Ok(shared)

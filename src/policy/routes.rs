@@ -9,8 +9,8 @@ use super::{
     Context, Facts, Result, backend, defaults, enforcement, guard, instance_type, limits,
     miniservice, node_affinity, persistent_storage, pod_proxy, proxy_spec, update,
 };
-use crate::admission::{Denial, MAX_BODY, Request, Verdict};
-use crate::finding::{Id, Stage};
+use crate::admission::{Denial, MAX_BODY, Request, RuleName, Verdict};
+use crate::finding::Id;
 use crate::json;
 use crate::object::{Object, pod_spec_path};
 use crate::policy::settings::{Attributes, Nvca, Policy};
@@ -18,10 +18,28 @@ use crate::policy::settings::{Attributes, Nvca, Policy};
 /// Editing takes memory for each value that it touches.
 const MAX_EDITED_VALUES: usize = 1 << 19;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RouteKind {
+    Metadata,
+    NodeAffinity,
+    Enforcement,
+    HelmStorage,
+    PersistentStorage,
+    Defaults,
+    Proxy,
+    GuardMutation,
+    Limits,
+    InstanceType,
+    Backend,
+    ProxySpec,
+    GuardValidation,
+}
+
 pub struct Route {
+    pub kind: RouteKind,
     pub path: &'static str,
     /// What the audit log calls the rule, unless the route names its several rules itself.
-    name: &'static str,
+    name: RuleName,
     pub registered: Registered,
     pub selects: Selects,
     /// Whether the route has a rule for this request. Any other is allowed unchanged.
@@ -63,8 +81,9 @@ pub enum Need {
 /// In the order in which the API server calls them.
 pub static ROUTES: &[Route] = &[
     Route {
+        kind: RouteKind::Metadata,
         path: "/mutate-miniservice",
-        name: "metadata",
+        name: RuleName::Metadata,
         registered: Registered::WithNvca,
         selects: registration::tenant_pods,
         applies: miniservice::applies,
@@ -72,8 +91,9 @@ pub static ROUTES: &[Route] = &[
         need: Need::Metadata,
     },
     Route {
+        kind: RouteKind::NodeAffinity,
         path: "/mutate-pod-nodeaffinity",
-        name: "node-affinity",
+        name: RuleName::NodeAffinity,
         registered: Registered::WithNvca,
         selects: registration::function_pods,
         applies: nvca_pod_or_its_tolerations,
@@ -81,8 +101,9 @@ pub static ROUTES: &[Route] = &[
         need: Need::Nodes,
     },
     Route {
+        kind: RouteKind::Enforcement,
         path: "/mutate-pod-enforcement",
-        name: "gpu-enforcement",
+        name: RuleName::GpuEnforcement,
         registered: Registered::WithNvca,
         selects: registration::enforced_pods,
         applies: nvca_pod,
@@ -91,8 +112,9 @@ pub static ROUTES: &[Route] = &[
     },
     // It has no rules left, but operators still register it.
     Route {
+        kind: RouteKind::HelmStorage,
         path: "/mutate-helm-storage",
-        name: "helm-storage",
+        name: RuleName::HelmStorage,
         registered: Registered::Never,
         selects: registration::helm_workloads,
         applies: |_, _| false,
@@ -100,8 +122,9 @@ pub static ROUTES: &[Route] = &[
         need: Need::Nothing,
     },
     Route {
+        kind: RouteKind::PersistentStorage,
         path: "/mutate-helm-persistent-storage",
-        name: "persistent-storage",
+        name: RuleName::PersistentStorage,
         registered: Registered::WithNvca,
         selects: registration::helm_claims,
         applies: |request, settings| {
@@ -111,8 +134,9 @@ pub static ROUTES: &[Route] = &[
         need: Need::StorageMetadata,
     },
     Route {
+        kind: RouteKind::Defaults,
         path: "/nvca-mutating-webhook",
-        name: "defaults",
+        name: RuleName::Defaults,
         registered: Registered::WithNvca,
         selects: registration::function_pods,
         applies: nvca_pod_or_its_tolerations,
@@ -121,8 +145,9 @@ pub static ROUTES: &[Route] = &[
     },
     // Its namespace selector is a setting, so the facts say whether a namespace is picked.
     Route {
+        kind: RouteKind::Proxy,
         path: "/mutate-pod-proxy",
-        name: "proxy",
+        name: RuleName::Proxy,
         registered: Registered::WithItsFeature,
         selects: |_, request| Ok(request.is_pod()),
         applies: pod_proxy::applies,
@@ -130,8 +155,9 @@ pub static ROUTES: &[Route] = &[
         need: Need::Proxy,
     },
     Route {
+        kind: RouteKind::GuardMutation,
         path: "/mutate-guard",
-        name: "guard",
+        name: RuleName::Guard,
         registered: Registered::WithItsFeature,
         selects: |namespace, request| Ok(guard::selects(namespace, request) && request.is_pod()),
         applies: guard::mutates,
@@ -139,8 +165,9 @@ pub static ROUTES: &[Route] = &[
         need: Need::Guard,
     },
     Route {
+        kind: RouteKind::Limits,
         path: "/validate",
-        name: "limits",
+        name: RuleName::Limits,
         registered: Registered::WithNvca,
         selects: registration::helm_workloads,
         applies: nvca_workload,
@@ -148,8 +175,9 @@ pub static ROUTES: &[Route] = &[
         need: Need::Nothing,
     },
     Route {
+        kind: RouteKind::InstanceType,
         path: "/validate-instance-type-nodeaffinity",
-        name: "instance-type",
+        name: RuleName::InstanceType,
         registered: Registered::OnRequest,
         selects: registration::helm_workloads,
         applies: nvca_workload,
@@ -157,8 +185,9 @@ pub static ROUTES: &[Route] = &[
         need: Need::Nothing,
     },
     Route {
+        kind: RouteKind::Backend,
         path: "/validate-nvcfbackend",
-        name: "nvcfbackend",
+        name: RuleName::Backend,
         registered: Registered::WithItsFeature,
         selects: |_, request| Ok(is_backend(request)),
         applies: |request, _| is_backend(request) && changes_spec(request),
@@ -166,8 +195,9 @@ pub static ROUTES: &[Route] = &[
         need: Need::Nothing,
     },
     Route {
+        kind: RouteKind::ProxySpec,
         path: "/validate-proxy",
-        name: "proxy-spec",
+        name: RuleName::ProxySpec,
         registered: Registered::WithItsFeature,
         selects: |_, request| Ok(is_openshift_proxy(request)),
         applies: |request, _| is_openshift_proxy(request) && changes_spec(request),
@@ -175,8 +205,9 @@ pub static ROUTES: &[Route] = &[
         need: Need::Nothing,
     },
     Route {
+        kind: RouteKind::GuardValidation,
         path: "/validate-guard",
-        name: "guard",
+        name: RuleName::Guard,
         registered: Registered::WithItsFeature,
         selects: |namespace, request| Ok(guard::selects(namespace, request)),
         applies: guard::validates,
@@ -218,14 +249,28 @@ fn nvca_workload(request: &Request, settings: &Policy) -> bool {
 }
 
 impl Route {
+    /// For a path that a registration or a report of another program names.
     pub fn find(path: &str) -> Option<&'static Self> {
         ROUTES.iter().find(|route| route.path == path)
     }
 
     /// The id of a denial that names no rule, such as one for a field of the wrong type.
     pub fn id(&self) -> Id {
-        let own = Id::of_stage(Stage::Webhook).find(|id| id.name() == self.path);
-        own.unwrap_or(Id::OtherRoute)
+        match self.kind {
+            RouteKind::Metadata => Id::Metadata,
+            RouteKind::NodeAffinity => Id::NodeAffinity,
+            RouteKind::Enforcement => Id::Enforcement,
+            RouteKind::HelmStorage => Id::OtherRoute,
+            RouteKind::PersistentStorage => Id::PersistentStorage,
+            RouteKind::Defaults => Id::Defaults,
+            RouteKind::Proxy => Id::Proxy,
+            RouteKind::GuardMutation => Id::GuardMutation,
+            RouteKind::Limits => Id::Limits,
+            RouteKind::InstanceType => Id::InstanceType,
+            RouteKind::Backend => Id::Backend,
+            RouteKind::ProxySpec => Id::ProxySpec,
+            RouteKind::GuardValidation => Id::GuardValidation,
+        }
     }
 
     /// Whether one of NVCA's routes does anything under these settings, unless a pod asks it to.
@@ -237,17 +282,26 @@ impl Route {
             ..
         } = nvca.attributes;
         let limits = nvca.flags.helm_limits;
-        match self.id() {
-            Id::Enforcement => kata || time_slicing || passthrough,
-            Id::PersistentStorage => nvca.storage_class.is_some(),
-            Id::Limits => kata || limits.functions || limits.tasks,
-            _ => self.registered != Registered::Never,
+        match self.kind {
+            RouteKind::Enforcement => kata || time_slicing || passthrough,
+            RouteKind::PersistentStorage => nvca.storage_class.is_some(),
+            RouteKind::Limits => kata || limits.functions || limits.tasks,
+            RouteKind::HelmStorage => false,
+            RouteKind::Metadata
+            | RouteKind::NodeAffinity
+            | RouteKind::Defaults
+            | RouteKind::Proxy
+            | RouteKind::GuardMutation
+            | RouteKind::InstanceType
+            | RouteKind::Backend
+            | RouteKind::ProxySpec
+            | RouteKind::GuardValidation => true,
         }
     }
 
     /// Whether a new object shows what the route does. The operator also sends some routes objects that they ignore.
     pub fn proves_itself_on(&self, is_pod: bool) -> bool {
-        is_pod || self.id() == Id::PersistentStorage
+        is_pod || self.kind == RouteKind::PersistentStorage
     }
 
     pub fn need(&self, request: &Request, settings: &Policy) -> Need {
@@ -300,7 +354,7 @@ impl Route {
         request: &Request,
         settings: &Policy,
         facts: &Facts,
-    ) -> Vec<(&'static str, String)> {
+    ) -> Vec<(RuleName, String)> {
         let mut context = Context::new(request, settings, facts, MAX_BODY);
         context.steps = Some(RefCell::default());
         if let Rule::Mutate(mutate) = self.rule {

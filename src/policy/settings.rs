@@ -5,6 +5,8 @@ use std::fmt;
 
 use tracing::Level;
 
+pub use super::switches::{Attribute, Flag, Parse, Switches, parse_attribute, parse_flag};
+
 /// The values of `agent.logLevel`.
 pub const LOG_LEVELS: [(&str, Level); 8] = [
     ("trace", Level::TRACE),
@@ -84,6 +86,8 @@ pub struct Flags {
     pub helm_rbac: bool,
     pub helm_limits: Enforced,
     pub container_limits: Enforced,
+    /// As they are listed, for what the agent does by them and no route does.
+    pub given: Switches<Flag>,
 }
 
 /// Whose resource limits are enforced.
@@ -103,55 +107,41 @@ pub struct Attributes {
     pub nvlink: bool,
 }
 
-/// A feature flag's name and whether the entry turns it on.
-pub fn parse_flag(entry: &str) -> (&str, bool) {
-    (
-        entry.strip_prefix(['+', '-']).unwrap_or(entry),
-        !entry.starts_with('-'),
-    )
-}
-
-/// An attribute's name and whether the entry turns it on.
-pub fn parse_attribute(entry: &str) -> (&str, bool) {
-    let (name, value) = entry.split_once('=').unwrap_or((entry, ""));
-    (
-        name.trim(),
-        !matches!(value.trim(), "0" | "f" | "F" | "false" | "False" | "FALSE"),
-    )
-}
-
 /// The flags that a rule acts on, as the rules see them: defaults and implied ones included.
-pub fn flags_on(flags: &Flags) -> Vec<&'static str> {
+pub fn flags_on(flags: &Flags) -> Vec<Flag> {
     let helm = flags.helm_limits;
     let container = flags.container_limits;
-    names_on(&[
-        ("AllowWorkloadKubernetesAPIAccess", flags.allow_api_access),
-        ("BYOObservability", flags.byo_observability),
+    those_on(&[
         (
-            "EnforceContainerFunctionResourceLimits",
+            Flag::AllowWorkloadKubernetesAPIAccess,
+            flags.allow_api_access,
+        ),
+        (Flag::BYOObservability, flags.byo_observability),
+        (
+            Flag::EnforceContainerFunctionResourceLimits,
             container.functions,
         ),
-        ("EnforceContainerTaskResourceLimits", container.tasks),
-        ("EnforceHelmFunctionResourceLimits", helm.functions),
-        ("EnforceHelmTaskResourceLimits", helm.tasks),
-        ("GXCache", flags.gx_cache),
-        ("HelmAllowCPUNodes", flags.allow_cpu_nodes),
-        ("UniformInstanceLabels", flags.uniform_instance_labels),
+        (Flag::EnforceContainerTaskResourceLimits, container.tasks),
+        (Flag::EnforceHelmFunctionResourceLimits, helm.functions),
+        (Flag::EnforceHelmTaskResourceLimits, helm.tasks),
+        (Flag::GXCache, flags.gx_cache),
+        (Flag::HelmAllowCPUNodes, flags.allow_cpu_nodes),
+        (Flag::UniformInstanceLabels, flags.uniform_instance_labels),
     ])
 }
 
-pub fn attributes_on(attributes: &Attributes) -> Vec<&'static str> {
-    names_on(&[
-        ("AccountIsolation", attributes.account_isolation),
-        ("HostIsolation", attributes.host_isolation),
-        ("KataRuntimeIsolation", attributes.kata),
-        ("NVLinkOptimized", attributes.nvlink),
-        ("PassthroughGPUEnabled", attributes.passthrough),
-        ("TimeSlicingGPUEnabled", attributes.time_slicing),
+pub fn attributes_on(attributes: &Attributes) -> Vec<Attribute> {
+    those_on(&[
+        (Attribute::AccountIsolation, attributes.account_isolation),
+        (Attribute::HostIsolation, attributes.host_isolation),
+        (Attribute::KataRuntimeIsolation, attributes.kata),
+        (Attribute::NVLinkOptimized, attributes.nvlink),
+        (Attribute::PassthroughGPUEnabled, attributes.passthrough),
+        (Attribute::TimeSlicingGPUEnabled, attributes.time_slicing),
     ])
 }
 
-fn names_on(switches: &[(&'static str, bool)]) -> Vec<&'static str> {
+fn those_on<T: Copy>(switches: &[(T, bool)]) -> Vec<T> {
     let on = switches.iter().filter(|(_, is_on)| *is_on);
-    on.map(|(name, _)| *name).collect()
+    on.map(|(switch, _)| *switch).collect()
 }

@@ -7,7 +7,7 @@ use super::names::{INFRASTRUCTURE, nvca};
 use super::settings::Nvca;
 use super::{enforcement, miniservice, persistent_storage};
 use crate::admission::{Operation, Request};
-use crate::finding::Id;
+use crate::finding::Difference;
 use crate::json::{Mismatch, Value};
 use crate::object::{ANNOTATIONS, LABELS, Object, Toleration};
 
@@ -43,7 +43,7 @@ pub fn is_harmless(request: &Request, nvca: &Nvca) -> bool {
             || enforcement::uses_annotation(key, nvca)
             || miniservice::reads_annotation(key)
     };
-    !nvca.dialect.imitates(Id::HarmlessUpdate)
+    !nvca.dialect.imitates(Difference::HarmlessUpdate)
         && keeps_fixed_spec(request)
         && keeps(request, LABELS, is_rule_label)
         && keeps(request, ANNOTATIONS, is_rule_annotation)
@@ -51,7 +51,7 @@ pub fn is_harmless(request: &Request, nvca: &Nvca) -> bool {
 
 /// The update leaves alone the fixed part of the spec, and all labels and annotations.
 pub fn is_bookkeeping(request: &Request, nvca: &Nvca) -> bool {
-    !nvca.dialect.imitates(Id::HarmlessUpdate)
+    !nvca.dialect.imitates(Difference::HarmlessUpdate)
         && keeps_fixed_spec(request)
         && keeps(request, LABELS, |_| true)
         && keeps(request, ANNOTATIONS, |_| true)

@@ -21,6 +21,19 @@ impl NoProxy {
         self
     }
 
+    /// Adds the suffix under which pods call the Services of their own namespace, as `redis.NAMESPACE`.
+    ///
+    /// A name that could be a top-level domain, such as `dev`, would take a part of the internet off the proxy.
+    /// The names that NVCA gives all have a hyphen.
+    pub fn in_namespace(self, namespace: &str) -> Self {
+        let could_be_a_domain = namespace.bytes().all(|byte| byte.is_ascii_alphabetic())
+            || namespace.starts_with("xn--");
+        if could_be_a_domain {
+            return self;
+        }
+        self.with(&format!(".{namespace}"))
+    }
+
     pub fn ipv6_ranges(&self) -> impl Iterator<Item = &str> {
         self.entries()
             .filter(|entry| entry.parse::<ipnet::Ipv6Net>().is_ok())

@@ -14,14 +14,17 @@ use crate::text::{clip, sha256};
 
 pub const CA_KEY: &str = "ca-bundle.crt";
 /// The variables that point clients at the CA bundle.
-pub const CA_VARIABLES: [&str; 6] = [
+pub const CA_VARIABLES: [&str; 7] = [
     "SSL_CERT_FILE",
     "REQUESTS_CA_BUNDLE",
     "CURL_CA_BUNDLE",
     "AWS_CA_BUNDLE",
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
     "NODE_EXTRA_CA_CERTS",
+    "GIT_SSL_CAINFO",
 ];
+/// wget reads none of those, so it gets a file of settings beside the bundle.
+const WGET_KEY: &str = "wgetrc";
 pub const FINGERPRINT_LENGTH: usize = 16;
 /// A ConfigMap holds 1 MiB.
 const MAX_BUNDLE: usize = 1000 << 10;
@@ -67,6 +70,18 @@ pub struct Content {
     pub tag: String,
 }
 
+impl Content {
+    /// The data as one namespace holds it.
+    pub fn data_in(&self, namespace: &str) -> BTreeMap<String, String> {
+        let mut data = self.data.clone();
+        if let Some(list) = self.data.get("NO_PROXY") {
+            let list = NoProxy::default().with(list).in_namespace(namespace);
+            data.extend(both_cases("NO_PROXY", &list.to_string()));
+        }
+        data
+    }
+}
+
 #[derive(PartialEq)]
 pub struct Settings {
     pub http: Option<ProxyUrl>,
@@ -105,9 +120,10 @@ impl Settings {
         if is_active {
             variables.extend(both_cases("NO_PROXY", &no_proxy.to_string()));
         }
+        let file = format!("{CA_FOLDER}/{CA_KEY}");
         if has_ca {
-            let file = format!("{CA_FOLDER}/{CA_KEY}");
             variables.extend(CA_VARIABLES.map(|name| (name.to_owned(), file.clone())));
+            variables.insert("SYSTEM_WGETRC".into(), format!("{CA_FOLDER}/{WGET_KEY}"));
         }
         let bundle = with_public_roots(if has_ca { ca } else { &[] })?;
         let bundle_tag = sha256(bundle.as_bytes());
@@ -126,12 +142,16 @@ impl Settings {
         let mut fingerprint = sha256(summary.to_string().as_bytes());
         fingerprint.truncate(FINGERPRINT_LENGTH);
 
+        let trust = [
+            (CA_KEY.into(), bundle),
+            (WGET_KEY.into(), format!("ca_certificate = {file}\n")),
+        ];
         let content = |data, tag| Arc::new(Content { data, tag });
         let contents = [
             content(variables, fingerprint.clone()),
             // This tag stays in memory, so it may depend on the password.
             content(credentials, sha256(secret.as_bytes())),
-            content([(CA_KEY.into(), bundle)].into(), bundle_tag),
+            content(trust.into(), bundle_tag),
         ];
         Ok(Self {
             http,

@@ -123,7 +123,7 @@ fn a_private_ca_is_merged_with_the_public_roots() {
             .values()
             .filter(|value| *value == "/etc/nvca-proxy/ca-bundle.crt")
             .count(),
-        6
+        7
     );
 }
 

@@ -182,10 +182,11 @@ impl Election {
     async fn write(&self, stored: Option<Lease>, write: Write) -> anyhow::Result<()> {
         let name = &self.member.installation.name;
         let exists = stored.is_some();
-        let metadata = match stored {
+        let mut metadata = match stored {
             Some(stored) => stored.metadata,
-            None => owned_by(self.member.owner().await?, name),
+            None => owned_by(self.member.owner().await?, name, self.member.common()),
         };
+        self.member.common().put_on(&mut metadata);
         let spec = Some(LeaseSpec {
             holder_identity: (write == Write::Claim).then(|| self.member.name.clone()),
             lease_duration_seconds: self.candidate.term.as_secs().try_into().ok(),
@@ -193,7 +194,7 @@ impl Election {
             ..Default::default()
         });
         let mut lease = Lease { metadata, spec };
-        // `status` and replicas of earlier releases find it by this label.
+        // `status` and the other replicas find it by this label.
         lease.labels_mut().insert(INSTALLATION.into(), name.clone());
         let api = self.member.cluster.own();
         if exists {

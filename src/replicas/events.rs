@@ -2,13 +2,17 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::api::events::v1::Event;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::Resource;
-use kube::runtime::events::{Event, EventType, Recorder, Reporter};
+use kube::api::PostParams;
 use tokio::sync::mpsc;
 use tracing::debug;
 
 use crate::api::AdmissionServer;
+use crate::config::Installation;
 use crate::k8s::{Cluster, FIELD_MANAGER, describe};
 use crate::text::clip;
 
@@ -16,17 +20,15 @@ use crate::text::clip;
 pub struct Events(mpsc::Sender<Event>);
 
 impl Events {
-    pub fn start(cluster: &Cluster, installation: &str, pod: &str) -> Self {
+    pub fn start(cluster: &Cluster, installation: &Installation, pod: &str) -> Self {
         let (sender, mut queue) = mpsc::channel::<Event>(32);
-        let reporter = Reporter {
-            controller: FIELD_MANAGER.into(),
-            instance: Some(pod.into()),
-        };
         let cluster = cluster.clone();
-        let name = installation.to_owned();
+        let installation = installation.clone();
+        let pod = pod.to_owned();
         tokio::spawn(async move {
-            while let Some(event) = queue.recv().await {
-                let publishing = publish(&cluster, &name, &reporter, &event);
+            while let Some(mut event) = queue.recv().await {
+                event.reporting_instance = Some(clip(&pod, 100));
+                let publishing = publish(&cluster, &installation, event);
                 let outcome = tokio::time::timeout(Duration::from_secs(5), publishing).await;
                 if let Ok(Err(error)) = outcome {
                     debug!(cause = describe(&error.into()), "cannot record an Event");
@@ -38,39 +40,50 @@ impl Events {
     }
 
     pub fn normal(&self, reason: &str, note: &str) {
-        self.send(EventType::Normal, reason, note);
+        self.send("Normal", reason, note);
     }
 
     pub fn warning(&self, reason: &str, note: &str) {
-        self.send(EventType::Warning, reason, note);
+        self.send("Warning", reason, note);
     }
 
-    fn send(&self, type_: EventType, reason: &str, note: &str) {
+    fn send(&self, kind: &str, reason: &str, note: &str) {
         _ = self.0.try_send(Event {
-            type_,
-            action: reason.into(),
-            reason: reason.into(),
+            type_: Some(kind.into()),
+            action: Some(reason.into()),
+            reason: Some(reason.into()),
             note: Some(clip(note, 250)),
-            secondary: None,
+            event_time: Some(MicroTime(Timestamp::now())),
+            reporting_controller: Some(FIELD_MANAGER.into()),
+            ..Event::default()
         });
     }
 }
 
+/// kube's recorder could give an Event no labels.
 async fn publish(
     cluster: &Cluster,
-    installation: &str,
-    reporter: &Reporter,
-    event: &Event,
+    installation: &Installation,
+    mut event: Event,
 ) -> kube::Result<()> {
     // `kubectl describe` finds an object's Events by its UID.
-    let servers = cluster.own::<AdmissionServer>();
-    let stored = servers.get_metadata(installation).await.ok();
-    let regarding = ObjectReference {
+    let name = &installation.name;
+    let stored = cluster
+        .own::<AdmissionServer>()
+        .get_metadata(name)
+        .await
+        .ok();
+    event.regarding = Some(ObjectReference {
         namespace: Some(cluster.namespace.clone()),
         uid: stored.and_then(|server| server.metadata.uid),
-        ..AdmissionServer::new(installation, Default::default()).object_ref(&())
-    };
-    // A recorder folds Events with one reason into a series and drops their notes, so none is kept.
-    let recorder = Recorder::new(cluster.client.clone(), reporter.clone());
-    recorder.publish(event, &regarding).await
+        ..AdmissionServer::new(name, Default::default()).object_ref(&())
+    });
+
+    event.metadata.generate_name = Some(format!("{name}-"));
+    installation.common.put_on(&mut event.metadata);
+    cluster
+        .own()
+        .create(&PostParams::default(), &event)
+        .await
+        .map(drop)
 }

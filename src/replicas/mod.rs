@@ -14,7 +14,7 @@ pub use events::Events;
 pub use peers::{Leases, PeerTracker, Replica, Report};
 
 pub use crate::api::INSTALLATION;
-use crate::config::Installation;
+use crate::config::{CommonMetadata, Installation};
 use crate::k8s::{Cluster, Signal, owner};
 
 /// This replica's place in an installation.
@@ -36,6 +36,10 @@ impl Member {
     /// The Role that lasts as long as the release.
     pub async fn owner(&self) -> anyhow::Result<OwnerReference> {
         owner(&self.cluster.own::<Role>(), &self.installation.name).await
+    }
+
+    pub fn common(&self) -> &CommonMetadata {
+        &self.installation.common
     }
 
     /// The name of one of the installation's objects.

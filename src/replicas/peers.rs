@@ -228,7 +228,7 @@ impl Reconciler for LeaseReconciler {
             None => member.owner().await?,
         };
         let mut lease = Lease {
-            metadata: owned_by(owner, &name),
+            metadata: owned_by(owner, &name, member.common()),
             spec: Some(LeaseSpec {
                 holder_identity: Some(member.name.clone()),
                 lease_duration_seconds: self.timeout.as_secs().try_into().ok(),

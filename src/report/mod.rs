@@ -1,27 +1,30 @@
 //! What the commands print, in each format, and the exit status that goes with it.
 //!
-//! `check` and `scan` give their findings to a [`Report`] as they come. The others make an [`Answer`].
-
+//! `check` and `scan` give their findings to a [`Report`] as they come. It counts them, and passes them on as
+//! [`Event`]s to the renderer of one format. The other commands make an [`Answer`].
 mod answer;
-mod digest;
+mod event;
 mod format;
-mod prose;
 mod spot;
 mod stream;
-
-use std::fmt;
+mod summary;
+mod terminal;
 
 use serde::Serialize;
 
 pub use self::answer::{Answer, AnswerFormat};
-use self::digest::Digest;
-use self::format::{Ending, Format, Renderer};
-use self::prose::Style;
-use self::spot::{Locator, Spot};
-use self::stream::Stream;
+use self::event::{ChartVerdict, Ending, Event, Grouping, Located};
+use self::format::{Format, Renderer};
+use self::spot::Locator;
 pub use self::stream::print;
+use self::summary::Tally;
+pub use self::terminal::Terminal;
 use crate::finding::{Finding, Id, Place, Severity, Subject, Unreadable};
+use crate::simulate::chart::Sink;
 use crate::simulate::{Admission, Assumption};
+
+/// Past this many findings a chart is read no further, which bounds the memory that they take.
+const MAX_CHART_FINDINGS: usize = 20_000;
 
 /// How to report.
 #[derive(Clone, Copy, clap::Args)]
@@ -44,39 +47,6 @@ pub struct Output {
     pub color: clap::ColorChoice,
 }
 
-#[derive(Clone, Copy, Default, Serialize)]
-struct Summary {
-    objects: usize,
-    changed: usize,
-    /// Refused objects, and errors that belong to no one object.
-    refused: usize,
-    warnings: usize,
-    unreadable: usize,
-    /// Warnings and notes that an author has asked not to see.
-    silenced: usize,
-}
-
-impl fmt::Display for Summary {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self {
-            objects,
-            changed,
-            refused,
-            warnings,
-            unreadable,
-            silenced,
-        } = self;
-        write!(
-            out,
-            "Objects: {objects}, changed: {changed}, refused: {refused}, warnings: {warnings}, unreadable: {unreadable}"
-        )?;
-        if *silenced > 0 {
-            write!(out, ", silenced: {silenced}")?;
-        }
-        Ok(())
-    }
-}
-
 /// What is to be made of warnings. Each chart may have its own.
 #[derive(Default)]
 pub struct Warnings {
@@ -86,120 +56,61 @@ pub struct Warnings {
 
 pub struct Report {
     pub warnings: Warnings,
-    has_fatal_warning: bool,
-    /// Whether some input was rightly not checked.
-    has_passed_over: bool,
-    locator: Locator,
-    /// Of the assumptions, for one line at the end.
-    briefs: Vec<String>,
     output: Output,
-    out: Stream,
-    renderer: Box<dyn Renderer>,
-    summary: Summary,
+    tally: Tally,
+    locator: Locator,
+    /// Each is stated once.
     assumptions: Vec<String>,
-    attached: Vec<(&'static str, String)>,
-    /// Of the chart at hand.
-    digest: Digest,
+    renderer: Box<dyn Renderer>,
 }
 
 impl Report {
     pub fn new(output: &Output) -> Self {
         Self {
             warnings: Warnings::default(),
-            has_fatal_warning: false,
-            has_passed_over: false,
-            locator: Locator::default(),
-            briefs: Vec::new(),
             output: *output,
-            out: Stream::new(),
-            renderer: format::renderer(output),
-            summary: Summary::default(),
+            tally: Tally::default(),
+            locator: Locator::default(),
             assumptions: Vec::new(),
-            attached: Vec::new(),
-            digest: Digest::default(),
+            renderer: format::renderer(output),
         }
     }
 
-    /// States a guess that the verdicts rest on, once.
-    pub fn assume(&mut self, assumption: &str) {
-        if self.assumptions.iter().all(|known| known != assumption) {
-            self.assumptions.push(assumption.into());
-            self.remark(Style::Dim, &format!("Assumed: {assumption}"));
-        }
+    /// States a guess that the verdicts rest on.
+    pub fn assume(&mut self, full: &str) {
+        self.add_assumption(full, None);
     }
 
     /// Like [`Self::assume`], but a person gets the whole sentence only on request.
-    pub fn assume_briefly(&mut self, Assumption { brief, full }: &Assumption) {
-        if self.output.verbose {
-            self.assume(full);
-        } else if !self.assumptions.contains(full) {
-            self.assumptions.push(full.clone());
-            if !brief.is_empty() && !self.briefs.contains(brief) {
-                self.briefs.push(brief.clone());
-            }
+    pub fn assume_briefly(&mut self, assumption: &Assumption) {
+        self.add_assumption(&assumption.full, Some(&assumption.brief));
+    }
+
+    fn add_assumption(&mut self, full: &str, brief: Option<&str>) {
+        if self.assumptions.iter().all(|known| known != full) {
+            self.assumptions.push(full.into());
+            self.renderer.take(Event::Assumption { full, brief });
         }
     }
 
     pub fn pass_over(&mut self, reason: &str) {
-        self.has_passed_over = true;
-        self.remark(Style::Dim, reason);
+        self.tally.has_passed_over = true;
+        self.renderer.take(Event::PassedOver(reason));
     }
 
     /// Reports an object with its findings and its changes.
     pub fn add(&mut self, admission: &mut Admission) {
-        self.sift(admission);
-        self.count(admission);
-        let spots = Vec::from_iter(
-            admission
-                .findings
-                .iter()
-                .map(|finding| self.record(&admission.subject, finding)),
-        );
-        self.describe(admission, &spots);
-        self.renderer.object(&mut self.out, admission);
+        self.add_object(admission, Grouping::AtOnce);
     }
 
     /// Reports a finding that is not among those of an admission.
     pub fn add_finding(&mut self, subject: &Subject, finding: &Finding) {
-        if self.silences(subject, finding) {
-            return;
-        }
-        self.summary.refused += usize::from(finding.is_error());
-        let spot = self.record(subject, finding);
-        self.describe_finding(subject, finding, &spot);
+        self.add_lone_finding(subject, finding, Grouping::AtOnce);
     }
 
     pub fn add_unreadable(&mut self, unreadable: Unreadable) {
-        self.summary.unreadable += 1;
-        let Unreadable { place, message } = &unreadable;
-        self.say(Style::Red, &format!("{place}: {message}"));
-        self.renderer.unreadable(&mut self.out, unreadable);
-    }
-
-    /// A line of prose, for the formats that a person reads.
-    pub fn print(&mut self, line: &str) {
-        self.remark(Style::Plain, line);
-    }
-
-    /// One more top-level field of the JSON format.
-    pub fn attach(&mut self, key: &'static str, value: &impl Serialize) {
-        self.attached.push((key, self.out.json(value)));
-    }
-
-    /// Chart values, which are the whole of the YAML format. Text shows them if they are news.
-    pub fn print_values(&mut self, values: &str, are_news: bool) {
-        if self.output.format == Format::Yaml {
-            self.out.write(values);
-        } else if are_news {
-            values.lines().for_each(|line| self.print(line));
-        }
-    }
-
-    /// For a caller that reports findings in groups, and counts its objects itself.
-    pub fn set_counts(&mut self, objects: usize, changed: usize, refused: usize) {
-        self.summary.objects = objects;
-        self.summary.changed = changed;
-        self.summary.refused = refused;
+        self.tally.summary.unreadable += 1;
+        self.renderer.take(Event::Unreadable(&unreadable));
     }
 
     /// A failed `helm template` leaves an empty pipe, which must not pass.
@@ -208,77 +119,139 @@ impl Report {
         self.add_unreadable(Unreadable { place, message });
     }
 
+    /// A line of prose, for the formats that a person reads.
+    pub fn print(&mut self, line: &str) {
+        self.renderer.take(Event::Remark(line));
+    }
+
+    /// One more top-level field of the JSON format.
+    pub fn attach(&mut self, key: &'static str, value: &impl Serialize) -> anyhow::Result<()> {
+        let json = serde_json::to_string(value)?;
+        self.renderer.take(Event::Attachment { key, json });
+        Ok(())
+    }
+
+    /// Chart values, which are the whole of the YAML format. Text shows them if they are news.
+    pub fn print_values(&mut self, text: &str, are_news: bool) {
+        self.renderer.take(Event::Values { text, are_news });
+    }
+
+    /// For a caller that reports findings in groups, and counts its objects itself.
+    pub fn set_counts(&mut self, objects: usize, changed: usize, refused: usize) {
+        let summary = &mut self.tally.summary;
+        (summary.objects, summary.changed, summary.refused) = (objects, changed, refused);
+    }
+
     /// Whether there was neither an object nor a reason for that.
     pub fn is_empty(&self) -> bool {
-        self.summary.objects + self.summary.unreadable + self.summary.refused == 0
-            && !self.has_passed_over
+        self.tally.is_empty()
     }
 
     /// Ends the output, and returns the exit status.
-    pub fn finish(mut self, not_checked: &str) -> anyhow::Result<u8> {
-        let summary = self.summary;
-        let fails = summary.refused > 0 || self.has_fatal_warning;
-        let status = if summary.unreadable > 0 {
-            2
-        } else {
-            u8::from(fails)
-        };
-        let style = if status == 0 {
-            Style::Green
-        } else {
-            Style::Red
-        };
-        self.remark(style, &summary.to_string());
-        if !self.briefs.is_empty() {
-            self.remark(
-                Style::Dim,
-                &format!("Assumed: {} (--verbose says more)", self.briefs.join(", ")),
-            );
-        }
-        self.remark(Style::Dim, &format!("Not checked: {not_checked}"));
-        let ending = Ending {
-            summary,
+    pub fn finish(self, not_checked: &str) -> anyhow::Result<u8> {
+        let status = self.tally.exit_status();
+        self.renderer.finish(&Ending {
+            summary: self.tally.summary,
+            passes: status == 0,
             assumptions: &self.assumptions,
             not_checked,
-            attached: &self.attached,
-        };
-        self.renderer.finish(&mut self.out, &ending);
-        self.out.finish().map(|()| status)
+        })?;
+        Ok(status)
     }
 
-    fn count(&mut self, admission: &Admission) {
-        let allowed = admission.is_allowed();
-        self.summary.objects += 1;
-        self.summary.changed += usize::from(allowed && !admission.changes.is_empty());
-        self.summary.refused += usize::from(!allowed);
+    fn add_object(&mut self, admission: &mut Admission, grouping: Grouping) {
+        let Admission {
+            subject, findings, ..
+        } = admission;
+        findings.retain(|finding| !self.silences(subject, finding));
+        self.tally.count_object(admission, grouping);
+
+        let findings = admission.findings.iter();
+        let findings =
+            findings.filter_map(|finding| self.locate(&admission.subject, finding, grouping));
+        let findings = findings.collect();
+        self.renderer.take(Event::Object {
+            admission,
+            findings,
+            grouping,
+        });
     }
 
-    /// Takes out the findings that are silenced.
-    fn sift(&mut self, admission: &mut Admission) {
-        admission
-            .findings
-            .retain(|finding| !self.silences(&admission.subject, finding));
+    fn add_lone_finding(&mut self, subject: &Subject, finding: &Finding, grouping: Grouping) {
+        if self.silences(subject, finding) {
+            return;
+        }
+        self.tally.summary.refused += usize::from(finding.is_error());
+        if let Some(located) = self.locate(subject, finding, grouping) {
+            self.renderer.take(Event::Finding(located.into(), grouping));
+        }
     }
 
     /// A refusal is never silenced.
     fn silences(&mut self, subject: &Subject, finding: &Finding) -> bool {
         let mut ignored = self.warnings.ignored.iter().chain(&subject.place.ignored);
         let is_silenced = !finding.is_error() && ignored.any(|id| *id == finding.id);
-        self.summary.silenced += usize::from(is_silenced);
+        self.tally.summary.silenced += usize::from(is_silenced);
         is_silenced
     }
 
-    /// Counts a finding, and gives it to the formats that programs read.
-    fn record(&mut self, subject: &Subject, finding: &Finding) -> Spot {
-        if finding.severity == Severity::Warning {
-            self.summary.warnings += 1;
-            self.has_fatal_warning |= self.output.warnings_as_errors || self.warnings.are_errors;
+    /// Counts a finding, and finds its line unless it is not to be shown.
+    fn locate(
+        &mut self,
+        subject: &Subject,
+        finding: &Finding,
+        grouping: Grouping,
+    ) -> Option<Located> {
+        let warnings_are_errors = self.output.warnings_as_errors || self.warnings.are_errors;
+        self.tally
+            .count_finding(finding.severity, warnings_are_errors, grouping);
+
+        let is_shown = finding.severity != Severity::Note || !self.output.quiet;
+        is_shown.then(|| Located {
+            spot: self.locator.find(&subject.place, finding),
+            subject: subject.clone(),
+            finding: finding.clone(),
+        })
+    }
+}
+
+impl Sink for Report {
+    fn object(&mut self, mut admission: Admission) {
+        self.add_object(&mut admission, Grouping::WithItsChart);
+    }
+
+    fn uncreated(&mut self, mut admission: Admission) {
+        admission.changes.clear();
+        if !admission.is_allowed() {
+            return self.object(admission);
         }
-        let spot = self.locator.find(&subject.place, finding);
-        if !self.output.quiet || finding.severity != Severity::Note {
-            self.renderer
-                .finding(&mut self.out, subject, finding, &spot);
+        self.tally.count_object(&admission, Grouping::WithItsChart);
+        for finding in &admission.findings {
+            self.add_lone_finding(&admission.subject, finding, Grouping::WithItsChart);
         }
-        spot
+    }
+
+    fn finding(&mut self, subject: Subject, finding: Finding) {
+        self.add_lone_finding(&subject, &finding, Grouping::WithItsChart);
+    }
+
+    fn unreadable(&mut self, unreadable: Unreadable) {
+        self.add_unreadable(unreadable);
+    }
+
+    fn overflow(&self) -> Option<Finding> {
+        (self.tally.chart.findings > MAX_CHART_FINDINGS).then(|| {
+            Id::TooMany.finding(format!(
+                "the rest was not read, after more than {MAX_CHART_FINDINGS} findings"
+            ))
+        })
+    }
+
+    fn end(&mut self, chart: &Subject) {
+        let verdict = self.tally.end_chart();
+        self.renderer.take(Event::ChartEnd(chart, verdict));
+        if verdict == ChartVerdict::Empty {
+            self.add_empty(chart.place.clone());
+        }
     }
 }

@@ -2,21 +2,24 @@
 //!
 //! Helm does not say which line of a template made what, so a template is laid beside what it rendered.
 
-use std::path::{Component, Path};
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
-use similar::{Algorithm, DiffOp, capture_diff_slices};
+use similar::{Algorithm, DiffOp, capture_diff_slices_deadline};
 
-use crate::finding::{Finding, Place, Source};
+use crate::finding::{self, Finding, Origin, Place, Source};
 use crate::text::clip;
 use crate::yaml::{self, Outline};
 
 /// Lines before and after.
 const CONTEXT: usize = 2;
 const MAX_WIDTH: usize = 140;
-/// Laying two texts side by side takes up to the square of their lines.
-const MAX_ALIGNED_LINES: usize = 2_000;
+/// Laying two texts side by side takes up to the square of their lines. Past this time, the rest is left unmatched.
+const TIME_TO_ALIGN: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Default, Serialize)]
 pub struct Spot {
@@ -24,7 +27,17 @@ pub struct Spot {
     pub file: Option<String>,
     pub line: usize,
     #[serde(skip)]
-    pub excerpt: Vec<String>,
+    pub excerpt: Option<Excerpt>,
+}
+
+#[derive(Clone)]
+pub struct Excerpt {
+    pub first_line: usize,
+    pub lines: Vec<String>,
+    /// Which of them the finding is about.
+    pub marked: usize,
+    /// They are what Helm made, and not the template's.
+    pub is_rendered: bool,
 }
 
 /// Keeps what it learned of the latest document, since its findings come together.
@@ -36,13 +49,22 @@ struct Document {
     outline: Outline,
     /// Where each line begins.
     offsets: Vec<usize>,
-    /// The template's lines, and which of them made each of the document's, where that can be told.
-    template: Option<(Vec<String>, Vec<Option<usize>>)>,
+    template: Option<Template>,
+}
+
+struct Template {
+    /// Those that may be shown, by their index.
+    lines: HashMap<usize, String>,
+    /// Which of them made each of the document's, where that can be told.
+    origins: Vec<Option<usize>>,
 }
 
 impl Locator {
     pub fn find(&mut self, place: &Place, finding: &Finding) -> Spot {
-        let template = own_template(place);
+        let template = match &place.template {
+            Some(finding::Template::File(path)) => Some(path.as_str()),
+            _ => None,
+        };
         let mut spot = Spot::of(place);
         let Some(source) = &place.source else {
             return spot;
@@ -62,29 +84,30 @@ impl Locator {
         let index = document
             .outline
             .line_of(start, &path_in_document(place, finding));
-        if let Some((lines, origins)) = &document.template {
+        let is_own_file = spot.file.as_deref() == Some(place.origin.name());
+        if let Some(Template { lines, origins }) = &document.template {
             let nearest = origins.iter().take(index + 1).rev().flatten().next();
             spot.line = nearest.map_or(1, |origin| origin + 1);
             if let Some(Some(origin)) = origins.get(index) {
-                spot.excerpt = excerpt(*origin, 1, |index| lines.get(index).cloned());
+                spot.excerpt = Excerpt::around(*origin, 1, |index| lines.get(&index).cloned());
                 return spot;
             }
-        } else if spot.file.as_ref() == Some(&place.file) && !is_archive(&place.file) {
+        } else if is_own_file && !matches!(place.origin, Origin::ChartArchive(_)) {
             spot.line = source.first_line + index;
         }
-        let first_line = if place.template.is_some() && spot.file.as_ref() != Some(&place.file) {
+
+        // Nobody has the whole of what Helm rendered, so there the lines are those of the one document.
+        let is_rendered = place.template.is_some();
+        let first_line = if is_rendered && !is_own_file {
             1
         } else {
             source.first_line
         };
-        spot.excerpt.extend(
-            place
-                .template
-                .as_ref()
-                .map(|_| "      | as rendered:".into()),
-        );
-        spot.excerpt
-            .extend(excerpt(index, first_line, |index| document.shown(index)));
+        let excerpt = Excerpt::around(index, first_line, |index| document.shown(index));
+        spot.excerpt = excerpt.map(|excerpt| Excerpt {
+            is_rendered,
+            ..excerpt
+        });
         spot
     }
 }
@@ -92,42 +115,30 @@ impl Locator {
 impl Spot {
     /// As far as the place alone tells.
     pub fn of(place: &Place) -> Self {
-        let given = Path::new(&place.file);
-        let (file, line) = match (own_template(place), &place.template) {
-            (Some(template), _) => (
-                Some(template.into()),
+        use finding::Template::{File, Named};
+
+        let (file, line) = match (&place.origin, &place.template) {
+            (_, Some(File(template))) => (
+                Some(template.clone()),
                 place.line.filter(|_| place.source.is_none()),
             ),
-            _ if given.join("Chart.yaml").is_file() => {
-                (Some(given.join("Chart.yaml").display().to_string()), None)
-            }
-            _ if is_archive(&place.file) => (Some(place.file.clone()), None),
-            _ if given.is_file() => (Some(place.file.clone()), place.line),
+            (Origin::ChartFolder(folder), _) => (
+                Some(Path::new(folder).join("Chart.yaml").display().to_string()),
+                None,
+            ),
+            (Origin::ChartArchive(archive), _) => (Some(archive.clone()), None),
+            (Origin::File(file), _) => (Some(file.clone()), place.line),
             // It was piped in, and Helm's name for the template is the best that there is.
-            (None, Some(template)) => (Some(template.clone()), None),
-            (None, None) => (place.line.map(|_| place.file.clone()), place.line),
+            (Origin::Stream(_), Some(Named(template))) => (Some(template.clone()), None),
+            (Origin::Stream(name), None) => (place.line.map(|_| name.clone()), place.line),
+            (Origin::Namespace(_) | Origin::Cluster, _) => (None, None),
         };
         Self {
             file,
             line: line.unwrap_or(1),
-            excerpt: Vec::new(),
+            excerpt: None,
         }
     }
-}
-
-fn is_archive(file: &str) -> bool {
-    file.to_lowercase().ends_with("gz")
-}
-
-/// The template, if it is a file in the chart's folder. A text can claim any path as its source.
-fn own_template(place: &Place) -> Option<&str> {
-    let template = place.template.as_deref()?;
-    let inside = Path::new(template).strip_prefix(&place.file).ok()?;
-    let stays_inside = inside
-        .components()
-        .all(|part| matches!(part, Component::Normal(_)));
-    (stays_inside && Path::new(&place.file).is_dir() && Path::new(template).is_file())
-        .then_some(template)
 }
 
 /// A finding about a workload's pod has its path in that pod.
@@ -147,20 +158,26 @@ fn path_in_document(place: &Place, finding: &Finding) -> String {
     }
 }
 
-fn excerpt(index: usize, first_line: usize, line: impl Fn(usize) -> Option<String>) -> Vec<String> {
-    let shown = (index.saturating_sub(CONTEXT)..=index + CONTEXT).filter_map(|each| {
-        let mark = if each == index { '>' } else { ' ' };
-        Some(
-            format!(
-                "{mark}{:4} | {}",
-                first_line + each,
-                clip(&line(each)?, MAX_WIDTH)
-            )
-            .trim_end()
-            .to_owned(),
-        )
-    });
-    shown.collect()
+impl Excerpt {
+    /// `line` gives the lines that may be shown. The excerpt ends at any other.
+    fn around(
+        index: usize,
+        first_line: usize,
+        line: impl Fn(usize) -> Option<String>,
+    ) -> Option<Self> {
+        let mut lines = Vec::from_iter((0..index).rev().take(CONTEXT).map_while(&line));
+        lines.reverse();
+        let marked = lines.len();
+
+        lines.push(line(index)?);
+        lines.extend((index + 1..).take(CONTEXT).map_while(&line));
+        Some(Self {
+            first_line: first_line + index - marked,
+            lines,
+            marked,
+            is_rendered: false,
+        })
+    }
 }
 
 impl Document {
@@ -203,13 +220,9 @@ impl Document {
         })
     }
 
-    fn lay_beside(&self, template: &str) -> (Vec<String>, Vec<Option<usize>>) {
-        let lines = Vec::from_iter(template.lines().take(MAX_ALIGNED_LINES));
-        let own = Vec::from_iter(
-            (0..MAX_ALIGNED_LINES)
-                .map_while(|index| self.line(index))
-                .map(str::trim),
-        );
+    fn lay_beside(&self, template: &str) -> Template {
+        let lines = Vec::from_iter(template.lines());
+        let own = Vec::from_iter((0..).map_while(|index| self.line(index)).map(str::trim));
         // A line that has an action can be recognised only by its key.
         let of_template = Vec::from_iter(lines.iter().map(|line| {
             if line.contains("{{") {
@@ -218,7 +231,7 @@ impl Document {
                 line.trim()
             }
         }));
-        let literal = std::collections::BTreeSet::from_iter(&of_template);
+        let literal = HashSet::<_>::from_iter(&of_template);
         let of_document = Vec::from_iter(own.iter().map(|line| {
             if literal.contains(line) {
                 line
@@ -227,24 +240,27 @@ impl Document {
             }
         }));
 
-        // A template may have several documents, of which one made this.
-        let mut origins = Vec::new();
-        let mut offset = 0;
-        for part in of_template.split_inclusive(|line| line.starts_with("---")) {
-            let found = matches(&of_document, part, offset);
-            if found.iter().flatten().count() > origins.iter().flatten().count() {
-                origins = found;
-            }
-            offset += part.len();
-        }
+        let (offset, part) = likeliest_part(&of_template, &of_document);
+        let origins = matches(&of_document, part, offset);
 
-        let mut shown = Vec::from_iter(lines.iter().map(|line| clip(line, MAX_WIDTH)));
+        // Only this document's outline tells which lines are secret. Any other line may be another Secret's,
+        // and an action may hold a literal.
+        let mut shown = HashMap::new();
         for (index, origin) in origins.iter().enumerate() {
-            if let Some(origin) = origin.filter(|origin| !lines[*origin].contains("{{")) {
-                shown[origin] = self.shown(index).unwrap_or_default();
-            }
+            let Some(origin) = *origin else { continue };
+            let is_secret = self.outline.secret_from.contains_key(&index);
+            let line = match self.shown(index) {
+                Some(_) if lines[origin].contains("{{") && !is_secret => {
+                    Some(clip(lines[origin], MAX_WIDTH))
+                }
+                rendered => rendered,
+            };
+            shown.extend(line.map(|line| (origin, line)));
         }
-        (shown, origins)
+        Template {
+            lines: shown,
+            origins,
+        }
     }
 }
 
@@ -252,10 +268,28 @@ fn key_of(line: &str) -> &str {
     line.trim().split_inclusive(':').next().unwrap_or_default()
 }
 
+/// A template may have several documents, of which one made this. Returns it with the index of its first line.
+fn likeliest_part<'a>(template: &'a [&'a str], document: &[&str]) -> (usize, &'a [&'a str]) {
+    let wanted = HashSet::<_>::from_iter(document);
+    let mut next = 0;
+    let parts = template
+        .split_inclusive(|line| line.starts_with("---"))
+        .map(|part| {
+            next += part.len();
+            (next - part.len(), part)
+        });
+    let best = parts.min_by_key(|(_, part)| {
+        let shared = HashSet::<_>::from_iter(part.iter().filter(|line| wanted.contains(line)));
+        (Reverse(shared.len()), part.len())
+    });
+    best.unwrap_or_default()
+}
+
 /// For each line of `document`, the line of `part` that is the same, counted from `offset`.
 fn matches(document: &[&str], part: &[&str], offset: usize) -> Vec<Option<usize>> {
     let mut origins = vec![None; document.len()];
-    for step in capture_diff_slices(Algorithm::Myers, document, part) {
+    let deadline = Instant::now() + TIME_TO_ALIGN;
+    for step in capture_diff_slices_deadline(Algorithm::Myers, document, part, Some(deadline)) {
         if let DiffOp::Equal {
             old_index,
             new_index,

@@ -1,26 +1,47 @@
 //! Standard output, written as results come, so that a report holds no object in memory.
 
 use std::io::{self, BufWriter, Write};
+use std::ops::ControlFlow;
 
+use anstream::{AutoStream, ColorChoice};
 use serde::Serialize;
 
 pub struct Stream {
-    stdout: BufWriter<io::Stdout>,
+    writer: Box<dyn Write>,
     /// The first error. Nothing is written after it.
     failure: Option<io::Error>,
 }
 
 impl Stream {
     pub fn new() -> Self {
+        Self::to(BufWriter::new(io::stdout()))
+    }
+
+    /// For text with colours, which it takes out where they are not wanted.
+    pub fn coloured(choice: clap::ColorChoice) -> Self {
+        let choice = match choice {
+            clap::ColorChoice::Auto => AutoStream::choice(&io::stdout()),
+            clap::ColorChoice::Always => ColorChoice::Always,
+            clap::ColorChoice::Never => ColorChoice::Never,
+        };
+        Self::to(AutoStream::new(Self::new().writer, choice))
+    }
+
+    /// Standard error, without colours.
+    pub fn of_errors() -> Self {
+        Self::to(AutoStream::never(io::stderr()))
+    }
+
+    fn to(writer: impl Write + 'static) -> Self {
         Self {
-            stdout: BufWriter::new(io::stdout()),
+            writer: Box::new(writer),
             failure: None,
         }
     }
 
     pub fn write(&mut self, text: &str) {
         if self.failure.is_none() {
-            self.failure = self.stdout.write_all(text.as_bytes()).err();
+            self.failure = self.writer.write_all(text.as_bytes()).err();
         }
     }
 
@@ -38,13 +59,16 @@ impl Stream {
         String::new()
     }
 
-    pub fn finish(mut self) -> anyhow::Result<()> {
-        match self.failure.or(self.stdout.flush().err()) {
-            // A reader that has seen enough, such as `head`, is no error.
-            Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                Err(anyhow::Error::new(error).context("cannot write the output"))
-            }
-            _ => Ok(()),
+    pub fn finish(self) -> anyhow::Result<()> {
+        self.flush().map(drop)
+    }
+
+    /// Breaks if the reader has seen enough, as `head` may have, which is no error.
+    pub fn flush(mut self) -> anyhow::Result<ControlFlow<()>> {
+        match self.failure.or(self.writer.flush().err()) {
+            None => Ok(ControlFlow::Continue(())),
+            Some(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(ControlFlow::Break(())),
+            Some(error) => Err(anyhow::Error::new(error).context("cannot write the output")),
         }
     }
 }

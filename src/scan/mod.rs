@@ -3,8 +3,6 @@
 //! It lists one kind at a time, a page at a time, and runs each object through the routes as
 //! `check` does. Only the findings are kept. Nothing is written to the cluster.
 
-mod forecast;
-mod proposal;
 mod results;
 
 use anyhow::ensure;
@@ -12,14 +10,12 @@ use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use k8s_openapi::api::rbac::v1::RoleBinding;
 use kube::api::ApiResource;
 
-use self::forecast::Forecaster;
-pub use self::proposal::Proposal;
-use self::proposal::Sides;
 use self::results::Results;
-use crate::facts::{Inventory, Walk};
+use crate::installation::Survey;
 use crate::k8s::Live;
 use crate::policy::WORKLOAD_TYPE;
 use crate::report::Report;
+use crate::stored::{Forecaster, Inventory, Proposal, Sides, Walk};
 
 pub const NOT_CHECKED: &str = "Secrets, quotas, other webhooks, and the pods of custom resources \
     that have none now";
@@ -30,7 +26,8 @@ pub fn run(
     only_namespace: Option<&str>,
     report: &mut Report,
 ) -> anyhow::Result<()> {
-    let settings = Sides::read(live, proposal)?;
+    let survey = live.read(async |cluster| Ok(Survey::read(cluster, None).await))?;
+    let settings = Sides::read(live, &survey, proposal)?;
     let mut inventory = Inventory::read(live, only_namespace)?;
     ensure!(
         inventory.namespace_count() > 0 || (only_namespace.is_none() && settings.were_found),
@@ -52,7 +49,7 @@ pub fn run(
     let unreadable = Walk::new(live, &inventory, only_namespace).each(
         &kinds,
         |name, namespace| Forecaster::new(live, &settings, &inventory, name, namespace),
-        |forecaster, stored| {
+        |forecaster, _, stored| {
             forecaster
                 .forecast(stored)
                 .map(|outcome| results.add(outcome))
@@ -66,6 +63,5 @@ pub fn run(
     for unreadable in std::mem::take(&mut inventory.unreadable) {
         report.add_unreadable(unreadable);
     }
-    results.report(&settings, inventory.namespace_count(), report);
-    Ok(())
+    results.report(&settings, inventory.namespace_count(), report)
 }

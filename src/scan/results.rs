@@ -1,32 +1,17 @@
 //! Findings grouped by function, and the exceptions that would let each function pass.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::Serialize;
 
-use super::proposal::Sides;
-use crate::finding::{Finding, Id, Severity, Subject};
-use crate::policy::guard::{self, Exception};
+use crate::finding::{Finding, Id, Item, Severity, Subject};
+use crate::policy::guard::Exception;
 use crate::report::Report;
 use crate::simulate::stored::Function;
+use crate::stored::{Outcome, Sides};
 
 /// A function's findings beyond this many kinds are only counted, and so are a finding's objects.
 const MAX_LISTED: usize = 200;
-
-pub enum Outcome {
-    /// Such as a Deployment's ReplicaSet. The object that makes it is judged instead.
-    PartOfAnother,
-    /// One of NVCA's own.
-    Reserved,
-    Judged(Box<Forecast>),
-}
-
-pub struct Forecast {
-    pub function: Function,
-    pub subject: Subject,
-    /// Errors refuse it, notes change it, and warnings would do either once a rule is enforced.
-    pub findings: Vec<Finding>,
-}
 
 #[derive(Default)]
 pub struct Results {
@@ -83,8 +68,7 @@ impl Groups {
     fn refused_items(&self) -> BTreeSet<String> {
         let findings = self.findings.iter().map(|group| &group.finding);
         findings
-            .filter(|finding| guard::items().any(|item| item == finding.id))
-            .filter(|finding| !finding.id.guards_identity())
+            .filter(|finding| Item::of(finding.id).is_some_and(|item| !item.guards_identity()))
             .map(Finding::rule)
             .collect()
     }
@@ -116,7 +100,7 @@ impl Results {
         }
         let groups = self.functions.entry(forecast.function).or_default();
         // A workload and its pod mostly have the same faults, and so do its containers.
-        let mut seen = BTreeSet::new();
+        let mut seen = HashSet::new();
         for finding in forecast.findings {
             if seen.insert((finding.id, finding.message.clone())) {
                 groups.add(&forecast.subject, finding);
@@ -124,7 +108,12 @@ impl Results {
         }
     }
 
-    pub fn report(mut self, settings: &Sides, namespaces: usize, report: &mut Report) {
+    pub fn report(
+        mut self,
+        settings: &Sides,
+        namespaces: usize,
+        report: &mut Report,
+    ) -> anyhow::Result<()> {
         for (function, groups) in &mut self.functions {
             groups.findings.sort_by_key(|group| group.finding.severity);
             report_function(function, groups, report);
@@ -148,8 +137,8 @@ impl Results {
             .functions
             .iter()
             .map(|(function, groups)| Entry { function, groups });
-        report.attach("functions", &Vec::from_iter(entries));
-        report.attach("exceptions", &exceptions);
+        report.attach("functions", &Vec::from_iter(entries))?;
+        report.attach("exceptions", &exceptions)
     }
 
     /// Prints them as chart values. Helm replaces a list as a whole, so those in force come too.

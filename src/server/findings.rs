@@ -17,15 +17,15 @@ pub fn record(request: &Request, verdict: &Verdict) {
         if finding.id == Id::SeveralUtilsPods {
             record_sign(request, finding);
         }
-        if Rule::of(finding.id).is_none() {
+        let Some(rule) = Rule::of(finding.id) else {
             continue;
-        }
+        };
         let mode = if finding.is_error() {
             Mode::Enforce
         } else {
             Mode::Warn
         };
-        let labels = [("rule", finding.id.label()), ("mode", mode.name())];
+        let labels = [("rule", rule.name()), ("mode", mode.name())];
         METRICS.guard_findings.get_or_create(&labels).inc();
         let path = finding.path.as_deref().unwrap_or_default();
         texts.push(format!("{}: {} at {path}", mode.name(), finding.rule()));

@@ -135,6 +135,15 @@ impl Routers {
             overloaded: refusing(Refusal::Connections),
         }
     }
+
+    /// Adds routes that, like the metrics, need no client certificate.
+    pub fn with_public(self, public: &Router) -> Self {
+        Self {
+            open: self.open.merge(public.clone()),
+            unknown_client: self.unknown_client.merge(public.clone()),
+            ..self
+        }
+    }
 }
 
 impl Endpoint {

@@ -1,10 +1,12 @@
 //! One object on its way into a cluster, and all that happens to it.
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::fields::text;
-use crate::finding::{Finding, Id, Place, Subject};
+use crate::admission::RuleName;
+use crate::finding::{Finding, Id, Place, Stage, Subject};
+use crate::policy::{Route, RouteKind};
 use crate::text::clip;
 
 /// Most findings that are kept for one object, so that a report stays smaller than its input.
@@ -27,21 +29,47 @@ pub struct Admission {
     pub copies: u64,
 }
 
+/// What changes or refuses an object: a route or, before and after the webhook, a stage.
+#[derive(Clone, Copy)]
+pub enum Step {
+    Route(&'static Route),
+    Stage(Stage),
+}
+
+impl Step {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Route(route) => route.path,
+            Self::Stage(stage) => stage.name(),
+        }
+    }
+
+    pub fn is(self, kind: RouteKind) -> bool {
+        matches!(self, Self::Route(route) if route.kind == kind)
+    }
+}
+
+impl Serialize for Step {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
 #[derive(Serialize)]
 pub struct Refusal {
-    /// A route's path or, before and after the webhook, a stage's name.
-    pub route: &'static str,
+    #[serde(rename = "route")]
+    pub by: Step,
     pub code: u16,
     pub message: String,
 }
 
 #[derive(Serialize)]
 pub struct Change {
-    /// As in [`Refusal`].
-    pub route: &'static str,
+    #[serde(rename = "route")]
+    pub by: Step,
     pub patch: json_patch::Patch,
     /// The rules that acted, as the audit log names them.
-    pub rules: Vec<&'static str>,
+    pub rules: Vec<RuleName>,
     /// The object that the patch applies to, as JSON, which is far smaller than its tree.
     #[serde(skip)]
     pub before: String,
@@ -96,7 +124,7 @@ impl Admission {
             let refuses = finding.is_error() && self.is_allowed();
             if refuses {
                 self.denial = Some(Refusal {
-                    route: finding.stage().name(),
+                    by: Step::Stage(finding.stage()),
                     code: 422,
                     message: finding.problem(),
                 });
@@ -113,14 +141,14 @@ impl Admission {
 
     pub(super) fn apply(
         &mut self,
-        route: &'static str,
-        rules: Vec<&'static str>,
+        by: Step,
+        rules: Vec<RuleName>,
         patch: json_patch::Patch,
     ) -> Result<(), json_patch::PatchError> {
         let before = self.object.to_string();
         json_patch::patch(&mut self.object, &patch)?;
         self.changes.push(Change {
-            route,
+            by,
             patch,
             rules,
             before,

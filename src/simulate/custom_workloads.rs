@@ -93,7 +93,8 @@ fn cliques(set: &Value) -> Vec<Made> {
             );
             Made::new(
                 pod,
-                copies.saturating_mul(count(&clique["spec"]["replicas"])),
+                // Grove takes 0 to mean that none was given.
+                copies.saturating_mul(count(&clique["spec"]["replicas"]).max(1)),
                 format!("spec.template.cliques[{index}].spec.podSpec"),
             )
         });
@@ -139,7 +140,7 @@ fn dynamo_pods(graph: &Value) -> Vec<Made> {
     made.collect()
 }
 
-/// The container `main` gets the service's resources, and then whatever `mainContainer` sets.
+/// The container `main` gets whatever `mainContainer` sets, and on top of that the service's resources.
 fn dynamo_template(service: &Value) -> Value {
     let amounts = |side: &Value| {
         let gpu = side["gpuType"].as_str().unwrap_or("nvidia.com/gpu");
@@ -157,8 +158,12 @@ fn dynamo_template(service: &Value) -> Value {
         )
     };
     let resources = &service["resources"];
-    let resources = json!({"limits": amounts(&resources["limits"]), "requests": amounts(&resources["requests"]), "claims": resources["claims"]});
-    let mut main = json!({"name": "main", "resources": resources});
+    let claims = resources.get("claims").cloned();
+    let mut resources = json!({"limits": amounts(&resources["limits"]), "requests": amounts(&resources["requests"])});
+    if let Some(claims) = claims {
+        resources["claims"] = claims;
+    }
+    let mut main = json!({"name": "main"});
     if let Some(secret) = service["envFromSecret"].as_str() {
         main["envFrom"] = json!([{"secretRef": {"name": secret}}]);
     }
@@ -173,6 +178,8 @@ fn dynamo_template(service: &Value) -> Value {
             .filter(Value::is_object)
             .unwrap_or(json!({})),
     );
+    json_patch::merge(&mut main, &json!({"resources": resources}));
+
     let containers = [&[main][..], spec.get("containers").map_or(&[][..], items)].concat();
     spec.insert("containers".into(), containers.into());
     json!({"metadata": service["extraPodMetadata"], "spec": spec})

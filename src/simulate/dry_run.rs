@@ -1,13 +1,12 @@
-//! Plays the API server's part: its defaults, and then each registered route in turn.
+//! Creates objects under our own rules.
 
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::admission::Refusal;
-use super::fields::group_and_kind;
-use super::{Admission, defaults, workloads};
-use crate::admission::{Denial, MAX_BODY, Request};
+use super::api_server::{AfterDenial, Answer, Creation, Webhooks, review};
+use super::{Admission, Step, workloads};
+use crate::admission::{Denial, MAX_BODY, Request, RuleName};
 use crate::finding::{Finding, Id, Place, Severity};
 use crate::installation::Routes;
 use crate::json::Document;
@@ -32,12 +31,6 @@ pub struct DryRun<'a> {
     pub missing_class: Option<&'a str>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum AfterDenial {
-    Stop,
-    GoOn,
-}
-
 impl DryRun<'_> {
     /// Creates the admission's object as `user`, and records what the routes say and change.
     pub fn create(&self, admission: &mut Admission, user: &str) {
@@ -54,90 +47,83 @@ impl DryRun<'_> {
         &self,
         created: &Admission,
         user: &str,
-    ) -> anyhow::Result<Vec<(&'static str, &'static str, Value)>> {
+    ) -> anyhow::Result<Vec<(&'static Route, RuleName, Value)>> {
         let mut steps = Vec::new();
         for change in &created.changes {
-            let Some(route) = Route::find(change.route) else {
+            let Step::Route(route) = change.by else {
                 continue;
             };
-            let document =
-                Document::parse(self.review(&serde_json::from_str(&change.before)?, user))?;
+            let document = Document::parse(review(
+                self.namespace,
+                user,
+                &serde_json::from_str(&change.before)?,
+            ))?;
             for (rule, after) in
                 route.trace(&Request::read(&document.root())?, self.settings, self.facts)
             {
-                steps.push((route.path, rule, serde_json::from_str(&after)?));
+                steps.push((route, rule, serde_json::from_str(&after)?));
             }
         }
         Ok(steps)
     }
 
     fn run(&self, admission: &mut Admission, user: &str, after_denial: AfterDenial) {
-        if group_and_kind(&admission.object) == ("", "Pod") {
-            defaults::fill_pod(&mut admission.object, self.tokenless_accounts);
-        }
-        let mut body = self.review(&admission.object, user);
-        let mut first_denial = None;
-        for route in ROUTES
-            .iter()
-            .filter(|route| self.routes.calls(route, self.namespace))
-        {
-            let changes = admission.changes.len();
-            if let Err(denial) = self.call(route, &body, admission) {
-                first_denial.get_or_insert(refuse(admission, route, denial));
-                if after_denial == AfterDenial::Stop {
-                    break;
-                }
-            }
-            if admission.changes.len() > changes {
-                body = self.review(&admission.object, user);
-            }
-        }
-        if first_denial.is_some() {
-            admission.denial = first_denial;
-        }
+        let creation = Creation {
+            namespace: self.namespace,
+            user,
+            tokenless_accounts: self.tokenless_accounts,
+            after_denial,
+        };
+        creation.run(admission, &mut self.clone());
+
         let pod = &admission.object;
         let is_its_class =
             |class: &&str| pod["kind"] == "Pod" && pod["spec"]["runtimeClassName"] == *class;
         admission.add(self.missing_class.filter(is_its_class).map(missing_class));
     }
 
-    fn review(&self, object: &Value, user: &str) -> String {
-        let (group, kind) = group_and_kind(object);
-        let kind = json!({"group": group, "kind": kind});
-        let namespace = json!(self.namespace);
-        let user = json!({"username": user});
-        let envelope = format!(r#""kind":{kind},"namespace":{namespace},"userInfo":{user}"#);
-        format!(r#"{{"request":{{"operation":"CREATE",{envelope},"object":{object}}}}}"#)
-    }
-
-    /// Calls one route, if it selects the object, and applies its patch.
-    fn call(&self, route: &Route, body: &str, admission: &mut Admission) -> Result<(), Denial> {
-        if body.len() > MAX_BODY {
+    fn decide(&self, route: &Route, review: &str) -> Result<Answer, Denial> {
+        if review.len() > MAX_BODY {
             let message = format!("the object is larger than {} MiB", MAX_BODY >> 20);
             return Err(Denial::too_large(message));
         }
-        let document =
-            Document::parse(body).map_err(|error| Denial::malformed(error.to_string()))?;
-        let request = Request::read(&document.root())
-            .map_err(|error| Denial::malformed(error.to_string()))?;
+        let document = Document::parse(review).map_err(malformed)?;
+        let request = Request::read(&document.root()).map_err(malformed)?;
         if !(route.selects)(self.namespace_labels, &request)? {
-            return Ok(());
+            return Ok(Answer::of(Ok(None)));
         }
-        let verdict = route.decide(&request, self.settings, self.facts);
-        admission.add(
-            verdict
-                .findings
-                .into_iter()
-                .filter(|one| one.severity != Severity::Note),
-        );
-        let Some(patch) = verdict.outcome? else {
-            return Ok(());
-        };
-        let patch =
-            serde_json::from_str(&patch).map_err(|error| Denial::malformed(error.to_string()))?;
-        let applied = admission.apply(route.path, verdict.rules, patch);
-        applied.map_err(|error| Denial::malformed(error.to_string()))
+
+        let mut verdict = route.decide(&request, self.settings, self.facts);
+        verdict
+            .findings
+            .retain(|finding| finding.severity != Severity::Note);
+        let read = |patch: String| serde_json::from_str(&patch).map_err(malformed);
+        Ok(Answer {
+            findings: verdict.findings,
+            rules: verdict.rules,
+            outcome: verdict
+                .outcome
+                .and_then(|patch| patch.map(read).transpose()),
+        })
     }
+}
+
+impl Webhooks for DryRun<'_> {
+    fn routes(&self) -> Vec<&'static Route> {
+        ROUTES
+            .iter()
+            .filter(|route| self.routes.calls(route, self.namespace))
+            .collect()
+    }
+
+    fn answer(&mut self, route: &'static Route, review: &str, _: &Admission) -> Answer {
+        self.decide(route, review)
+            .unwrap_or_else(|denial| Answer::of(Err(denial)))
+    }
+}
+
+fn malformed(error: impl ToString) -> Denial {
+    Denial::malformed(error.to_string())
 }
 
 /// What a controller would go on to create for an admitted workload: each distinct pod once, and a
@@ -161,26 +147,4 @@ pub fn missing_class(name: &str) -> Finding {
     Id::NoRuntimeClass.finding(format!(
         "Kata is on, but the cluster has no RuntimeClass {name}"
     ))
-}
-
-fn refuse(admission: &mut Admission, route: &Route, denial: Denial) -> Refusal {
-    let code = denial.code() as u16;
-    let Denial {
-        message,
-        mut findings,
-        ..
-    } = denial;
-    if findings.is_empty() {
-        // The route's usual fix is for a broken rule, and this message has its own.
-        findings.push(Finding {
-            fix: None,
-            ..route.id().finding(&message)
-        });
-    }
-    admission.add(findings);
-    Refusal {
-        route: route.path,
-        code,
-        message,
-    }
 }

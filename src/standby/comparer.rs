@@ -13,11 +13,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tracing::warn;
 
 use super::OwnServer;
-use super::compare::{Comparison, MAX_BYTES, Response, Rules, Skipped, compare};
 use super::ledger::Ledger;
 use crate::admission::{Fact, Operation, Request};
+use crate::comparison::{Comparison, Limits, Response, Rules, Skipped, compare};
 use crate::facts::Lookup;
-use crate::finding::Id;
+use crate::finding::Difference;
 use crate::json::Document;
 use crate::k8s::Cluster;
 use crate::pki::elapsed;
@@ -105,7 +105,7 @@ impl Comparer {
     }
 
     fn room_for(&self, review: &[u8], response: &Response) -> Option<OwnedSemaphorePermit> {
-        if review.len() > MAX_BYTES {
+        if review.len() > Limits::OF_STANDBY.bytes {
             return None;
         }
         let size = (review.len() + response.size()).try_into().ok()?;
@@ -136,7 +136,7 @@ impl Worker {
             if matches!(comparison, Comparison::Different(_))
                 && self.is_explained_by_stale_facts(job, need, namespace)
             {
-                comparison = Comparison::Expected(vec![Id::FreshFacts]);
+                comparison = Comparison::Expected(vec![Difference::FreshFacts]);
             }
             self.remember(need, namespace, facts);
         }
@@ -239,6 +239,7 @@ impl Job {
             route: self.route,
             settings: &self.own.settings,
             facts,
+            limits: Limits::OF_STANDBY,
         };
         compare(rules, &self.review, &self.response)
     }

@@ -21,15 +21,16 @@ use tracing::warn;
 use super::OwnServer;
 use super::agent::{Agent, AgentServer};
 use super::client::{Client, FROM_STANDBY};
-use super::compare::{self, Skipped};
 use super::comparer::Comparer;
 use super::ledger::{Fallback, Ledger};
-use super::report::REPORT_PATH;
 use crate::admission::{self, Denial, Trouble, Verdict};
+use crate::comparison::tally::REPORT_PATH;
+use crate::comparison::{self, Skipped};
 use crate::config::{Answer, Standby};
+use crate::controllers::certs::{Configurations, FailurePolicy};
 use crate::installation::AgentSettings;
 use crate::json::Document;
-use crate::policy::{ROUTES, Route};
+use crate::policy::{ROUTES, Route, RouteKind, has_utils_role};
 use crate::server::{Budget, Deadline, LONGEST_TIMEOUT, Refusal, caller_timeout, json_response};
 use crate::telemetry::logs::Throttle;
 use crate::telemetry::{METRICS, Readiness, RouteMetrics};
@@ -38,6 +39,9 @@ use crate::text::clip;
 /// Calls to the agent's server at one time. More wait for their turn, within their time limit.
 pub const MAX_CALLS: usize = 64;
 
+/// An operator that registers this route has an agent that runs several `utils` pods.
+const PROVENANCE_ROUTE: &str = "/validate-utils-provenance";
+
 pub struct Front {
     pub settings: Standby,
     pub readiness: Readiness,
@@ -45,6 +49,8 @@ pub struct Front {
     pub own: ArcSwapOption<OwnServer>,
     /// The settings that the agent's server must have read for its answers to be compared.
     pub comparable: ArcSwapOption<AgentSettings>,
+    /// The operator's.
+    pub configurations: Option<Configurations>,
     pub agent: Agent,
     pub client: Client,
     pub calls: Semaphore,
@@ -64,8 +70,7 @@ struct Reply {
 
 impl Front {
     pub fn router(self: &Arc<Self>) -> Router {
-        let front = self.clone();
-        let mut router = Router::new().route(REPORT_PATH, get(async move || front.report()));
+        let mut router = Router::new();
         for route in ROUTES {
             let front = self.clone();
             let metrics = Arc::new(RouteMetrics::new(route.path));
@@ -74,6 +79,12 @@ impl Front {
         }
         let front = self.clone();
         router.fallback(async move |request| front.serve(None, request).await)
+    }
+
+    /// `status` reads this through the API server's proxy, which shows no client certificate.
+    pub fn report_router(self: &Arc<Self>) -> Router {
+        let front = self.clone();
+        Router::new().route(REPORT_PATH, get(async move || front.report()))
     }
 
     async fn serve(
@@ -86,9 +97,13 @@ impl Front {
         }
         let ready = self.readiness.missing().is_none();
         let outcome = match (route, self.own.load_full()) {
-            (Some(_), Some(own)) if ready && self.settings.answer == Answer::Own => Ok(self
-                .answer_ourselves(&own, Fallback::Configured, request)
-                .await),
+            (Some((route, _)), Some(own))
+                if ready && self.settings.answer == Answer::Own && !self.may_lack_rules(route) =>
+            {
+                Ok(self
+                    .answer_ourselves(&own, Fallback::Configured, request)
+                    .await)
+            }
             (Some((route, metrics)), own) => self.review(route, metrics, own, request).await,
             (None, _) => self.pass_on_unknown(request).await,
         };
@@ -113,6 +128,8 @@ impl Front {
         let (mut head, body) = request.into_parts();
         let deadline = Deadline::of(&head);
         let review = self.read(body, self.body_timeout).await?;
+        // A tenant's metadata on a pod of the agent's own could not be taken off again.
+        let own = own.filter(|_| !(self.may_lack_rules(route) && is_about_a_utils_role(&review)));
         let Some(own) = own else {
             let patience = deadline.0 - tokio::time::Instant::now();
             return match self.pass_on(&head.uri, review.clone(), patience).await {
@@ -144,11 +161,20 @@ impl Front {
         }
     }
 
+    fn failure_policy(&self, path: &str) -> Option<FailurePolicy> {
+        self.configurations.as_ref()?.failure_policy(path)
+    }
+
+    /// Whether the agent's server has rules on this route, for some pods, that ours could only guess at.
+    fn may_lack_rules(&self, route: &Route) -> bool {
+        route.kind == RouteKind::Metadata && self.failure_policy(PROVENANCE_ROUTE).is_some()
+    }
+
     async fn ask_agent(
         &self,
         head: &Parts,
         review: &Bytes,
-    ) -> Result<(AgentServer, Reply, compare::Response), Fallback> {
+    ) -> Result<(AgentServer, Reply, comparison::Response), Fallback> {
         let server = self.agent.best().ok_or(Fallback::NoAgent)?;
         if self.agent.is_down(&server) {
             return Err(Fallback::Down);
@@ -168,7 +194,7 @@ impl Front {
                 return Err(Fallback::Timeout);
             }
         };
-        match compare::Response::read(&reply.body) {
+        match comparison::Response::read(&reply.body) {
             Some(response) if reply.status == StatusCode::OK && has_uid(review, &response.uid) => {
                 Ok((server, reply, response))
             }
@@ -212,14 +238,24 @@ impl Front {
             );
         }
         let review = self.read(body, self.body_timeout).await?;
-        match self.pass_on(&head.uri, review, time_limit(&head.uri)).await {
+        let fails_open = self.failure_policy(path) == Some(FailurePolicy::Ignore);
+        let outcome = if fails_open && !self.agent.answers() {
+            Err(needs_the_agent("it does not answer"))
+        } else {
+            self.pass_on(&head.uri, review, time_limit(&head.uri)).await
+        };
+        match outcome {
             Ok(reply) => {
                 if reply.status == StatusCode::OK {
                     self.ledger.note_unknown_route(path);
                 }
                 Ok(reply.into_response())
             }
-            // Not a denial, since the route may fail open. The API server repeats this call.
+            // The API server lets the object through, and a retry would only hold it up.
+            Err(trouble) if fails_open => {
+                Ok((StatusCode::BAD_GATEWAY, format!("{trouble}\n")).into_response())
+            }
+            // The API server repeats this call.
             Err(trouble) => {
                 let retry = [(header::RETRY_AFTER, "1")];
                 Ok((
@@ -311,6 +347,13 @@ fn retryable_answer(review: &[u8], trouble: Trouble) -> Result<Response, Refusal
     Ok(json_response(
         Verdict::from(Denial::from(trouble)).encode(&request),
     ))
+}
+
+fn is_about_a_utils_role(review: &[u8]) -> bool {
+    let Ok(document) = Document::from_bytes(review) else {
+        return false;
+    };
+    admission::Request::read(&document.root()).is_ok_and(|request| has_utils_role(&request))
 }
 
 /// An API server refuses an answer that is about another request.

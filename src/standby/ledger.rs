@@ -2,8 +2,8 @@
 
 use parking_lot::Mutex;
 
-use super::compare::{Comparison, Skipped};
-use super::report::StandbyReport;
+use crate::comparison::tally::StandbyReport;
+use crate::comparison::{Comparison, Skipped};
 use crate::policy::{ROUTES, Route};
 use crate::telemetry::METRICS;
 use crate::text::clip;
@@ -83,7 +83,7 @@ impl Ledger {
             .routes
             .entry(route.path.into())
             .or_default()
-            .count(&outcome);
+            .count(&outcome, jiff::Timestamp::now());
         METRICS
             .comparisons
             .get_or_create(&[("webhook", route.path), ("result", result)])

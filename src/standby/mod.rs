@@ -7,15 +7,12 @@
 //! The invariant: a standby never fails an admission that the agent's server would have passed.
 //! When in doubt it is unready, and an unready replica only passes reviews on.
 
-pub mod advice;
 mod agent;
 mod client;
-pub mod compare;
 mod comparer;
 mod front;
 mod ledger;
 mod readiness;
-pub mod report;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,11 +28,10 @@ use self::front::{Front, MAX_CALLS};
 use self::ledger::Ledger;
 use self::readiness::{AgentState, Isolation, Trust};
 use crate::config::{Server, Standby};
-use crate::controllers::certs::CertificateState;
+use crate::controllers::certs::{CertificateState, Certificates};
 use crate::facts::{FactSource, GuardSource, NvcaSource};
-use crate::finding::{Id, Stage};
 use crate::installation::AgentWatch;
-use crate::instances;
+use crate::instances::{self, Recorder};
 use crate::k8s::{Cluster, Signal, unsteady_watches};
 use crate::policy::settings::Policy;
 use crate::server::{App, Budget, Routers};
@@ -67,19 +63,22 @@ struct Supervisor {
 pub fn start(
     settings: Standby,
     cluster: &Cluster,
-    certificates: watch::Receiver<CertificateState>,
+    certificates: &Certificates,
     limits: &Server,
     traces: Option<Traces>,
     readiness: &Readiness,
 ) -> anyhow::Result<Routers> {
+    let configurations = certificates.configurations.clone();
+    let certificates = certificates.certificate_state.clone();
     let signal = Signal::default();
     let mut changes = signal.listen();
     let ledger = Arc::new(Ledger::new());
     let front = Arc::new(Front {
-        settings,
+        settings: settings.clone(),
         readiness: readiness.clone(),
         own: Default::default(),
         comparable: Default::default(),
+        configurations,
         agent: Agent::watch(cluster, &signal),
         client: Client::new(certificates.clone(), MAX_CALLS)?,
         calls: Semaphore::new(MAX_CALLS),
@@ -110,15 +109,13 @@ pub fn start(
         }
     });
     if settings.records_failures {
-        for cause in Id::of_stage(Stage::Failure) {
-            // Prometheus sees no increase in a series that begins at one.
-            _ = METRICS
-                .instance_failures
-                .get_or_create(&[("cause", cause.label())]);
-        }
-        tokio::spawn(instances::follow(cluster.clone(), instances::log));
+        let recorder = Recorder::start(cluster, settings.record.clone());
+        tokio::spawn(instances::follow(cluster.clone(), move |instance| {
+            recorder.take(instance)
+        }));
     }
-    let routers = Routers::new(readiness, front.router());
+
+    let routers = Routers::new(readiness, front.router()).with_public(&front.report_router());
     tokio::spawn(async move {
         loop {
             let is_cut_off = longest_failing_watch().is_some();
@@ -227,7 +224,7 @@ impl Supervisor {
 fn longest_failing_watch() -> Option<(&'static str, Duration)> {
     let failing = unsteady_watches()
         .into_iter()
-        .filter(|watch| watch.name != instances::WATCH_NAME);
+        .filter(|watch| !instances::WATCH_NAMES.contains(&watch.name));
     failing
         .map(|watch| (watch.name, watch.since.elapsed()))
         .max_by_key(|(_, length)| *length)

@@ -8,8 +8,9 @@ use std::collections::HashMap;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value};
-use serde_saphyr::granit_parser::{self, Event, Parser, ScalarStyle, StrInput, Tag};
+use serde_saphyr::granit_parser::{self, Event, Parser, ScalarStyle, Span, StrInput, Tag};
 
+use super::outline::{Outline, Recorder};
 use super::{Repeats, SyntaxError, flatten, is_list, scalar};
 
 /// Largest document, before and after its aliases are expanded.
@@ -78,23 +79,15 @@ fn unpack(json: &str) -> Value {
 }
 
 pub fn load(text: &str, first_line: usize, repeats: Repeats) -> Result<Document> {
-    let mut options = granit_parser::Options::default();
-    options.set_emit_comments(false);
-    let loader = Loader {
-        parser: Parser::new_from_str_with_options(text, options),
-        repeats,
-        first_line,
-        line: first_line,
-        anchors: HashMap::new(),
-        items: Vec::new(),
-        values: 0,
-        values_set_aside: 0,
-        aliased_values: 0,
-        bytes: text.len(),
-        anchored_bytes: 0,
-    };
-    loader.check_limits()?;
-    loader.document()
+    Loader::new(text, first_line, repeats).document()
+}
+
+/// Reads the text for its lines alone. A text with a fault has an outline up to that fault.
+pub fn outline(text: &str) -> Outline {
+    let mut loader = Loader::new(text, 1, Repeats::LastWins);
+    loader.recorder = Some(Recorder::default());
+    let is_whole = loader.document().is_ok();
+    loader.recorder.unwrap_or_default().finish(is_whole)
 }
 
 struct Anchor {
@@ -115,10 +108,40 @@ struct Loader<'a> {
     aliased_values: usize,
     bytes: usize,
     anchored_bytes: usize,
+    /// Only a document with a finding needs an outline.
+    recorder: Option<Recorder>,
+    span: Span,
 }
 
 impl<'a> Loader<'a> {
-    fn document(mut self) -> Result<Document> {
+    fn new(text: &'a str, first_line: usize, repeats: Repeats) -> Self {
+        let mut options = granit_parser::Options::default();
+        options.set_emit_comments(false);
+        Self {
+            parser: Parser::new_from_str_with_options(text, options),
+            repeats,
+            first_line,
+            line: first_line,
+            anchors: HashMap::new(),
+            items: Vec::new(),
+            values: 0,
+            values_set_aside: 0,
+            aliased_values: 0,
+            bytes: text.len(),
+            anchored_bytes: 0,
+            recorder: None,
+            span: Span::default(),
+        }
+    }
+
+    fn record(&mut self, note: impl FnOnce(&mut Recorder)) {
+        if let Some(recorder) = &mut self.recorder {
+            note(recorder);
+        }
+    }
+
+    fn document(&mut self) -> Result<Document> {
+        self.check_limits()?;
         let mut line = self.first_line;
         let mut root = Value::Null;
         loop {
@@ -129,7 +152,7 @@ impl<'a> Loader<'a> {
                 }
                 event if event.is_node() => {
                     line = self.line;
-                    root = self.node(event, 0)?;
+                    root = self.item(event, 0)?;
                 }
                 _ => {}
             }
@@ -137,7 +160,7 @@ impl<'a> Loader<'a> {
         Ok(Document {
             line,
             root,
-            items: self.items,
+            items: std::mem::take(&mut self.items),
             values: self.values,
         })
     }
@@ -151,10 +174,35 @@ impl<'a> Loader<'a> {
             Err(error) => *error.marker(),
         };
         self.line = self.first_line + marker.line().saturating_sub(1);
-        match next {
-            Ok((event, _)) => Ok(event),
-            Err(error) => Err(self.error(error.info())),
-        }
+
+        let (event, span) = next.map_err(|error| self.error(error.info()))?;
+        self.span = span;
+        self.record(|recorder| recorder.reach(span));
+        Ok(event)
+    }
+
+    /// A value that has no key: an item of a list, or the document.
+    fn item(&mut self, event: Event<'a>, depth: usize) -> Result<Value> {
+        self.record(|recorder| recorder.enter(None));
+        let value = self.value(event, depth)?;
+        self.record(|recorder| recorder.leave(value.as_str().or(value["name"].as_str())));
+        Ok(value)
+    }
+
+    /// Like [`Self::node`], for what is no key, and so may be secret.
+    fn value(&mut self, event: Event<'a>, depth: usize) -> Result<Value> {
+        let span = self.span;
+        self.record(|recorder| {
+            if event.anchor_id().is_some() {
+                recorder.mark_anchored();
+            }
+            if let Event::Scalar(text, style, ..) = &event
+                && !text.is_empty()
+            {
+                recorder.add_text(span, *style);
+            }
+        });
+        self.node(event, depth)
     }
 
     /// The value that begins with `event`, inside `depth` lists and maps.
@@ -218,7 +266,7 @@ impl<'a> Loader<'a> {
         loop {
             match self.next()? {
                 Event::SequenceEnd => return Ok(items.into()),
-                event => items.push(self.node(event, depth)?),
+                event => items.push(self.item(event, depth)?),
             }
         }
     }
@@ -231,7 +279,9 @@ impl<'a> Loader<'a> {
             let key = match self.next()? {
                 Event::MappingEnd => break,
                 Event::Scalar(key, ScalarStyle::Plain, ..) if key == "<<" => {
+                    self.record(|recorder| recorder.enter(Some(&key)));
                     self.merge(&mut merged, depth)?;
+                    self.record(|recorder| recorder.leave(None));
                     continue;
                 }
                 event => self.key(event, depth)?,
@@ -239,7 +289,9 @@ impl<'a> Loader<'a> {
             if self.repeats == Repeats::Refuse && fields.contains_key(&key) {
                 return Err(self.error("duplicate key; keep one of the two"));
             }
+            self.record(|recorder| recorder.enter(Some(&key)));
             let value = self.field(&key, depth)?;
+            self.record(|recorder| recorder.leave(None));
             fields.insert(key, value);
         }
         for (key, value) in merged {
@@ -260,11 +312,11 @@ impl<'a> Loader<'a> {
     fn field(&mut self, key: &str, depth: usize) -> Result<Value> {
         let event = self.next()?;
         if depth > 1 || key != "items" {
-            return self.node(event, depth);
+            return self.value(event, depth);
         }
         self.items.clear();
         if !matches!(event, Event::SequenceStart(_, NO_ANCHOR, _)) {
-            return self.node(event, depth);
+            return self.value(event, depth);
         }
         loop {
             let event = self.next()?;
@@ -273,7 +325,7 @@ impl<'a> Loader<'a> {
             }
             let line = self.line;
             let values_before = self.values;
-            let json = self.node(event, depth + 1)?.to_string();
+            let json = self.item(event, depth + 1)?.to_string();
             self.values_set_aside += self.values - values_before;
             self.items.push(Item { line, json });
         }
@@ -282,7 +334,7 @@ impl<'a> Loader<'a> {
     /// Reads the map, or the list of maps, after `<<`. The first to have a key gives its value.
     fn merge(&mut self, merged: &mut Map<String, Value>, depth: usize) -> Result<()> {
         let event = self.next()?;
-        let sources = match self.node(event, depth)? {
+        let sources = match self.value(event, depth)? {
             Value::Array(sources) => sources,
             source => vec![source],
         };

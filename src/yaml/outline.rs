@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Span, StrInput};
+use serde_saphyr::granit_parser::{ScalarStyle, Span};
 
 /// An outline takes about 80 bytes for each. Past these, a field's line is that of what holds it.
 const MAX_NODES: usize = 1_000_000;
-const MAX_DEPTH: usize = 64;
-/// The values under these keys may be credentials.
-const SECRET_KEYS: [&str; 6] = [
+/// The values under these keys may be credentials. So may those under a key that is nearly one of a Secret's.
+const SECRET_KEYS: [&str; 7] = [
+    "kubectl.kubernetes.io/last-applied-configuration",
     "data",
     "stringData",
     "binaryData",
@@ -36,33 +36,25 @@ struct Node {
     children: Vec<Node>,
 }
 
-struct Reader<'a> {
-    parser: Parser<'a, StrInput<'a>>,
+/// Makes an outline of what the loader reads.
+#[derive(Default)]
+pub(super) struct Recorder {
     outline: Outline,
+    /// The value at hand, and all that hold it.
+    open: Vec<Open>,
     nodes: usize,
+    /// Of the latest event that was understood.
     line: usize,
+}
+
+struct Open {
+    node: Node,
+    is_secret: bool,
 }
 
 impl Outline {
     pub fn of(text: &str) -> Self {
-        let mut reader = Reader {
-            parser: Parser::new_from_str(text),
-            outline: Self::default(),
-            nodes: 0,
-            line: 0,
-        };
-        let mut root = Node::default();
-        if let Some((event, span)) = reader.next() {
-            reader.fill(&mut root, event, span, false, 0);
-        }
-        // Another document may follow, as in a stream of JSON objects.
-        if reader.next().is_some() {
-            reader.outline.unread_from.get_or_insert(reader.line);
-        }
-        Self {
-            root,
-            ..reader.outline
-        }
+        super::load::outline(text)
     }
 
     /// The line of the field at `path`, such as `spec.containers[0].image`, or else of the nearest that holds it.
@@ -84,6 +76,21 @@ impl Outline {
         }
         node.line.max(start)
     }
+}
+
+/// A finding about a misspelt key points right at its values.
+fn is_secret_key(key: &str) -> bool {
+    let lower = key.to_lowercase();
+    let is_near = |known, edits| strsim::damerau_levenshtein(&lower, known) <= edits;
+    SECRET_KEYS.contains(&key)
+        || (key.len() < 16 && (is_near("data", 1) || is_near("stringdata", 3)))
+}
+
+/// No path names a longer key.
+fn short(key: Option<&str>) -> Box<str> {
+    key.filter(|key| key.len() <= 320)
+        .unwrap_or_default()
+        .into()
 }
 
 impl Node {
@@ -114,87 +121,63 @@ impl Node {
     }
 }
 
-impl<'a> Reader<'a> {
-    /// The next event that begins or ends a value. `None` at the end, or where reading stops.
-    fn next(&mut self) -> Option<(Event<'a>, Span)> {
-        while self.outline.unread_from.is_none() {
-            match self.parser.next_event()? {
-                Ok((Event::StreamEnd, _)) => return None,
-                Ok((event, span)) if self.nodes < MAX_NODES => {
-                    if event.is_node() || matches!(event, Event::SequenceEnd | Event::MappingEnd) {
-                        self.line = span.start.line().saturating_sub(1);
-                        return Some((event, span));
-                    }
-                }
-                _ => self.outline.unread_from = Some(self.line),
-            }
-        }
-        None
+impl Recorder {
+    pub fn reach(&mut self, span: Span) {
+        self.line = span.start.line().saturating_sub(1);
     }
 
-    /// Reads the value that begins with `event`. Returns it if it is a short text.
-    fn fill(
-        &mut self,
-        node: &mut Node,
-        event: Event<'a>,
-        span: Span,
-        is_secret: bool,
-        depth: usize,
-    ) -> Option<Box<str>> {
-        self.nodes += 1;
-        if depth == 0 {
-            node.line = self.line;
+    /// Begins a field at its key, or without a key an item or the document itself.
+    pub fn enter(&mut self, key: Option<&str>) {
+        let is_inside_secret = self.open.last().is_some_and(|owner| owner.is_secret);
+        if let Some(owner) = self.open.last_mut() {
+            owner.node.is_list = key.is_none();
         }
-        match event {
-            _ if depth > MAX_DEPTH => self.outline.unread_from = Some(self.line),
-            Event::Scalar(text, style, anchor, _) => {
-                // An alias can put what an anchor names anywhere.
-                if (is_secret || anchor != 0) && !text.is_empty() {
-                    self.hide(span, style);
-                }
-                return (text.len() <= 320).then(|| text.into());
-            }
-            Event::SequenceStart(_, anchor, _) => {
-                node.is_list = true;
-                while let Some((event, span)) = self.next().filter(|(event, _)| event.is_node()) {
-                    let mut item = Node {
-                        line: self.line,
-                        ..Node::default()
-                    };
-                    item.key = self
-                        .fill(&mut item, event, span, is_secret || anchor != 0, depth + 1)
-                        .unwrap_or_default();
-                    node.children.push(item);
-                }
-            }
-            Event::MappingStart(_, anchor, _) => {
-                return self.fill_map(node, is_secret || anchor != 0, depth);
-            }
-            _ => {}
-        }
-        None
-    }
-
-    /// Returns the text of its field `name`.
-    fn fill_map(&mut self, node: &mut Node, is_secret: bool, depth: usize) -> Option<Box<str>> {
-        let mut name = None;
-        while let Some((event, span)) = self.next().filter(|(event, _)| event.is_node()) {
-            let mut field = Node {
+        self.open.push(Open {
+            node: Node {
+                key: short(key),
                 line: self.line,
                 ..Node::default()
-            };
-            field.key = self
-                .fill(&mut Node::default(), event, span, false, depth + 1)
-                .unwrap_or_default();
-            let (event, span) = self.next()?;
-            let is_secret = is_secret || SECRET_KEYS.contains(&&*field.key);
-            let text = self.fill(&mut field, event, span, is_secret, depth + 1);
-            if &*field.key == "name" {
-                name = text;
-            }
-            node.children.push(field);
+            },
+            is_secret: is_inside_secret || key.is_some_and(is_secret_key),
+        });
+    }
+
+    /// Ends what was entered last. An item goes by `name`.
+    pub fn leave(&mut self, name: Option<&str>) {
+        let Some(Open { mut node, .. }) = self.open.pop() else {
+            return;
+        };
+        if name.is_some() {
+            node.key = short(name);
         }
-        name
+        self.nodes += 1;
+        match self.open.last_mut() {
+            Some(owner) if self.nodes < MAX_NODES => owner.node.children.push(node),
+            Some(_) => {}
+            None => self.outline.root = node,
+        }
+    }
+
+    /// An alias can put what an anchor names anywhere, so it is treated as secret.
+    pub fn mark_anchored(&mut self) {
+        if let Some(open) = self.open.last_mut() {
+            open.is_secret = true;
+        }
+    }
+
+    pub fn add_text(&mut self, span: Span, style: ScalarStyle) {
+        if self.open.last().is_some_and(|open| open.is_secret) {
+            self.hide(span, style);
+        }
+    }
+
+    /// `is_whole` unless reading stopped early, as at a second document in a stream of JSON objects.
+    pub fn finish(mut self, is_whole: bool) -> Outline {
+        while !self.open.is_empty() {
+            self.leave(None);
+        }
+        self.outline.unread_from = (!is_whole).then_some(self.line);
+        self.outline
     }
 
     fn hide(&mut self, span: Span, style: ScalarStyle) {
@@ -222,14 +205,14 @@ mod tests {
 
     #[test]
     fn a_path_leads_to_its_line_or_to_that_of_what_holds_it() {
-        let text = "a:\n  b.c: 1\n  b: {c: 2}\n  list:\n  - name: x\n  - name: y\n    é: 1\n";
+        let text = "a:\n  b.c: 1\n  b: {c: 2}\n  list:\n  - name: x\n  - name: z\n    é: 1\n";
         let outline = Outline::of(text);
         let lines = [
             "",
             "a.b.c",
             "a[b.c]",
             "a.list[1].é",
-            "a.list[y].none",
+            "a.list[z].none",
             "a.list[9]",
             "none",
         ]

@@ -185,7 +185,7 @@ const STANDBY_CASES: &[Case] = &[
 ];
 
 /// The `spec` of a chart's PrometheusRule, which is a rule file.
-fn rule_file(chart: &str) -> Value {
+pub fn rule_file(chart: &str) -> Value {
     let values = json!({"prometheusRule": {"enabled": true, "alertLabels": {"team": "gpu"}, "runbookUrl": "https://wiki.example/nvca"}});
     let objects = Chart::at(project(&format!("charts/{chart}"))).objects(&values);
     let rule = objects.iter().find(|one| one["kind"] == "PrometheusRule");
@@ -245,9 +245,66 @@ fn each_alert_fires_for_its_own_fault_and_for_no_other() {
     }
 }
 
+/// The API server's counts of one webhook's calls, every 30 s.
+#[test]
+fn the_shields_alert_fires_within_three_minutes_of_an_outage_and_not_for_two_rollouts() {
+    let folder = scratch();
+    let rules = write(
+        folder.path(),
+        "rules.yaml",
+        rule_file("nvca-shield").to_string(),
+    );
+    let test = |failed: &str, answered: &str, expr: &str, time: &str, fires: bool| {
+        json!({
+            "interval": "30s",
+            "input_series": [
+                {"series": r#"apiserver_admission_webhook_rejection_count{name="a",error_type="calling_webhook_error"}"#, "values": failed},
+                {"series": r#"apiserver_admission_webhook_request_total{name="a",code="200"}"#, "values": answered},
+            ],
+            "promql_expr_test": [{
+                "expr": format!("count({expr})"), "eval_time": time,
+                "exp_samples": Vec::from_iter(fires.then(|| json!({"labels": "{}", "value": 1}))),
+            }],
+        })
+    };
+    let firing = r#"ALERTS{alertstate="firing"}"#;
+    // It begins after 5 m, on a busy webhook. A controller's tries come ever more seldom.
+    let (outage, busy) = ("_x10 13 14 14 15x4 16x10 17x20", "0+9x9 90x50");
+    let tests = [
+        test(outage, busy, firing, "8m", true),
+        test(outage, busy, firing, "20m", true),
+        test(outage, "0+9x9 90x9 91x30", firing, "12m", false),
+        test(
+            "_x10 9x8 18x40",
+            "1x10 2x8 3x40",
+            &format!("max_over_time({firing}[25m])"),
+            "25m",
+            false,
+        ),
+    ];
+
+    let tests = json!({"rule_files": [rules], "evaluation_interval": "30s", "tests": tests});
+    run(
+        "promtool",
+        [
+            "test",
+            "rules",
+            &write(folder.path(), "tests.yaml", tests.to_string()),
+        ],
+        "",
+    )
+    .ok();
+}
+
 #[test]
 fn each_alert_has_a_case_and_a_section_in_the_runbook() {
-    let mut all_alerts = BTreeSet::new();
+    let shields = &rule_file("nvca-shield")["groups"][0]["rules"][0];
+    assert_eq!(
+        shields["annotations"]["runbook_url"],
+        "https://wiki.example/nvca#nvcawebhookoutage"
+    );
+
+    let mut all_alerts = BTreeSet::from([shields["alert"].as_str().unwrap()]);
     for (chart, cases) in CHARTS {
         let file = rule_file(chart);
         let rules = list(&file["groups"][0]["rules"]).iter();

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::cluster::Cluster;
 use crate::support::objects::*;
 use crate::support::release::Release;
-use crate::support::{assert_has, project, until};
+use crate::support::{assert_has, until};
 
 #[test]
 fn three_mistakes_are_refused_at_once_but_never_when_the_operator_writes_them() {
@@ -14,9 +14,7 @@ fn three_mistakes_are_refused_at_once_but_never_when_the_operator_writes_them() 
     cluster.namespace("nvca-operator");
     let mut release = Release::install(cluster, json!({"nvcaRoutes": {"enabled": false}}));
     let cluster = &release.cluster;
-    let good =
-        yaml_objects(&std::fs::read_to_string(project("examples/nvcfbackend.yaml")).unwrap())
-            .remove(0);
+    let good = crate::examples::backend("example");
     let mistakes = json!({"version": "", "clusterConfig": {"logLevel": "loud"}, "agentConfig": {"workerDegradationPeriod": "30m"}});
     let bad = merged(good.clone(), json!({"spec": mistakes}));
     let refusal = until("a refusal", || {

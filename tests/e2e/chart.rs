@@ -317,10 +317,10 @@ fn the_values_reference_matches_the_comments_in_values_yaml() {
         }
     }
     if std::env::var_os("UPDATE_GENERATED").is_some() {
-        std::fs::write(project("docs/chart-values.md"), &page).unwrap();
+        std::fs::write(project("docs/reference/chart-values.md"), &page).unwrap();
     }
     assert!(
-        std::fs::read_to_string(project("docs/chart-values.md")).unwrap() == page,
-        "docs/chart-values.md is out of date; run with UPDATE_GENERATED=1"
+        std::fs::read_to_string(project("docs/reference/chart-values.md")).unwrap() == page,
+        "docs/reference/chart-values.md is out of date; run with UPDATE_GENERATED=1"
     );
 }

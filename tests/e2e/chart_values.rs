@@ -6,7 +6,7 @@ use crate::chart::{entries, everything, objects};
 use crate::support::chart::{Chart, HELMS};
 use crate::support::cluster::{scratch, write};
 use crate::support::objects::{CONFIGURATIONS, list, merged};
-use crate::support::project;
+use crate::support::{assert_has, project};
 
 /// What one chart renders of `kind`, for each chart that runs pods.
 fn in_each_server_chart(values: &Value, kind: &str) -> Vec<Option<Value>> {
@@ -139,11 +139,7 @@ fn a_null_counts_as_empty_or_is_refused_by_name() {
 }
 
 #[test]
-fn values_that_the_first_release_lacked_have_their_defaults_under_reuse_values() {
-    let folder = scratch();
-    let reused = Chart::main().copy_into(folder.path());
-    let old_defaults = project("tests/fixtures/chart-values-0.1.0.yaml");
-    std::fs::copy(old_defaults, reused.folder.join("values.yaml")).unwrap();
+fn values_that_are_new_have_their_defaults_under_reuse_values() {
     // The server has defaults of its own for what its config lacks.
     let without_config = |mut rendered: Vec<Value>| {
         let config = "/spec/template/metadata/annotations/nvca-webhook.io~1config";
@@ -152,10 +148,20 @@ fn values_that_the_first_release_lacked_have_their_defaults_under_reuse_values()
         }
         rendered
     };
-    for values in [json!({}), everything()] {
+    for (name, values) in [
+        ("nvca-webhook", json!({})),
+        ("nvca-webhook", everything()),
+        ("nvca-standby", json!({})),
+        ("nvca-shield", json!({})),
+    ] {
+        let folder = scratch();
+        let chart = Chart::at(project("charts").join(name));
+        let reused = chart.copy_into(folder.path());
+        let old_defaults = project(&format!("tests/fixtures/last-values/{name}.yaml"));
+        std::fs::copy(old_defaults, reused.folder.join("values.yaml")).unwrap();
         assert_eq!(
             without_config(reused.objects(&values)),
-            without_config(Chart::main().objects(&values))
+            without_config(chart.objects(&values))
         );
     }
 }
@@ -212,6 +218,38 @@ fn a_registry_takes_the_place_of_the_repositorys_host() {
     ] {
         for spec in pod_specs(&values) {
             assert_eq!(spec["containers"][0]["image"], expected);
+        }
+    }
+}
+
+#[test]
+fn a_repository_may_end_in_a_tag_unless_another_is_given() {
+    for image in [
+        "home.test:5000/ours:1.2",
+        &format!("ours@sha256:{}", "a".repeat(64)),
+    ] {
+        for spec in pod_specs(&json!({"image": {"repository": image}})) {
+            assert_eq!(spec["containers"][0]["image"], image);
+        }
+        let refusal = Chart::main().render(&json!({"image": {"repository": image, "tag": "2"}}));
+        assert_has(refusal.failed(), &["image.repository ends in a tag"]);
+    }
+}
+
+#[test]
+fn a_lost_nodes_replica_is_replaced_after_30_seconds_unless_a_toleration_says_otherwise() {
+    let own = json!({"key": "node.kubernetes.io/unreachable", "operator": "Exists"});
+    for (given, seconds) in [
+        (json!([]), json!([30, 30])),
+        (json!([own]), json!([null, 30])),
+        (json!([{"operator": "Exists"}]), json!([null])),
+    ] {
+        for spec in pod_specs(&json!({"tolerations": given})) {
+            let tolerations = list(&spec["tolerations"]).iter();
+            assert_eq!(
+                Value::from_iter(tolerations.map(|one| one["tolerationSeconds"].clone())),
+                seconds
+            );
         }
     }
 }

@@ -69,7 +69,7 @@ fn a_workload_without_limits_exits_1_unless_the_options_say_otherwise() {
     assert_has(
         refused.out,
         &[
-            "no-limits.yaml:2: Job warm-up: refused by /validate",
+            "no-limits.yaml:11: Job warm-up: refused by /validate",
             r#"container "warm-up" must set resources.limits"#,
         ],
     );

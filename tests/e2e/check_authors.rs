@@ -58,8 +58,8 @@ fn a_finding_shows_its_line_in_the_template_or_else_as_rendered() {
     assert_has(
         said("fn --set pull=always"),
         &[
-            "(api-server/unsupported)\n     13 |     - name: app",
-            ">  15 |       imagePullPolicy: {{ .Values.pull",
+            "(api-server/unsupported)\n    13 |     - name: app",
+            "15 |       imagePullPolicy: {{ .Values.pull | default \"Always\" }}\n       |       ^",
         ],
     );
     assert_has(
@@ -74,7 +74,7 @@ fn a_finding_shows_its_line_in_the_template_or_else_as_rendered() {
     // No line of the template has this field, so the annotation goes to the one that holds it.
     assert_has(
         said("fn --set resources.limits.gpu=1"),
-        &["| as rendered:", "|           gpu: 1"],
+        &["^ as rendered", "|           gpu: 1"],
     );
     assert_has(
         said("fn --set resources.limits.gpu=1 -o github"),
@@ -411,16 +411,58 @@ fn pre_commit_checks_the_chart_of_a_changed_file() {
     let config = json!({"repos": [{"repo": folder.path().join("hooks"), "rev": "v1", "hooks": [{"id": "nvca-check-system"}]}]});
     write(&author, ".pre-commit-config.yaml", config.to_string());
     write(&author, "site/templates/page.html", "{{ not YAML");
-    write(&author, "fn/.nvca-check.yaml", "policy: unrestricted");
+    write(&author, "prod.yaml", "{}");
+    write(
+        &author,
+        "fn/templates/_parts.tpl",
+        r#"{{ define "part" }}{{ end }}"#,
+    );
+    write(
+        &author,
+        "fn/templates/user.yaml",
+        r#"{{ include "part" . }}"#,
+    );
+    write(
+        &author,
+        "fn/.nvca-check.yaml",
+        "{policy: unrestricted, values: [../prod.yaml]}",
+    );
     shell(
         "author",
         &format!("git init -q; pre-commit install; {commit}"),
     )
     .ok();
 
-    write(&author, "fn/values.yaml", "resources: {}");
-    assert_has(
-        shell("author", commit).failed(),
-        &["Failed", "must set resources.limits"],
-    );
+    for (change, fault) in [
+        (
+            "echo 'resources: {}' >fn/values.yaml",
+            "must set resources.limits",
+        ),
+        ("echo 'pull: always' >prod.yaml", "imagePullPolicy"),
+        ("rm fn/templates/_parts.tpl", "no template"),
+    ] {
+        let output = shell(
+            "author",
+            &format!("git reset -q --hard; {change}; {commit}"),
+        );
+        assert_has(output.failed(), &["Failed", fault]);
+    }
+}
+
+#[test]
+fn an_archive_is_checked_with_the_options_that_it_holds() {
+    let folder = scratch();
+    let chart = sound_chart(folder.path());
+    write(folder.path(), "fn/prod.yaml", "pull: always");
+    write(folder.path(), "fn/.nvca-check.yaml", "values: [prod.yaml]");
+    run(
+        "helm",
+        ["package", &chart, "-d", folder.path().to_str().unwrap()],
+        "",
+    )
+    .ok();
+
+    let output = in_folder(folder.path(), "fn-1.0.0.tgz");
+
+    assert_has(output.failed(), &["imagePullPolicy", ".nvca-check.yaml"]);
 }

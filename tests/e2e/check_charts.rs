@@ -363,12 +363,18 @@ fn object_rules_refuse_under_strict_and_warn_once_without_a_policy() {
         ),
     ] {
         let chart = [object];
+        // No kubelet would start it either.
+        let also = (rule == "runAsUser").then_some("warning instance/root");
+        let refusal = format!("error object-rules/{rule}");
         assert_eq!(
             found("--policy strict", &chart),
-            [format!("error object-rules/{rule}")]
+            Vec::from_iter([&*refusal].into_iter().chain(also))
         );
-        assert_eq!(found("--policy default", &chart), NOTHING);
-        assert_eq!(found("", &chart), ["warning object-rules/strict"]);
+        assert_eq!(found("--policy default", &chart), Vec::from_iter(also));
+        assert_eq!(
+            found("", &chart),
+            Vec::from_iter(also.into_iter().chain(["warning object-rules/strict"]))
+        );
     }
     let overridden =
         on_pod(json!({"runAsNonRoot": false, "seccompProfile": {"type": "Unconfined"}}));
@@ -406,7 +412,12 @@ fn the_entry_service_must_lead_to_a_declared_port() {
             target(json!(9999)),
             "error entry-service/target",
         ),
-        ("other:8000 --allow-kind a.b/v1/C", "Pod", json!({}), ""),
+        (
+            "other:8000 --allow-kind a.b/v1/C",
+            "Pod",
+            json!({}),
+            "warning entry-service/name",
+        ),
         (
             "entry:9000 --allow-kind a.b/v1/C",
             "Pod",
@@ -832,7 +843,7 @@ fn scalars_have_the_types_that_helm_gives_them() {
 #[test]
 fn the_example_chart_deploys_and_the_action_reports_on_it() {
     let folder = scratch();
-    let sarif = folder.path().join("check.sarif");
+    let sarif = folder.path().join("not/there/check.sarif");
     let two = write(folder.path(), "two replicas.yaml", "replicas: 2");
     let action = |values: &str| {
         let mut script = Command::new(project("action/run"));

@@ -133,11 +133,12 @@ fn check_agrees_with_the_api_server_on_generated_pods_and_the_examples() {
     let mut inputs: Vec<_> = (0..80)
         .map(|_| any_pod().new_tree(&mut runner).unwrap().current())
         .collect();
-    for name in ["function.yaml", "no-limits.yaml", "nvcfbackend.yaml"] {
+    for name in ["function.yaml", "no-limits.yaml"] {
         inputs.extend(yaml_objects(
             &std::fs::read_to_string(project(&format!("examples/{name}"))).unwrap(),
         ));
     }
+    inputs.push(crate::examples::backend("example"));
     inputs.push(
         yaml_objects(&std::fs::read_to_string(project("examples/review.json")).unwrap())[0]["request"]["object"].take(),
     );

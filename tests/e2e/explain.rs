@@ -17,8 +17,16 @@ pub const NO_ANSWER: &str =
 /// A tenant's credential.
 pub const SECRET: &str = "hunter2";
 
-/// Makes the MiniService of a namespace, of the function `f-NAMESPACE`, with objects that have begun to fail.
-pub fn begin_to_fail(cluster: &Cluster, namespace: &str, message: &str) {
+/// Makes a namespace and its MiniService, of the function `f-NAMESPACE`, which the agent holds to be running.
+pub fn add_instance(cluster: &Cluster, namespace: &str) {
+    cluster.put(&function_namespace(namespace, "miniservice"));
+    add_miniservice(cluster, namespace);
+    cluster
+        .patch_status("MiniService", namespace, json!({"phase": "Running"}))
+        .unwrap();
+}
+
+fn add_miniservice(cluster: &Cluster, namespace: &str) {
     let spec = json!({"namespace": namespace, "icmsRequestName": namespace, "helmChartConfig": {"values": {"password": SECRET}}});
     let labels = json!({"function-id": format!("f-{namespace}")});
     cluster.put(&object(
@@ -26,6 +34,11 @@ pub fn begin_to_fail(cluster: &Cluster, namespace: &str, message: &str) {
         namespace,
         json!({"metadata": {"labels": labels}, "spec": spec}),
     ));
+}
+
+/// Makes the MiniService of a namespace, with objects that have begun to fail.
+pub fn begin_to_fail(cluster: &Cluster, namespace: &str, message: &str) {
+    add_miniservice(cluster, namespace);
     let condition = json!({"type": "ObjectsHealthy", "status": "False", "reason": "ObjectsFailedWithinBackoffTimeout",
         "message": message, "lastTransitionTime": "2026-01-01T00:00:00Z"});
     cluster
@@ -60,7 +73,18 @@ fn as_json(cluster: &Cluster, arguments: &[&str]) -> Value {
     serde_json::from_str(&explain(cluster, &[arguments, &["-o", "json"]].concat()).ok()).unwrap()
 }
 
-fn with_agents_kinds(cluster: &Cluster) {
+/// One instance's state and, if it has them, its cause and who must act.
+pub fn verdict(cluster: &Cluster, id: &str) -> String {
+    let instance = &as_json(cluster, &[id])["instances"][0];
+    let fields = [
+        &instance["state"],
+        &instance["cause"]["rule"],
+        &instance["whoMustAct"],
+    ];
+    Vec::from_iter(fields.into_iter().filter_map(Value::as_str)).join(" ")
+}
+
+pub fn with_agents_kinds(cluster: &Cluster) {
     cluster.install_crds("miniservices");
     cluster.install_crds("icmsrequests");
 }
@@ -110,7 +134,8 @@ fn it_finds_a_cause_in_an_event_follows_failures_and_says_what_it_cannot_do() {
             "(a.example.com) (failure/passing-fault)",
             "StatefulSet/a",
             "at about 2026-01-01T00:01:30Z",
-            "for the administrator: install the shield",
+            "for the administrator: make that webhook answer again",
+            "helm install nvca-shield",
         ],
     );
     assert!(
@@ -262,7 +287,7 @@ fn each_change_to_a_pod_under_kata_nvlink_the_guard_and_the_proxy_has_its_rule()
                 "(KataRuntimeIsolation)",
                 "spec.runtimeClassName",
                 "(NVLinkOptimized)",
-                "(proxy.enabled)",
+                "(proxy.source)",
             ],
         );
         let answer = as_json(cluster, &["-n", "sr-1", &name]);

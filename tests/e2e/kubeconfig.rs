@@ -77,6 +77,55 @@ fn issue_version_1(folder: &std::path::Path) {
     assert!(text.contains("Version: 1"), "{text}");
 }
 
+/// The first certificate is of nobody, and has ended by the time of the first call.
+#[test]
+fn a_plugins_certificate_is_renewed() {
+    let scratch = scratch();
+    let folder = scratch.path();
+    issue_version_1(folder);
+    let cluster = Cluster::start_with(&[&format!(
+        "--client-ca-file={}",
+        folder.join("v1.crt").display()
+    )]);
+    let read = |name: &str| std::fs::read_to_string(folder.join(name)).unwrap();
+
+    let version = "client.authentication.k8s.io/v1";
+    let stranger = crate::support::pki::Ca::new("stranger").issue_rsa(&["nobody"]);
+    for (name, chain, key, end) in [
+        ("first", stranger.cert, stranger.key, "2020-01-01T00:00:00Z"),
+        (
+            "later",
+            read("v1.crt"),
+            read("v1.key"),
+            "2999-01-01T00:00:00Z",
+        ),
+    ] {
+        let status = json!({"clientCertificateData": chain, "clientKeyData": key, "expirationTimestamp": end});
+        write(
+            folder,
+            name,
+            json!({"apiVersion": version, "kind": "ExecCredential", "status": status}).to_string(),
+        );
+    }
+    let script = r#"cd "$0"; printf x >>runs; cat first; cp later first"#;
+    let plugin = json!({"apiVersion": version, "command": "sh", "args": ["-c", script, folder], "interactiveMode": "Never"});
+    let mut config: Value =
+        serde_json::from_slice(&std::fs::read(&cluster.kubeconfig).unwrap()).unwrap();
+    config["users"][0]["user"] = json!({"exec": plugin});
+    let path = write(folder, "config", config.to_string());
+
+    let line = [
+        "nvca-webhook",
+        "check",
+        "--live",
+        "--kubeconfig",
+        &path,
+        "-",
+    ];
+    cluster.run(&line, &pod("default/p").to_string()).ok();
+    assert_eq!(read("runs"), "xx");
+}
+
 #[test]
 fn whatever_kubectl_connects_with_works() {
     let scratch = scratch();

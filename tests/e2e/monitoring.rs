@@ -10,7 +10,7 @@ use crate::status::install_shield;
 use crate::support::chart::Chart;
 use crate::support::cluster::{Cluster, client, write};
 use crate::support::objects::*;
-use crate::support::process::{Process, free_port, run};
+use crate::support::process::{Process, free_port};
 use crate::support::server::Server;
 use crate::support::{assert_has, eventually, project, settles, until};
 
@@ -54,22 +54,9 @@ fn a_standby_records_a_failure_and_each_query_of_its_dashboard_has_data() {
             cluster.dry_run(&pod("functions/p"))?;
             // The shield refuses it.
             _ = cluster.create(&crate::shield::event("sr-1", NO_ANSWER));
-            let url = reqwest::Url::parse_with_params(
-                &format!("http://127.0.0.1:{port}/api/v1/query"),
-                [("query", &query)],
-            );
-            let answer = client(None)
-                .build()
-                .unwrap()
-                .get(url.unwrap())
-                .send()
-                .and_then(|answer| answer.text());
-            let answer: Value = serde_json::from_str(&answer.map_err(|error| error.to_string())?)
-                .unwrap_or_default();
-            let has_a_number = list(&answer["data"]["result"])
-                .iter()
-                .any(|series| series["value"][1] != "NaN");
-            has_a_number.then_some(()).ok_or(answer.to_string())
+            let found = self::query(port, &query)?;
+            let has_a_number = found.iter().any(|series| series["value"][1] != "NaN");
+            has_a_number.then_some(()).ok_or(json!(found).to_string())
         });
     }
 
@@ -117,21 +104,47 @@ fn queries() -> Vec<String> {
     queries
 }
 
-/// It labels its targets as the Prometheus operator would from the chart's monitors.
-fn start_prometheus(cluster: &Cluster, port: u16, standby: &Server, agent: &Server) -> Process {
+/// The series that the Prometheus on `port` finds.
+pub fn query(port: u16, query: &str) -> Result<Vec<Value>, String> {
+    let url = reqwest::Url::parse_with_params(
+        &format!("http://127.0.0.1:{port}/api/v1/query"),
+        [("query", query)],
+    );
+    let answer = client(None)
+        .build()
+        .unwrap()
+        .get(url.unwrap())
+        .send()
+        .and_then(|answer| answer.text());
+    let answer: Value =
+        serde_json::from_str(&answer.map_err(|error| error.to_string())?).unwrap_or_default();
+    Ok(list(&answer["data"]["result"]).to_vec())
+}
+
+/// It labels its target as the Prometheus operator would from the chart's monitors.
+fn job(service: &str, scheme: &str, port: u16) -> Value {
+    let target = json!({"targets": [format!("127.0.0.1:{port}")], "labels": {"cluster": "a", "service": service}});
+    json!({"job_name": service, "scheme": scheme, "tls_config": {"insecure_skip_verify": true}, "static_configs": [target]})
+}
+
+pub fn api_servers_job(cluster: &Cluster) -> Value {
     let kubeconfig: Value =
         serde_json::from_slice(&std::fs::read(&cluster.kubeconfig).unwrap()).unwrap();
-    let job = |service: &str, scheme: &str, port: u16| {
-        let target = json!({"targets": [format!("127.0.0.1:{port}")], "labels": {"cluster": "a", "service": service}});
-        json!({"job_name": service, "scheme": scheme, "tls_config": {"insecure_skip_verify": true}, "static_configs": [target]})
-    };
     let token = json!({"authorization": {"credentials": kubeconfig["users"][0]["user"]["token"]}, "scrape_interval": "3s"});
+    merged(job("kubernetes", "https", cluster.port), token)
+}
+
+fn start_prometheus(cluster: &Cluster, port: u16, standby: &Server, agent: &Server) -> Process {
     let jobs = [
         job("nvca-standby", "http", standby.probes),
         job("nvca", "https", agent.port),
-        merged(job("kubernetes", "https", cluster.port), token),
+        api_servers_job(cluster),
     ];
     let config = json!({"global": {"scrape_interval": "1s"}, "scrape_configs": jobs});
+    run_prometheus(cluster, port, &config)
+}
+
+pub fn run_prometheus(cluster: &Cluster, port: u16, config: &Value) -> Process {
     let mut command = Command::new("prometheus");
     command
         .arg(format!(
@@ -154,58 +167,13 @@ fn the_record_and_the_agents_scrape_leave_nothing_when_they_are_off() {
     };
     let parts = [
         "miniservices",
+        "icmsrequests",
+        "nvca-webhook.io/failure-record",
         "events",
         "PodMonitor",
         r#""NVCA_STANDBY_RECORD_FAILURES","value":"true""#,
     ];
     assert_has(text(true), &parts);
     let off = text(false);
-    assert_eq!(parts.map(|part| off.contains(part)), [false; 4]);
-}
-
-#[test]
-fn the_gitops_example_applies_and_changes_only_the_backends_image() {
-    let cluster = Cluster::start();
-    cluster.install_crds("nvcfbackends");
-    cluster.namespace("nvca-system");
-    cluster.namespace("nvca-operator");
-    let backend =
-        yaml_objects(&std::fs::read_to_string(project("examples/nvcfbackend.yaml")).unwrap())
-            .remove(0);
-    let before = cluster.put(&merged(
-        backend.clone(),
-        json!({"spec": {"overrides": null}}),
-    ));
-
-    let folder = project("examples/gitops");
-    let options = [
-        "--enable-helm",
-        "--helm-command=helm3",
-        "--load-restrictor=LoadRestrictionsNone",
-    ];
-    let rendered = run(
-        "kubectl",
-        [&["kustomize", folder.to_str().unwrap()], &options[..]].concat(),
-        "",
-    )
-    .ok();
-    cluster
-        .run(&["kubectl", "apply", "--server-side", "-f", "-"], &rendered)
-        .ok();
-
-    let after = cluster.get("NVCFBackend", "nvca-operator/example").unwrap();
-    assert_eq!(
-        after["spec"],
-        merged(
-            before["spec"].clone(),
-            json!({"overrides": backend["spec"]["overrides"]})
-        )
-    );
-    cluster
-        .get("Deployment", "nvca-system/nvca-standby")
-        .unwrap();
-    assert_eq!(
-        cluster.list("ValidatingAdmissionPolicyBinding", "").len(),
-        3
-    );
+    assert_eq!(parts.map(|part| off.contains(part)), [false; 6]);
 }

@@ -8,14 +8,14 @@ use serde_json::{Value, json};
 use crate::support::cluster::Cluster;
 use crate::support::objects::*;
 use crate::support::pki::{Ca, certificates};
-use crate::support::previous::FIRST_RELEASE;
+use crate::support::previous::LAST_RELEASE;
 use crate::support::release::Release;
 use crate::support::server::{Server, probe};
 use crate::support::{Background, assert_has, eventually, settles, until};
 
 const TENANT: &str = "system:serviceaccount:functions:tenant";
-const AUTOMATIC: &str =
-    ".cluster.local,.svc,10.96.0.1,127.0.0.1,169.254.169.254,byoo-otel-collector,localhost";
+const AUTOMATIC: &str = ".cluster.local,.svc,10.96.0.1,127.0.0.1,169.254.169.254,169.254.170.2,169.254.170.23,\
+    ::1,byoo-otel-collector,fd00:ec2::23,fd00:ec2::254,localhost,metadata.google.internal";
 
 pub fn credentials(cluster: &Cluster, name: &str, password: &str) {
     cluster.put(&object(
@@ -663,8 +663,8 @@ fn pods_keep_the_proxy_when_applied_again_and_those_without_it_are_listed() {
 }
 
 #[test]
-fn the_first_releases_objects_are_taken_over_and_handed_back_with_no_pod_going_without() {
-    let previous = &*FIRST_RELEASE;
+fn the_last_releases_objects_are_taken_over_and_handed_back_with_no_pod_going_without() {
+    let previous = &*LAST_RELEASE;
     let mut release = Release::prepare(Cluster::start());
     release.use_previous(previous);
     credentials(&release.cluster, "login", "hunter2");
@@ -702,7 +702,8 @@ fn the_first_releases_objects_are_taken_over_and_handed_back_with_no_pod_going_w
 
     release.binary = previous.binary();
     release.roll_back();
-    let old_list = AUTOMATIC.replace("byoo-otel-collector,", "");
+    let old_list =
+        ".cluster.local,.svc,10.96.0.1,127.0.0.1,169.254.169.254,byoo-otel-collector,localhost";
     settles("the old settings", old_list, || no_proxy(&release));
     drop(pods);
 }

@@ -1,4 +1,4 @@
-//! Real curl and Python, given an admitted pod's environment, against a real proxy on loopback.
+//! Real clients, given an admitted pod's environment, against a real proxy on loopback.
 
 use std::collections::BTreeMap;
 use std::net::TcpStream;
@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 
 use crate::proxy::{credentials, data, is_injected, trusted_ca};
 use crate::support::cluster::{Cluster, write};
-use crate::support::objects::{list, merged, pod, without_token};
+use crate::support::objects::{function_namespace, list, merged, pod, without_token};
 use crate::support::pki::Ca;
 use crate::support::process::{Process, finish, free_port};
 use crate::support::release::Release;
 use crate::support::server::Server;
-use crate::support::until;
+use crate::support::{assert_has, until};
 
 /// What the kubelet would give the first container: `envFrom` in order, then `env`, with the
 /// mount moved to `root`.
@@ -45,7 +45,9 @@ fn environment(cluster: &Cluster, pod: &Value) -> BTreeMap<String, String> {
         let path = mount["mountPath"].as_str().unwrap();
         read("ConfigMap", &volume["configMap"])
             .iter()
-            .for_each(|(name, content)| _ = write(&root, name, content));
+            .for_each(|(name, content)| {
+                _ = write(&root, name, content.replace(path, root.to_str().unwrap()))
+            });
         env.values_mut()
             .for_each(|value| *value = value.replace(path, root.to_str().unwrap()));
     }
@@ -53,7 +55,7 @@ fn environment(cluster: &Cluster, pod: &Value) -> BTreeMap<String, String> {
 }
 
 #[test]
-fn curl_and_python_use_the_proxy_skip_it_and_trust_the_private_ca() {
+fn real_clients_use_the_proxy_skip_it_and_trust_the_private_ca() {
     let mut release = Release::prepare(Cluster::start());
     let ca = Ca::new("corporate");
     let folder = release.cluster.path("clients");
@@ -125,9 +127,13 @@ fn curl_and_python_use_the_proxy_skip_it_and_trust_the_private_ca() {
     let without_ca: BTreeMap<_, _> = env
         .clone()
         .into_iter()
-        .filter(|(_, value)| !value.ends_with(".crt"))
+        .filter(|(_, value)| !value.ends_with(".crt") && !value.ends_with("wgetrc"))
         .collect();
-    for client in [&["curl", "-sS"][..], &["python3", "-c", python]] {
+    for client in [
+        &["curl", "-sS"][..],
+        &["python3", "-c", python],
+        &["wget", "-qO-", "--tries=1"],
+    ] {
         origins
             .iter()
             .for_each(|(url, _)| assert_eq!(fetch(client, url, &env).ok(), "ok\n"));
@@ -135,9 +141,55 @@ fn curl_and_python_use_the_proxy_skip_it_and_trust_the_private_ca() {
         fetch(client, &origins[1].0, &wrong_password).ok();
         fetch(client, &origins[0].0, &without_ca).failed();
     }
+    // The origin is no git server, and says so only after the handshake.
+    assert_has(
+        fetch(&["git", "ls-remote"], &origins[0].0, &env).failed(),
+        &["not found"],
+    );
+    assert_has(
+        fetch(&["git", "ls-remote"], &origins[0].0, &without_ca).failed(),
+        &["certificate"],
+    );
     assert!(
         proxy.log().contains("CONNECT 127.0.0.2") && !proxy.log().contains("127.0.0.3"),
         "{}",
         proxy.log()
+    );
+}
+
+#[test]
+fn a_functions_own_services_and_the_clouds_credentials_are_reached_directly() {
+    let cluster = Cluster::start();
+    cluster.put(&function_namespace("sr-1", "pod_spec"));
+    let release = Release::install(
+        cluster,
+        json!({"proxy": {"source": "static", "httpProxy": "http://proxy.invalid:3128"}}),
+    );
+    release.wait_for_condition("ProxyApplied", "True", "");
+
+    // Python decides without calling anyone.
+    let is_direct = |namespace: &str, host: &str| {
+        let variables = data(
+            &release.cluster,
+            "ConfigMap",
+            &format!("{namespace}/nvca-proxy"),
+        );
+        let script = "import sys, urllib.request; print(bool(urllib.request.proxy_bypass_environment(sys.argv[1])), end='')";
+        finish(
+            Command::new("python3")
+                .args(["-c", script, host])
+                .envs(variables),
+            "",
+        )
+        .ok()
+            == "True"
+    };
+    for host in ["redis.sr-1", "::1", "169.254.170.23"] {
+        assert!(is_direct("sr-1", host), "{host}");
+    }
+    assert!(!is_direct("sr-1", "redis.sr-2"));
+    assert!(
+        !is_direct("functions", "models.functions"),
+        "that name could be a top-level domain"
     );
 }

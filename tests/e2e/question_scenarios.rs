@@ -3,10 +3,12 @@
 use serde_json::{Value, json};
 
 use crate::explain::{NO_ANSWER, begin_to_fail, fail, warn};
+use crate::outputs::assert_live;
 use crate::standby::agent_config;
 use crate::standby_scenarios::Operator;
 use crate::status::says;
 use crate::support::cluster::Cluster;
+use crate::support::node::IMAGE;
 use crate::support::objects::*;
 use crate::support::{assert_has, eventually, until};
 
@@ -41,7 +43,7 @@ fn is_it_working(operator: &Operator) {
     cluster.on_process(&agent, "webhook", "kill -STOP $PID");
     assert_has(
         says(cluster, 1, "3 of 3 tries"),
-        &["NOT HEALTHY", "cannot tell whose server"],
+        &["NOT HEALTHY", "it is frozen"],
     );
     cluster.on_process(&agent, "webhook", "kill -CONT $PID");
 
@@ -57,13 +59,26 @@ fn is_it_working(operator: &Operator) {
         "webhook=local.test/missing:1",
     ]);
     assert_has(
-        says(cluster, 0, "the rollout is stuck"),
-        &["local.test/missing:1", "warnings: rollout"],
+        says(cluster, 1, "two agents are at work"),
+        &[
+            "the rollout is stuck",
+            "local.test/missing:1",
+            "nvca-webhook swap --undo",
+        ],
     );
+    operator.kubectl(&["rollout", "undo", "deployment/nvca"]);
+    says(cluster, 0, "the operator is not running");
 }
 
 fn compare(cluster: &Cluster, code: i32, options: &[&str]) -> String {
-    let output = cluster.run(&[&["nvca-webhook", "compare"], options].concat(), "");
+    let output = cluster.run(
+        &[
+            &["nvca-webhook", "compare", "--image", IMAGE, "--yes"],
+            options,
+        ]
+        .concat(),
+        "",
+    );
     assert_eq!(output.code, code, "{output:?}");
     output.out
 }
@@ -85,7 +100,7 @@ fn is_the_swap_safe(operator: &mut Operator) {
     let report: Value = serde_json::from_str(&compare(cluster, 0, &["-o", "json"])).unwrap();
     assert_eq!(
         (&report["advice"], list(&report["functions"]).len()),
-        (&json!("swapped"), 3)
+        (&json!("swap"), 3)
     );
     assert_eq!(
         report["routes"]["/nvca-mutating-webhook"]["equal"], 1,
@@ -105,6 +120,11 @@ fn is_the_swap_safe(operator: &mut Operator) {
         ],
     );
     assert!(!compare(&operator.cluster, 1, &[]).contains("theirs:"));
+
+    let mut settings = insta::Settings::clone_current();
+    settings.add_filter(r"nvca-webhook-trial-\w{5}\b", "nvca-webhook-trial-gn9db");
+    let line = format!("compare --image {IMAGE} --yes --verbose");
+    settings.bind(|| assert_live(&operator.cluster, "compare", &line, &["text", "json"]));
 }
 
 fn why_did_it_fail(operator: &Operator) {
@@ -127,6 +147,12 @@ fn why_did_it_fail(operator: &Operator) {
         "apps/v1.StatefulSet a: terminal error event(s)",
     );
     fail(cluster, "sr-1");
+    eventually("the record", || {
+        let record = cluster
+            .get("ConfigMap", "nvca-system/nvca-standby-failures")
+            .unwrap();
+        record["data"].to_string().contains("passing-fault")
+    });
     eventually("both standbys' lines", || {
         operator
             .kubectl(&["logs", "-l", "nvca-webhook.io/standby"])

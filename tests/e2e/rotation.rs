@@ -173,6 +173,33 @@ fn a_secret_whose_ca_changes_is_trusted_before_it_is_served() {
 }
 
 #[test]
+fn of_a_trust_store_only_the_needed_ca_is_published_and_one_that_is_too_large_is_named() {
+    let mut release = Release::prepare(Cluster::start());
+    let store = |release: &Release, ca: &Ca, others: usize| {
+        let others = (0..others).map(|number| Ca::new(&format!("root-{number}")).pem());
+        let file = String::from_iter(others.chain([ca.pem()]));
+        release.cluster.put(&tls_secret(
+            "nvca-webhook/mine",
+            &ca.issue(&[HOST]),
+            Some(&file),
+        ));
+        file
+    };
+    let first = Ca::new("first");
+    store(&release, &first, 500);
+    release.upgrade(json!({"tls": {"source": "secret"}, "webhook": {"tlsSecretName": "mine"}}));
+    release.wait_for_only(&first.pem());
+    let load = release.load();
+
+    let few = store(&release, &Ca::new("second"), 3);
+    release.wait_for_only(&few);
+
+    store(&release, &Ca::new(&"x".repeat(30_000)), 0);
+    release.wait_for_condition("TrustPublished", "False", "has room for 48 KiB");
+    load.assert_no_failure();
+}
+
+#[test]
 fn files_with_a_ca_are_published_too() {
     let mut release = Release::prepare(Cluster::start());
     let folder = release.cluster.path("mounted");

@@ -316,7 +316,7 @@ fn the_dashboard_the_alerts_and_the_manual_name_only_metrics_that_exist() {
         "charts/nvca-webhook/templates/prometheusrule.yaml",
         "charts/nvca-standby/dashboard.json",
         "charts/nvca-standby/templates/prometheusrule.yaml",
-        "docs/monitoring.md",
+        "docs/reference/monitoring.md",
     ] {
         let text = std::fs::read_to_string(project(file)).unwrap();
         let words = text.split(|c: char| !(c.is_ascii_alphanumeric() || c == '_'));

@@ -12,7 +12,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::{Value, json};
 
-use crate::support::cluster::{Api, Cluster};
+use crate::support::cluster::{Api, Cluster, write};
 use crate::support::objects::*;
 use crate::support::pki::{Ca, Pair};
 use crate::support::relay::Relay;
@@ -180,6 +180,10 @@ impl Setup {
     }
 
     pub fn with_chart(chart: &str) -> Self {
+        Self::with_helm("helm", chart)
+    }
+
+    pub fn with_helm(helm: &str, chart: &str) -> Self {
         let cluster = Cluster::start();
         let ca = Ca::new("operator");
         cluster.namespace(NAMESPACE);
@@ -189,7 +193,7 @@ impl Setup {
         cluster.put(&agent_config("agent-config", ""));
         store(&cluster, &ca.issue(&[HOST]));
         register(&cluster, &ca, 1);
-        let install = ["helm", "install", "nvca-standby", chart, "-n", NAMESPACE];
+        let install = [helm, "install", "nvca-standby", chart, "-n", NAMESPACE];
         cluster.run(&install, "").ok();
         Self {
             cluster,
@@ -592,4 +596,148 @@ fn a_standby_answers_retryably_keeps_what_it_knows_and_steps_back_from_a_flappin
         seconds += 1;
     });
     standby.wait_until_unready("the agent's server answers");
+}
+
+/// Adds the route that newer operators register, which fails open.
+fn register_provenance(setup: &Setup) {
+    setup.cluster.edit(CONFIGURATIONS[1], "nvca", |configuration| {
+        let newer = json!({"name": "provenance.nvca.example", "failurePolicy": "Ignore", "rules": [],
+            "clientConfig": {"service": {"path": "/validate-utils-provenance"}}});
+        let entry = merged(configuration["webhooks"][0].clone(), newer);
+        configuration["webhooks"].as_array_mut().unwrap().push(entry);
+    });
+}
+
+#[test]
+fn an_unknown_route_that_fails_open_is_not_retried_while_the_agent_is_away() {
+    let setup = Setup::new();
+    let standby = setup.standby("agent");
+    let asks_to_retry = || {
+        post(&standby, "/validate-utils-provenance")
+            .headers()
+            .contains_key("Retry-After")
+    };
+    assert!(
+        asks_to_retry(),
+        "an entry that is not known may fail closed"
+    );
+
+    register_provenance(&setup);
+    eventually("the entry to be seen", || !asks_to_retry());
+    assert_eq!(post(&standby, "/validate-utils-provenance").status(), 502);
+
+    let agent = AgentServer::start(&setup.ca.issue(&[HOST]), marks("agent"));
+    setup.agent_pod("agent", agent.port, true);
+    settles("the agent's answer", 200, || {
+        post(&standby, "/validate-utils-provenance").status()
+    });
+}
+
+#[test]
+fn a_newer_agents_utils_pod_gets_that_agents_answer_or_a_retryable_one() {
+    let setup = Setup::new();
+    setup.cluster.put(&metadata_config_map(
+        "functions",
+        json!({"labels": {"tenant": "a"}}),
+    ));
+    let standby = setup.standby("self");
+    let role = json!({"metadata": {"labels": {"nvca.nvcf.nvidia.io/pod-role": "utils"}}});
+    let utils = review(&merged(pod("functions/utils-1"), role));
+    let ask = |review: &Value| standby.ask("/mutate-miniservice", review);
+    assert_has(decode(&ask(&utils)["patch"]), &["tenant"]);
+
+    register_provenance(&setup);
+    let refusal = until("the entry to be seen", || {
+        Some(ask(&utils))
+            .filter(|answer| answer["allowed"] == false)
+            .ok_or("allowed")
+    });
+    crate::watches::assert_retryable(&refusal["status"], "needs the agent's server");
+    assert_has(
+        decode(&ask(&review(&pod("functions/p")))["patch"]),
+        &["tenant"],
+    );
+
+    let agent = AgentServer::start(&setup.ca.issue(&[HOST]), marks("agent"));
+    setup.agent_pod("agent", agent.port, true);
+    eventually("the agent's answer", || {
+        decode(&ask(&utils)["patch"]).contains("agent")
+    });
+}
+
+#[test]
+fn with_a_client_ca_a_stranger_gets_the_report_and_no_review() {
+    let setup = Setup::new();
+    let ca_file = write(
+        &setup.cluster.path(""),
+        "clients.crt",
+        Ca::new("clients").pem(),
+    );
+    let upgrade = [
+        "helm",
+        "upgrade",
+        "nvca-standby",
+        "charts/nvca-standby",
+        "-n",
+        NAMESPACE,
+        "-f",
+        "-",
+    ];
+    setup
+        .cluster
+        .run(
+            &upgrade,
+            &json!({"tls": {"clientCaFile": ca_file}}).to_string(),
+        )
+        .ok();
+    let standby = setup.standby("agent");
+    assert_eq!(post(&standby, "/mutate-miniservice").status(), 403);
+    assert_has(report(&standby), &["routes"]);
+}
+
+#[test]
+fn status_warns_of_credentials_in_metadata_until_the_charts_policy_closes_the_port() {
+    let setup = Setup::new();
+    let cluster = &setup.cluster;
+    cluster.put(&crate::status::agent("3.2.7"));
+    setup.agent_pod("agent", 8443, true);
+    for kind in CONFIGURATIONS {
+        cluster.edit(kind, "nvca", |configuration| {
+            let entries = configuration["webhooks"].as_array_mut().unwrap();
+            entries
+                .iter_mut()
+                .for_each(|entry| entry["failurePolicy"] = json!("Ignore"));
+        });
+    }
+    let warns = || {
+        cluster
+            .run(&["nvca-webhook", "status"], "")
+            .out
+            .contains("status/open-port")
+    };
+    cluster.put(&metadata_config_map("functions", json!({})));
+    assert!(!warns());
+    cluster.put(&metadata_config_map(
+        "functions",
+        json!({"modelCacheInitEnv": {"NVCF_WORKER_TOKEN": "hunter2"}}),
+    ));
+    assert!(warns());
+
+    let policy = json!({"networkPolicy": {"enabled": true, "webhookFrom": [{"ipBlock": {"cidr": "192.0.2.1/32"}}]}});
+    let upgrade = [
+        "helm",
+        "upgrade",
+        "nvca-standby",
+        "charts/nvca-standby",
+        "-n",
+        NAMESPACE,
+        "-f",
+        "-",
+    ];
+    cluster.run(&upgrade, &policy.to_string()).ok();
+    assert!(!warns());
+    cluster
+        .delete("NetworkPolicy", "nvca-system/nvca-standby-agent")
+        .unwrap();
+    assert!(warns());
 }

@@ -64,25 +64,13 @@ impl Operator {
             rollouts: 0,
         };
         operator.roll_agent("agent-config");
-        operator.wait_for_kube_proxy();
+        operator
+            .cluster
+            .wait_for_kube_proxy("nvca-system/nvca", 8443);
         until("the routes", || {
             operator.cluster.dry_run(&pod("functions/p"))
         });
         operator
-    }
-
-    /// Waits until the Service's address leads to the agent's server.
-    ///
-    /// A dial that comes just before kube-proxy's NAT rule leaves a conntrack entry without NAT.
-    /// For two minutes, a dial from the same address and port then fails with "no route to host".
-    /// So these dials come from a pod, and not from the API server.
-    fn wait_for_kube_proxy(&self) {
-        let service = self.cluster.get("Service", "nvca-system/nvca").unwrap();
-        let address = service["spec"]["clusterIP"].as_str().unwrap();
-        let dial = format!("nc -w 1 {address} 8443 </dev/null");
-        eventually("kube-proxy's rules", || {
-            self.cluster.exec(&self.agent(), "agent", &dial).code == 0
-        });
     }
 
     /// Replaces the agent's pod with one whose server reads the ConfigMap `config`.
@@ -90,7 +78,7 @@ impl Operator {
         self.rollouts += 1;
         let agent = json!({
             "name": "agent", "image": SHELL_IMAGE, "imagePullPolicy": "Never",
-            "command": ["sh", "-c", format!("touch /log; tail -f /log & {IDLE}")],
+            "command": ["sh", "-c", format!("httpd -p 8000; touch /log; tail -f /log & {IDLE}")],
             "ports": [{"name": "http", "containerPort": 8000}],
             "readinessProbe": {
                 "exec": {"command": ["test", "!", "-e", "/unready"]},
@@ -156,11 +144,15 @@ impl Operator {
     }
 
     pub fn install_standby(&self) {
+        self.install_standby_with(
+            json!({"extraEnv": [{"name": CONNECTION_AGE.0, "value": CONNECTION_AGE.1}]}),
+        );
+    }
+
+    pub fn install_standby_with(&self, values: Value) {
         let (repository, tag) = IMAGE.split_once(':').unwrap();
-        let values = json!({
-            "image": {"repository": repository, "tag": tag, "pullPolicy": "Never"},
-            "extraEnv": [{"name": CONNECTION_AGE.0, "value": CONNECTION_AGE.1}],
-        });
+        let image = json!({"repository": repository, "tag": tag, "pullPolicy": "Never"});
+        let values = merged(json!({"image": image}), values);
         let install = ["helm", "install", "nvca-standby", "charts/nvca-standby"];
         let line = [&install[..], &["-n", NAMESPACE, "--wait", "-f", "-"]].concat();
         self.cluster.run(&line, &values.to_string()).ok();

@@ -187,7 +187,7 @@ fn it_agrees_with_the_conditions_and_with_what_happens_to_pods() {
     ));
     says(cluster, 0, "the cluster is shared");
 
-    // Broken metadata: everywhere, then in one namespace of two.
+    // Broken metadata, which one tenant can bring about: everywhere, then in one namespace of two.
     cluster.put(&function_namespace("broken", "miniservice"));
     let broken = json!({"data": {"metadata": "{"}});
     cluster.put(&object(
@@ -198,8 +198,8 @@ fn it_agrees_with_the_conditions_and_with_what_happens_to_pods() {
     cluster.dry_run(&pod("broken/p")).unwrap_err();
     says(
         cluster,
-        1,
-        "pods are refused in 1 of 1 Helm function namespaces",
+        0,
+        "warning  pods are refused in 1 of 1 Helm function namespaces",
     );
     cluster.put(&function_namespace("sound", "miniservice"));
     cluster.put(&metadata_config_map("sound", json!({})));
@@ -299,7 +299,7 @@ fn trouble_of_functions_and_of_other_webhooks_is_named(cluster: &Cluster) {
         json!({"webhooks": [entry]}),
     ));
     assert_has(
-        says(cluster, 0, "another webhook fails pods"),
+        says(cluster, 1, "another webhook fails pods"),
         &["down.example.com", "an admission was not tried"],
     );
     cluster.delete(CONFIGURATIONS[0], "another").unwrap();
@@ -369,8 +369,8 @@ fn it_explains_an_operators_installation_and_writes_nothing() {
         "",
     );
     assert_has(
-        output.failed(),
-        &["cannot read the certificate", "forbidden"],
+        output.ok(),
+        &["warning  cannot read the certificate", "forbidden"],
     );
     eventually("its requests", || {
         cluster

@@ -1,17 +1,17 @@
-//! Upgrades from earlier releases, and rollbacks to them, with their own charts and binaries.
+//! Upgrades from the last release, and rollbacks to it, with its own charts and binary.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::explain::{begin_to_fail, fail};
-use crate::guard_fixtures::{DEVICES, add_function, tenant, visible_devices, wait_for_guard};
+use crate::guard_fixtures::{add_function, tenant, wait_for_guard};
 use crate::proxy::{credentials, data, is_injected};
 use crate::standby::{NAMESPACE, Setup};
 use crate::support::cluster::Cluster;
 use crate::support::objects::*;
-use crate::support::previous::{FIRST_RELEASE, LAST_RELEASE};
+use crate::support::previous::LAST_RELEASE;
 use crate::support::release::{OWN, Release};
 use crate::support::{Background, assert_has, binary, eventually, settles, until};
 
@@ -50,15 +50,9 @@ impl TenantLoad {
     }
 }
 
-#[track_caller]
-fn assert_needs_two_steps(release: &Release, guard: Value) {
-    let upgrade = release.run_helm(&["upgrade"], json!({"guard": guard}));
-    assert_has(upgrade.failed(), &["Take two steps"]);
-}
-
 #[test]
-fn upgrading_from_the_first_release_and_rolling_back_fail_no_admission() {
-    let previous = &*FIRST_RELEASE;
+fn turning_the_guard_on_in_an_upgrade_from_the_last_release_and_rolling_back_fail_no_admission() {
+    let previous = &*LAST_RELEASE;
     let mut release = Release::prepare(Cluster::with_controllers());
     release.use_previous(previous);
     release.upgrade(json!({}));
@@ -67,54 +61,13 @@ fn upgrading_from_the_first_release_and_rolling_back_fail_no_admission() {
     let load = release.load();
     let tenant_load = TenantLoad::start(&release.cluster);
     let authorities = release.authorities();
-    let old_template = release.cluster.get("Deployment", OWN).unwrap()["spec"]["template"].take();
     let pinned = merged(pod("sr-1/p"), json!({"spec": {"nodeName": "n"}}));
-    let roll_back = |release: &mut Release| {
-        release.binary = previous.binary();
-        let line = [release.helm, "rollback", NAME, "1", "-n", NAME];
-        release.cluster.run(&line, "").ok();
-        release.roll();
-        release.wait_for_condition("Ready", "True", "2 of 2");
-        for kind in CONFIGURATIONS {
-            let configuration = release.cluster.get(kind, NAME).unwrap();
-            assert!(!configuration["webhooks"].to_string().contains("-guard"));
-        }
-        release.cluster.dry_run(&pinned).unwrap();
-        release.binary = binary();
-    };
-
-    assert_needs_two_steps(&release, json!({"mode": "enforce"}));
-    assert_needs_two_steps(
-        &release,
-        json!({"mode": "warn", "rules": {"gpu": "enforce"}}),
-    );
-    release.upgrade(json!({}));
-    release.wait_for_condition("Ready", "True", "2 of 2");
-    roll_back(&mut release);
 
     release.upgrade(json!({"guard": {"mode": "warn"}}));
     eventually("a warning", || {
         let (_, warnings) = release.cluster.create_with(&pinned, "?dryRun=All");
         warnings.concat().contains("placement/nodeName")
     });
-    // The Deployment is new, but one of its old pods has not gone yet.
-    let uid = release.cluster.get("Deployment", OWN).unwrap()["metadata"]["uid"].take();
-    let old_set = json!({
-        "metadata": {"ownerReferences": [{"apiVersion": "apps/v1", "kind": "Deployment", "name": NAME, "uid": uid}]},
-        "spec": {"selector": {"matchLabels": old_template["metadata"]["labels"]}, "template": old_template},
-    });
-    let place = format!("{NAME}/old");
-    release.cluster.put(&object("ReplicaSet", &place, old_set));
-    release
-        .cluster
-        .patch_status("ReplicaSet", &place, json!({"replicas": 1}))
-        .unwrap();
-    assert_needs_two_steps(&release, json!({"mode": "enforce"}));
-    release
-        .cluster
-        .patch_status("ReplicaSet", &place, json!({"replicas": 0}))
-        .unwrap();
-
     release.upgrade(json!({"guard": {"mode": "enforce"}}));
     // While replicas differ, one may leave a token that another would have removed.
     let exception = json!({"namespaceLabels": {}, "allow": ["token"]});
@@ -126,7 +79,15 @@ fn upgrading_from_the_first_release_and_rolling_back_fail_no_admission() {
         release.upgrade(json!({"guard": guard}));
     }
     wait_for_guard(&release.cluster, "sr-1");
-    roll_back(&mut release);
+
+    release.binary = previous.binary();
+    release
+        .cluster
+        .run(&[release.helm, "rollback", NAME, "1", "-n", NAME], "")
+        .ok();
+    release.roll();
+    release.wait_for_condition("Ready", "True", "2 of 2");
+    release.cluster.dry_run(&pinned).unwrap();
     assert_eq!(release.authorities(), authorities);
     load.assert_no_failure();
     tenant_load.assert_no_failure();
@@ -147,19 +108,16 @@ fn an_enforcing_guard_and_the_proxy_come_from_the_last_release_and_go_back_to_it
     wait_for_guard(&release.cluster, "sr-1");
     release.wait_for_condition("ProxyApplied", "True", "");
 
-    // The exception covers `hostIPC`. Only the last release admits the annotation, and keeps `none`.
+    // The exception covers `hostIPC`, and nothing else.
     let tenant = release.cluster.as_user(&tenant("sr-1"));
-    let sharing = |place| merged(pod(place), json!({"spec": {"hostIPC": true}}));
-    let annotations = json!({"io.katacontainers.config.hypervisor.virtio_fs_extra_args": "x"});
-    let annotated = |place| {
-        merged(
-            sharing(place),
-            json!({"metadata": {"annotations": annotations}}),
-        )
+    let assert_guarded = || {
+        let with = |spec| tenant.dry_run(&merged(pod("sr-1/p"), json!({"spec": spec})));
+        assert!(is_injected(&with(json!({"hostIPC": true})).unwrap()));
+        assert_has(
+            with(json!({"hostPID": true})).unwrap_err(),
+            &["host/hostPID"],
+        );
     };
-    let mut old_pod = annotated("sr-1/old");
-    old_pod["spec"]["containers"][0]["env"] = json!([{"name": DEVICES, "value": "none"}]);
-    tenant.create(&old_pod).unwrap();
 
     let proxy_secret = |release: &Release| data(&release.cluster, "Secret", "sr-1/nvca-proxy");
     let stored = |release: &Release| (release.authorities(), proxy_secret(release));
@@ -178,19 +136,14 @@ fn an_enforcing_guard_and_the_proxy_come_from_the_last_release_and_go_back_to_it
     release.wait_for_condition("Ready", "True", "2 of 2");
     tenant_load.go_on();
     assert_eq!(stored(&release), before);
-    assert!(is_injected(&tenant.dry_run(&sharing("sr-1/p")).unwrap()));
-    let refusal = tenant.dry_run(&annotated("sr-1/p")).unwrap_err();
-    assert_has(refusal, &["host/annotation"]);
-    let label = json!({"metadata": {"labels": {"tier": "front"}}});
-    let labelled = tenant.patch("Pod", "sr-1/old", label).unwrap();
-    assert_eq!(visible_devices(&labelled), Some("none"));
+    assert_guarded();
 
     release.binary = previous.binary();
     release.roll_back();
     release.wait_for_condition("Ready", "True", "2 of 2");
     tenant_load.go_on();
     assert_eq!(stored(&release), before);
-    tenant.dry_run(&annotated("sr-1/p")).unwrap();
+    assert_guarded();
     load.assert_no_failure();
     tenant_load.assert_no_failure();
 }
@@ -227,7 +180,6 @@ fn a_standby_comes_from_the_last_release_and_goes_back_to_it() {
     );
     setup.binary = binary();
     let new = start(&setup);
-    // The reused values know nothing of the record, which is on by default.
     setup
         .cluster
         .put(&function_namespace("sr-1", "miniservice"));

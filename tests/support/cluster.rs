@@ -160,17 +160,36 @@ impl Cluster {
 
     /// Starts the controller manager with the named controllers.
     pub fn run_controllers(&mut self, names: &str) {
+        self.run_controllers_at(names, 200);
+    }
+
+    pub fn run_controllers_at(&mut self, names: &str, calls_a_second: u32) {
         let mut command = Command::new("kube-controller-manager");
         command.arg("--kubeconfig").arg(&self.kubeconfig).args([
             "--secure-port=0",
             "--leader-elect=false",
-            "--kube-api-qps=200",
+            &format!("--kube-api-qps={calls_a_second}"),
         ]);
         command
             .arg(format!("--controllers={names}"))
             .env("NO_PROXY", "*");
         self.others
             .push(Process::spawn(&mut command, &self.path("controllers.log")));
+    }
+
+    pub fn run_scheduler(&mut self) {
+        let mut command = Command::new("kube-scheduler");
+        command.arg("--kubeconfig").arg(&self.kubeconfig);
+        command
+            .args(["--secure-port=0", "--leader-elect=false"])
+            .env("NO_PROXY", "*");
+        self.others
+            .push(Process::spawn(&mut command, &self.path("scheduler.log")));
+    }
+
+    #[allow(dead_code, reason = "only the benchmarks measure it")]
+    pub fn api_server(&self) -> &Process {
+        &self.api_server.as_ref().unwrap().1
     }
 
     /// The cluster that `E2E_KUBECONFIG` names, which has kubelets, or else a local one.

@@ -12,6 +12,7 @@ pub mod process;
 pub mod relay;
 pub mod release;
 pub mod server;
+pub mod snapshot;
 pub mod wire;
 
 use std::fmt::Debug;

@@ -1,13 +1,13 @@
 //! What only a cluster with a kubelet can do: run pods, look inside them, and break them.
 //!
-//! Everything goes through the API server, so it works on kind as on any other one-node cluster.
+//! Everything goes through the API server, so it works on kind as on any other cluster.
 
 use serde_json::{Value, json};
 
 use super::cluster::Cluster;
 use super::objects::{condition, list, object};
 use super::process::Output;
-use super::until;
+use super::{eventually, until};
 
 /// The project's image, which has no shell.
 pub const IMAGE: &str = "nvca-webhook:e2e";
@@ -35,6 +35,10 @@ pub fn shell_pod(place: &str, script: &str) -> Value {
 pub fn place_of(object: &Value) -> String {
     let field = |key: &str| object["metadata"][key].as_str().unwrap();
     format!("{}/{}", field("namespace"), field("name"))
+}
+
+pub fn node_of(pod: &Value) -> &str {
+    pod["spec"]["nodeName"].as_str().unwrap_or_default()
 }
 
 impl Cluster {
@@ -79,8 +83,8 @@ impl Cluster {
     /// `kill -STOP $PID` freezes the container, and `nsenter -t $PID -n` enters its pod's network.
     #[track_caller]
     pub fn on_process(&self, place: &str, container: &str, script: &str) -> String {
-        let toolbox = self.toolbox();
         let pod = self.get("Pod", place).unwrap();
+        let toolbox = self.toolbox(node_of(&pod));
         let status = list(&pod["status"]["containerStatuses"])
             .iter()
             .find(|status| status["name"] == container)
@@ -123,13 +127,44 @@ impl Cluster {
         self.on_process(place, container, &script);
     }
 
+    /// Waits until a Service's address leads somewhere from the API server's node.
+    ///
+    /// A dial that comes just before kube-proxy's NAT rule leaves a conntrack entry without NAT.
+    /// For two minutes, a dial from the same address and port then fails with "no route to host".
+    /// So these dials come from a pod, and not from the API server.
+    pub fn wait_for_kube_proxy(&self, service: &str, port: u16) {
+        let service = self.get("Service", service).unwrap();
+        let address = service["spec"]["clusterIP"].as_str().unwrap();
+        let toolbox = self.toolbox(&self.api_servers_node());
+        let dial = format!("nc -w 1 {address} {port} </dev/null");
+        eventually("kube-proxy's rules", || {
+            self.exec(&toolbox, "app", &dial).code == 0
+        });
+    }
+
+    /// Where the API server is no pod, any node.
+    pub fn api_servers_node(&self) -> String {
+        let pods = self.list("Pod", "kube-system");
+        let api_server = pods
+            .iter()
+            .find(|pod| pod["metadata"]["labels"]["component"] == "kube-apiserver");
+        match api_server {
+            Some(pod) => node_of(pod).into(),
+            None => self.list("Node", "")[0]["metadata"]["name"]
+                .as_str()
+                .unwrap()
+                .into(),
+        }
+    }
+
     /// Starts the pod that `on_process` works from, unless it is there.
-    fn toolbox(&self) -> String {
-        let place = format!("{TOOLBOX_NAMESPACE}/toolbox");
+    fn toolbox(&self, node: &str) -> String {
+        let place = format!("{TOOLBOX_NAMESPACE}/on-{node}");
         if self.get("Pod", &place).is_err() {
             self.namespace(TOOLBOX_NAMESPACE);
             let mut pod = shell_pod(&place, IDLE);
             pod["spec"]["hostPID"] = json!(true);
+            pod["spec"]["nodeName"] = json!(node);
             let container = &mut pod["spec"]["containers"][0];
             container["resources"] = json!({});
             container["securityContext"] =

@@ -45,6 +45,7 @@ pub fn api_version(kind: &str) -> &'static str {
     match kind {
         "Deployment" | "StatefulSet" | "ReplicaSet" | "DaemonSet" => "apps/v1",
         "Job" | "CronJob" => "batch/v1",
+        "NetworkPolicy" => "networking.k8s.io/v1",
         "Lease" => "coordination.k8s.io/v1",
         "RuntimeClass" => "node.k8s.io/v1",
         "EndpointSlice" => "discovery.k8s.io/v1",

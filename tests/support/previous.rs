@@ -1,4 +1,6 @@
-//! Earlier releases' charts and binaries, for tests of upgrading from them and rolling back to them.
+//! The last release's charts and binary, for tests of upgrading from it and rolling back to it.
+//!
+//! Those tests have `last_release` in their names, by which `tests/run` leaves them out where git lacks it.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -7,9 +9,8 @@ use std::sync::LazyLock;
 use super::process::run;
 use super::project;
 
-/// It has no guard and no standby, and its proxy's objects have no seal.
-pub static FIRST_RELEASE: LazyLock<Previous> = LazyLock::new(|| Previous::build("1668a88"));
-pub static LAST_RELEASE: LazyLock<Previous> = LazyLock::new(|| Previous::build("f7eed9f"));
+pub static LAST_RELEASE: LazyLock<Previous> =
+    LazyLock::new(|| Previous::build(include_str!("../last-release").trim()));
 
 pub struct Previous {
     folder: PathBuf,
@@ -32,8 +33,11 @@ impl Previous {
             run("tar", ["-C", &at(""), "-xf", &at("source.tar")], "").ok();
             // Under its own version it can share our built dependencies, which saves minutes.
             let manifest = std::fs::read_to_string(at("Cargo.toml")).unwrap();
-            let version = format!(r#"version = "0.1.0-at-{commit}""#);
-            let manifest = manifest.replacen(r#"version = "0.1.0""#, &version, 1);
+            let manifest = manifest.replacen(
+                "\nversion = \"",
+                &format!("\nversion = \"0.0.0-at-{commit}+"),
+                1,
+            );
             std::fs::write(at("Cargo.toml"), manifest).unwrap();
         }
         let built = Command::new(env!("CARGO"))

@@ -171,6 +171,7 @@ impl Release {
                     "",
                 )
                 .ok();
+            self.cluster.wait_for_kube_proxy(OWN, 443);
         }
         let template = self.template();
         let is_new = |replica: &Replica| replica.template == template;

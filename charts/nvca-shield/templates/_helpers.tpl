@@ -109,3 +109,15 @@ deployments:
   operations: [UPDATE]
   condition: {{ include "nvca-shield.hasPassingCondition" (list "Progressing" "False") | quote }}
 {{- end -}}
+
+{{/*
+PromQL: the webhooks, in each cluster, for which one of some counters has moved or has just appeared. Takes a list: the counters, and for how long.
+*/}}
+{{- define "nvca-shield.counted" -}}
+{{- $time := index . 1 -}}
+{{- $parts := list -}}
+{{- range index . 0 -}}
+  {{- $parts = append $parts (printf "(%s != %s offset %s) or (%s unless %s offset %s)" . . $time . . $time) -}}
+{{- end -}}
+group by (cluster, name) ({{ join " or " $parts }})
+{{- end -}}

@@ -62,8 +62,13 @@ metadata:
   {{- if and (rest $path) (regexMatch "[.:]|^localhost$" (first $path)) }}{{ $path = rest $path }}{{ end }}
   {{- $path = prepend $path (trimSuffix "/" .) }}
 {{- end -}}
+{{- $tag := include "nvca-standby.text" $image.tag -}}
+{{- $hasTag := contains ":" (last $path) -}}
+{{- if and $hasTag (or $tag (and $image.digest (contains "@" (last $path)))) }}
+  {{- fail "image.repository ends in a tag or a digest, and image.tag or image.digest gives another; keep one of them" }}
+{{- end -}}
 {{- join "/" $path -}}
-{{- with $image.digest }}@{{ . }}{{ else }}:{{ include "nvca-standby.text" $image.tag | default $.Chart.AppVersion }}{{ end -}}
+{{- if $image.digest }}@{{ $image.digest }}{{ else if not $hasTag }}:{{ $tag | default .Chart.AppVersion }}{{ end -}}
 {{- end -}}
 
 {{/* A list of tolerations or variables as JSON, with each `value` as a string. */}}
@@ -102,6 +107,42 @@ metadata:
 {{- ceil $seconds | int -}}
 {{- end -}}
 
+{{/* The user's tolerations as JSON, and ours for a lost node, whose pods Kubernetes would otherwise replace only after 300 s. */}}
+{{- define "nvca-standby.tolerations" -}}
+{{- $given := include "nvca-standby.withTextValues" .Values.tolerations | fromJsonArray -}}
+{{- $all := $given -}}
+{{- range $key := list "node.kubernetes.io/not-ready" "node.kubernetes.io/unreachable" }}
+  {{- $isGiven := false }}
+  {{- range $given }}
+    {{- if and (eq (.key | default $key) $key) (eq (.effect | default "NoExecute") "NoExecute") }}{{ $isGiven = true }}{{ end }}
+  {{- end }}
+  {{- if not $isGiven }}
+    {{- $all = append $all (dict "key" $key "operator" "Exists" "effect" "NoExecute" "tolerationSeconds" 30) }}
+  {{- end }}
+{{- end -}}
+{{- toJson $all -}}
+{{- end -}}
+
+{{/*
+The user's affinity as JSON. Unless it has a podAntiAffinity, replicas prefer other zones, then other nodes, and last
+whatever the chart's `avoided` adds.
+
+Zones are here and not in a spread constraint: the scheduler ignores all of a pod's constraints on a node that lacks the
+key of any one, and bare metal has no zones.
+*/}}
+{{- define "nvca-standby.affinity" -}}
+{{- $affinity := deepCopy (.Values.affinity | default dict) -}}
+{{- if not $affinity.podAntiAffinity }}
+  {{- $siblings := dict "labelSelector" (dict "matchLabels" (include "nvca-standby.selector" . | fromYaml)) "matchLabelKeys" (list "pod-template-hash") }}
+  {{- $terms := concat (list
+    (dict "weight" 100 "podAffinityTerm" (merge (dict "topologyKey" "topology.kubernetes.io/zone") $siblings))
+    (dict "weight" 20 "podAffinityTerm" (merge (dict "topologyKey" "kubernetes.io/hostname") $siblings))
+  ) (include "nvca-standby.avoided" . | fromYamlArray) }}
+  {{- $_ := set $affinity "podAntiAffinity" (dict "preferredDuringSchedulingIgnoredDuringExecution" $terms) }}
+{{- end -}}
+{{- toJson $affinity -}}
+{{- end -}}
+
 {{/* The fields of a pod's spec that say where it runs, as whom, and how long it has to stop. */}}
 {{- define "nvca-standby.podSettings" -}}
 {{- $v := .Values -}}
@@ -112,7 +153,7 @@ enableServiceLinks: false
 {{- $delay := include "nvca-standby.text" ($v.server).shutdownDelay | default "5s" }}
 terminationGracePeriodSeconds: {{ include "nvca-standby.seconds" $delay | add 25 }}
 securityContext: {{ $v.securityContext | default (dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault")) | toJson }}
-{{- range $key := list "imagePullSecrets" "priorityClassName" "affinity" }}
+{{- range $key := list "imagePullSecrets" "priorityClassName" }}
 {{- with get $v $key }}
 {{ $key }}: {{ toJson . }}
 {{- end }}
@@ -120,14 +161,11 @@ securityContext: {{ $v.securityContext | default (dict "runAsNonRoot" true "secc
 {{- with $v.nodeSelector }}
 nodeSelector: {{ include "nvca-standby.strings" (list .) }}
 {{- end }}
-{{- with $v.tolerations }}
-tolerations: {{ include "nvca-standby.withTextValues" . }}
-{{- end }}
-{{- $gently := dict "maxSkew" 1 "whenUnsatisfiable" "ScheduleAnyway" "matchLabelKeys" (list "pod-template-hash") }}
-{{- $byNode := merge (dict "topologyKey" "kubernetes.io/hostname") $gently }}
-{{- $byZone := merge (dict "topologyKey" "topology.kubernetes.io/zone") $gently }}
+tolerations: {{ include "nvca-standby.tolerations" . }}
+affinity: {{ include "nvca-standby.affinity" . }}
+{{- $byNode := dict "topologyKey" "kubernetes.io/hostname" "maxSkew" 1 "whenUnsatisfiable" "ScheduleAnyway" "matchLabelKeys" (list "pod-template-hash") }}
 topologySpreadConstraints:
-  {{- range $v.topologySpreadConstraints | default (list $byNode $byZone) }}
+  {{- range $v.topologySpreadConstraints | default (list $byNode) }}
   {{- $selector := .labelSelector | default (dict "matchLabels" (include "nvca-standby.selector" $ | fromYaml)) }}
   - {{ set (deepCopy .) "labelSelector" $selector | toJson }}
   {{- end }}

@@ -25,8 +25,23 @@ app.kubernetes.io/instance: nvca
 app.kubernetes.io/managed-by: nvca-operator
 {{- end -}}
 
+{{/* Other pods whose nodes a replica would rather not share. Being apart from the other standby weighs more. */}}
+{{- define "nvca-standby.avoided" -}}
+- weight: 10
+  podAffinityTerm:
+    topologyKey: kubernetes.io/hostname
+    labelSelector:
+      matchLabels: {{ include "nvca-standby.agentLabels" . | fromYaml | toJson }}
+      matchExpressions:
+        - {key: nvca-webhook.io/standby, operator: DoesNotExist}
+{{- end -}}
+
 {{- define "nvca-standby.recordsFailures" -}}
 {{- dig "enabled" true (.Values.failureRecord | default dict) -}}
+{{- end -}}
+
+{{- define "nvca-standby.record" -}}
+{{ include "nvca-standby.name" . }}-failures
 {{- end -}}
 
 {{/* Binds a role to the server. Takes a list: the root, the role's suffix, and Role or ClusterRole. */}}

@@ -19,18 +19,6 @@ spec:
       {{- mergeOverwrite $metadata (dict "labels" $agentLabels) | toYaml | nindent 6 }}
     spec:
       {{- include "nvca-standby.podSettings" . | nindent 6 }}
-      {{- if not $v.affinity }}
-      affinity:
-        podAntiAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels: {{ toJson $agentLabels }}
-                  matchExpressions:
-                    - {key: nvca-webhook.io/standby, operator: DoesNotExist}
-      {{- end }}
       containers:
         - name: standby
           image: {{ include "nvca-standby.image" . | quote }}
@@ -43,10 +31,13 @@ spec:
               "NVCA_STANDBY_ANSWER" ($v.answer | default "agent")
               "NVCA_STANDBY_FALLBACK_AFTER" $v.fallbackAfter
               "NVCA_STANDBY_RECORD_FAILURES" (include "nvca-standby.recordsFailures" .)
+              "NVCA_STANDBY_RECORD_CONFIG_MAP" (include "nvca-standby.record" .)
               "NVCA_WEBHOOK_SVC_ADDRESS" (print ":" $v.ports.webhook)
               "NVCA_WEBHOOK_TLS_SECRET_NAME" "nvca-webhook-tls-server-certs"
               "NVCA_SERVER_PROBE_ADDRESS" (print ":" $v.ports.probes)
               "NVCA_SERVER_SHUTDOWN_DELAY" ($v.server).shutdownDelay
+              "NVCA_TLS_CLIENT_CA_FILE" (($v.tls).clientCaFile | default nil)
+              "NVCA_TLS_CLIENT_NAMES" (($v.tls).clientNames | default list | join "," | default nil)
               "NVCA_AGENT_LOG_LEVEL" ($v.agent).logLevel
               "NVCA_TELEMETRY_LOG_FORMAT" ($v.telemetry).logFormat
             }}
@@ -78,3 +69,9 @@ spec:
             terminationGracePeriodSeconds: 1
           resources: {{ $v.resources | default dict | toJson }}
           securityContext: {{ include "nvca-standby.containerSecurityContext" . }}
+          {{- with $v.extraVolumeMounts }}
+          volumeMounts: {{ toJson . }}
+          {{- end }}
+      {{- with $v.extraVolumes }}
+      volumes: {{ toJson . }}
+      {{- end }}

@@ -1,4 +1,4 @@
-{{- /* A standby only reads. */ -}}
+{{- /* A standby only reads, but for its own record of failures. */ -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 {{ include "nvca-standby.metadata" (list . "" true) }}
@@ -18,6 +18,12 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  {{- if eq (include "nvca-standby.recordsFailures" .) "true" }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ include "nvca-standby.record" . | quote }}]
+    verbs: [get, update]
+  {{- end }}
 ---
 {{ include "nvca-standby.binding" (list . "" "Role") }}
 ---
@@ -42,11 +48,11 @@ rules:
     verbs: [list, watch]
   {{- if eq (include "nvca-standby.recordsFailures" .) "true" }}
   - apiGroups: [nvca.nvcf.nvidia.io]
-    resources: [miniservices]
+    resources: [miniservices, icmsrequests]
     verbs: [list, watch]
   - apiGroups: [""]
-    resources: [events]
-    verbs: [list]
+    resources: [events, pods]
+    verbs: [list, watch]
   {{- end }}
 ---
 {{ include "nvca-standby.binding" (list . "" "ClusterRole") }}

@@ -12,8 +12,14 @@
 {{- $_ := set $proxy "namespaceSelector" (include "nvca-webhook.proxyNamespaces" . | fromJson) -}}
 {{- $_ := set $proxy "fallbackFolder" "/etc/nvca-webhook-proxy" -}}
 {{- $webhook := omit $v.webhook "mutatingWebhookConfigurationAnnotations" "validatingWebhookConfigurationAnnotations" -}}
+{{- $installation := dict "name" (include "nvca-webhook.name" .) "clusterDomain" $v.clusterDomain -}}
+{{- range $key := list "commonLabels" "commonAnnotations" }}
+  {{- with include "nvca-webhook.strings" (list (get ($v.global | default dict) $key | default dict) (get $v $key | default dict)) | fromJson }}
+    {{- $_ := set $installation $key . }}
+  {{- end }}
+{{- end -}}
 {{- dict
-  "installation" (dict "name" (include "nvca-webhook.name" .) "clusterDomain" $v.clusterDomain)
+  "installation" $installation
   "nvcaRoutes" (dict "enabled" ($v.nvcaRoutes.enabled | default false))
   "agent" $v.agent
   "cluster" $v.cluster

@@ -10,6 +10,11 @@ app.kubernetes.io/name: nvca-webhook
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end -}}
 
+{{/* Other pods whose nodes a replica would rather not share. */}}
+{{- define "nvca-webhook.avoided" -}}
+[]
+{{- end -}}
+
 {{- define "nvca-webhook.labels" -}}
 {{ include "nvca-webhook.selector" . }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}

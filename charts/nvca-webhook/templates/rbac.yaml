@@ -1,4 +1,4 @@
-{{- /* docs/security.md gives the reason for each permission. This Role also owns what lasts as long as the release. */ -}}
+{{- /* docs/reference/security.md gives the reason for each permission. This Role also owns what lasts as long as the release. */ -}}
 {{- $name := include "nvca-webhook.name" . -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

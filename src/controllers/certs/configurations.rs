@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use k8s_openapi::api::admissionregistration::v1::{
-    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration, WebhookClientConfig,
 };
 use kube::core::Selector;
 use serde_json::{Value, json};
@@ -22,9 +22,24 @@ use crate::telemetry::METRICS;
 #[derive(Clone)]
 pub struct Configurations {
     name: String,
-    /// With the namespaces that its proxy entry picks.
-    mutating: Cache<(Registration, Option<Selector>)>,
-    validating: Cache<Registration>,
+    mutating: Cache<Configuration>,
+    validating: Cache<Configuration>,
+}
+
+/// What is kept of one.
+#[derive(PartialEq)]
+struct Configuration {
+    registration: Registration,
+    routes: Vec<(String, FailurePolicy)>,
+    /// The namespaces that its proxy entry picks.
+    proxy_namespaces: Option<Selector>,
+}
+
+/// What the API server does with an object when a route gives no answer.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum FailurePolicy {
+    Ignore,
+    Fail,
 }
 
 /// Both configurations at one moment.
@@ -79,11 +94,11 @@ impl Configurations {
         }
         let mut registrations = Vec::new();
         for (kind, found) in [
-            (Kind::Mutating, mutating.one().map(|(found, _)| found)),
+            (Kind::Mutating, mutating.one()),
             (Kind::Validating, validating.one()),
         ] {
             match found {
-                Some(registration) => registrations.push(registration.clone()),
+                Some(found) => registrations.push(found.registration.clone()),
                 None => _ = snapshot.missing.get_or_insert(kind.title(&self.name)),
             }
         }
@@ -93,7 +108,17 @@ impl Configurations {
 
     /// The selector of the live proxy entry, if it is on.
     pub fn proxy_namespaces(&self) -> Option<Selector> {
-        self.mutating.view().one()?.1.clone()
+        self.mutating.view().one()?.proxy_namespaces.clone()
+    }
+
+    /// `None` unless the route is registered. Of several entries, the strictest counts.
+    pub fn failure_policy(&self, path: &str) -> Option<FailurePolicy> {
+        let within = |cache: &Cache<Configuration>| {
+            let view = cache.view();
+            let entries = view.one()?.routes.iter().filter(|(known, _)| known == path);
+            entries.map(|(_, policy)| *policy).max()
+        };
+        within(&self.mutating).max(within(&self.validating))
     }
 
     /// Applies the latest `writes`, each guarded by the version that it was planned from.
@@ -114,7 +139,15 @@ impl Configurations {
     }
 }
 
-fn read_mutating(configuration: MutatingWebhookConfiguration) -> (Registration, Option<Selector>) {
+fn route(client: &WebhookClientConfig, policy: Option<&str>) -> Option<(String, FailurePolicy)> {
+    let policy = match policy {
+        Some("Ignore") => FailurePolicy::Ignore,
+        _ => FailurePolicy::Fail,
+    };
+    Some((client.service.as_ref()?.path.clone()?, policy))
+}
+
+fn read_mutating(configuration: MutatingWebhookConfiguration) -> Configuration {
     let webhooks = configuration.webhooks.unwrap_or_default();
     let clients = webhooks.iter().map(|one| (&one.name, &one.client_config));
     let registration = read_registration(Kind::Mutating, &configuration.metadata, clients);
@@ -123,14 +156,27 @@ fn read_mutating(configuration: MutatingWebhookConfiguration) -> (Registration, 
         webhook.name.starts_with("proxy.") && has_rules
     });
     let selector = proxy.map(|webhook| webhook.namespace_selector.clone().unwrap_or_default());
-    let selector = selector.and_then(|selector| selector.try_into().ok());
-    (registration, selector)
+    let routes = webhooks
+        .iter()
+        .filter_map(|one| route(&one.client_config, one.failure_policy.as_deref()));
+    Configuration {
+        registration,
+        routes: routes.collect(),
+        proxy_namespaces: selector.and_then(|selector| selector.try_into().ok()),
+    }
 }
 
-fn read_validating(configuration: ValidatingWebhookConfiguration) -> Registration {
+fn read_validating(configuration: ValidatingWebhookConfiguration) -> Configuration {
     let webhooks = configuration.webhooks.unwrap_or_default();
     let clients = webhooks.iter().map(|one| (&one.name, &one.client_config));
-    read_registration(Kind::Validating, &configuration.metadata, clients)
+    let routes = webhooks
+        .iter()
+        .filter_map(|one| route(&one.client_config, one.failure_policy.as_deref()));
+    Configuration {
+        registration: read_registration(Kind::Validating, &configuration.metadata, clients),
+        routes: routes.collect(),
+        proxy_namespaces: None,
+    }
 }
 
 struct Publisher {

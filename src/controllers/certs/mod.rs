@@ -7,6 +7,6 @@ mod requests;
 mod rotation;
 mod sources;
 
-pub use configurations::Configurations;
+pub use configurations::{Configurations, FailurePolicy};
 pub use presented::Presented;
 pub use rotation::{CertificateState, Certificates};

@@ -55,7 +55,7 @@ pub type ObjectStates = [Option<ObjectState>; 3];
 pub enum Origin {
     /// It has our label and our seal.
     Ours,
-    /// It has our label alone: an earlier release made it, or a tenant did.
+    /// It has our label alone: a tenant made it, or it was sealed with another key.
     Unproven,
     Foreign,
 }

@@ -69,6 +69,11 @@ impl Injector {
                 cluster: cluster.clone(),
                 owner: member.map(|member| member.object_name("proxy")),
                 key,
+                common: Arc::new(
+                    member
+                        .map(|member| member.common().clone())
+                        .unwrap_or_default(),
+                ),
             },
             configurations: configurations.filter(|_| member.is_some()),
             configured: config.namespaces.clone(),

@@ -4,6 +4,7 @@
 //! size that it should have, and changes are patches, which need no copy of the object.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::Context;
 use base64::Engine;
@@ -17,6 +18,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::caches::{ObjectState, Origin};
+use crate::config::CommonMetadata;
 use crate::k8s::{Cluster, FIELD_MANAGER, Lean, delete, owned_by, owner};
 use crate::proxy::{Content, Key, Part, SEAL, SETTINGS};
 
@@ -30,6 +32,7 @@ pub struct Objects {
     /// The ClusterRole that owns them.
     pub owner: Option<String>,
     pub key: Key,
+    pub common: Arc<CommonMetadata>,
 }
 
 /// One of them.
@@ -76,7 +79,7 @@ impl Object<'_> {
             annotations: Some(self.annotations(content)),
             // No object has this version, so one that exists is a conflict.
             resource_version: Some("1".into()),
-            ..owned_by(owner, self.part.name())
+            ..owned_by(owner, self.part.name(), &self.objects.common)
         };
         let object = json!({"apiVersion": "v1", "kind": self.part.kind(), "metadata": metadata,
             "data": self.data(content)});
@@ -109,8 +112,10 @@ impl Object<'_> {
     ) -> kube::Result<ObjectState> {
         let mut state = known.clone();
         if let Some(stored) = self.read(content).await? {
+            let has_common = self.objects.common.is_on(&stored.metadata);
             state = self.state(stored.metadata);
             let is_right = state.origin == Origin::Ours
+                && has_common
                 && stored.data == self.data(content)
                 && stored.binary_data.is_none()
                 && state.fingerprint == self.fingerprint(content);
@@ -159,9 +164,15 @@ impl Object<'_> {
         if !state.has_annotations {
             patch.push(set("/metadata/annotations", json!({})));
         }
-        for (key, value) in self.annotations(content) {
-            let path = format!("/metadata/annotations/{}", key.replace('/', "~1"));
-            patch.push(set(&path, value.into()));
+        let labels = self.objects.common.labels.clone();
+        for (map, entries) in [
+            ("labels", labels),
+            ("annotations", self.annotations(content)),
+        ] {
+            for (key, value) in entries {
+                let path = format!("/metadata/{map}/{}", key.replace('/', "~1"));
+                patch.push(set(&path, value.into()));
+            }
         }
         patch
     }
@@ -181,7 +192,7 @@ impl Object<'_> {
 
     /// The field `data`, as the API has it.
     fn data(&self, content: &Content) -> BTreeMap<String, String> {
-        let mut data = content.data.clone();
+        let mut data = content.data_in(self.namespace);
         if self.part == Part::Credentials {
             for value in data.values_mut() {
                 *value = STANDARD.encode(&value);
@@ -196,7 +207,8 @@ impl Object<'_> {
 
     fn annotations(&self, content: &Content) -> BTreeMap<String, String> {
         let seal = self.objects.key.seal(self.namespace, self.part);
-        let mut annotations = BTreeMap::from([(SEAL.into(), seal)]);
+        let mut annotations = self.objects.common.annotations.clone();
+        annotations.insert(SEAL.into(), seal);
         annotations.extend(self.fingerprint(content).map(|tag| (SETTINGS.into(), tag)));
         annotations
     }

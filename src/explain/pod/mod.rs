@@ -1,38 +1,23 @@
 //! What admission did to one pod. Its template goes through the rules again, with the settings in
 //! force, and each difference between the template and the pod is looked up among their changes.
 
-mod changes;
 mod sent;
 
 use anyhow::{Context, ensure};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use k8s_openapi::api::node::v1::RuntimeClass;
-use serde::Serialize;
 use serde_json::{Value, json};
 
-use self::changes::{Change, Step, changes};
 use crate::admission::Fact;
-use crate::facts::{ClusterState, Inventory};
-use crate::finding::Place;
+use crate::facts::ClusterState;
 use crate::installation::{InForce, Survey};
 use crate::k8s::{Cluster, Live};
-use crate::policy::METADATA_CONFIG_MAP;
-use crate::policy::settings::{Policy, attributes_on, flags_on};
 use crate::proxy::{INJECTED, Injection, NoProxy, Part, SETTINGS};
-use crate::report::Answer;
-use crate::simulate::fields::{items, text};
-use crate::simulate::{Admission, CONTROLLER, DryRun, fill_pod};
+use crate::simulate::DryRun;
+use crate::simulate::attribution::{PodChanges, attribute};
+use crate::simulate::fields::text;
+use crate::stored::Inventory;
 use crate::text::is_dns_name;
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct PodChanges {
-    namespace: String,
-    name: String,
-    /// What the pod is held against.
-    baseline: String,
-    changes: Vec<Change>,
-}
 
 pub fn explain(live: &Live, namespace: &str, name: &str) -> anyhow::Result<PodChanges> {
     ensure!(is_dns_name(name), "{name:?} is no pod's name");
@@ -77,33 +62,11 @@ pub fn explain(live: &Live, namespace: &str, name: &str) -> anyhow::Result<PodCh
         missing_class: None,
     };
 
-    let mut defaulted = sent.clone();
-    fill_pod(&mut defaulted, &home.tokenless_accounts);
-    let mut steps = vec![Step::of_kubernetes(
-        "its defaults and admission plugins",
-        defaulted,
-    )];
-    let mut admission = Admission::new(Place::default(), sent.clone());
-    dry_run.create_past_denials(&mut admission, CONTROLLER);
-    for (route, rule, after) in dry_run.steps(&admission, CONTROLLER)? {
-        steps.push(Step {
-            route: Some(route),
-            rule,
-            setting: setting_behind(rule, settings.policy()),
-            after,
-        });
-    }
-    steps.extend(class.map(|class| {
-        Step::of_kubernetes(
-            "the pod's RuntimeClass",
-            with_class(admission.object, &class),
-        )
-    }));
     Ok(PodChanges {
         namespace: namespace.into(),
         name: name.into(),
         baseline,
-        changes: changes(&sent, &steps, &pod),
+        changes: attribute(&sent, &pod, dry_run, class.as_ref())?,
     })
 }
 
@@ -137,79 +100,4 @@ async fn runtime_class(cluster: &Cluster, pod: &Value) -> kube::Result<Option<Va
         .get_opt(name)
         .await?
         .map(|class| json!(class)))
-}
-
-fn with_class(mut pod: Value, class: &Value) -> Value {
-    let scheduling = &class["scheduling"];
-    let tolerations = [
-        items(&pod["spec"]["tolerations"]),
-        items(&scheduling["tolerations"]),
-    ]
-    .concat();
-    let selector = scheduling["nodeSelector"]
-        .as_object()
-        .cloned()
-        .unwrap_or_default();
-    let added = json!({"overhead": class["overhead"]["podFixed"], "nodeSelector": selector, "tolerations": tolerations});
-    json_patch::merge(&mut pod, &json!({"spec": added}));
-    pod
-}
-
-/// What makes a rule act.
-fn setting_behind(rule: &str, settings: &Policy) -> String {
-    let nvca = &settings.nvca;
-    let any_of = |on: Vec<&str>, words: &[&str], otherwise: &str| {
-        let named = Vec::from_iter(
-            on.into_iter()
-                .filter(|name| words.iter().any(|word| name.contains(word))),
-        );
-        if named.is_empty() {
-            otherwise.to_owned()
-        } else {
-            named.join(", ")
-        }
-    };
-    match rule {
-        "metadata" | "env" | "identity" | "scheduling" | "storage" => {
-            format!("the ConfigMap {METADATA_CONFIG_MAP}")
-        }
-        "nvlink" => "NVLinkOptimized".into(),
-        "shared-cluster" => "nodes are labelled for functions".into(),
-        "uniform-instance-labels" => "UniformInstanceLabels".into(),
-        "host-isolation" => "HostIsolation".into(),
-        "account-isolation" => "AccountIsolation".into(),
-        "gpu-enforcement" => any_of(
-            attributes_on(&nvca.attributes),
-            &["Kata", "GPU"],
-            "the pod's annotation enforcements",
-        ),
-        "guaranteed-resources" if nvca.attributes.kata => "KataRuntimeIsolation".into(),
-        "guaranteed-resources" => any_of(
-            flags_on(&nvca.flags),
-            &["ResourceLimits"],
-            "enforced limits",
-        ),
-        "automount-token" => "AllowWorkloadKubernetesAPIAccess is off".into(),
-        "proxy" => "proxy.enabled".into(),
-        "token" | "gpu" => format!("guard.mode or guard.rules.{rule} is enforce"),
-        _ => "always on".into(),
-    }
-}
-
-impl Answer for PodChanges {
-    fn lines(&self) -> Vec<String> {
-        let mut lines = vec![format!(
-            "The pod {} in {}, against {}:",
-            self.name, self.namespace, self.baseline
-        )];
-        for group in self.changes.chunk_by(|one, other| one.by == other.by) {
-            let authors = Vec::from_iter(group[0].by.iter().map(ToString::to_string));
-            lines.push(match authors.is_empty() {
-                true => "  No rule of ours accounts for these. Another webhook may, or a change of the settings or the template since:".into(),
-                false => format!("  By {}:", authors.join(", then ")),
-            });
-            lines.extend(group.iter().map(|change| format!("    {change}")));
-        }
-        lines
-    }
 }

@@ -1,8 +1,9 @@
 //! Reaches the same server, by the same route and as the same user, as kubectl.
 //!
-//! The `kube` crate's own reader refuses files that kubectl takes, and runs a plugin three times.
+//! The `kube` crate's own reader refuses files that kubectl takes.
 //! No message here quotes a value, which may be a token.
 
+mod plugin;
 mod route;
 mod user;
 
@@ -15,7 +16,9 @@ use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::ConfigExt;
 use kube::{Client, Config};
+use rustls::client::Resumption;
 use serde_json::Value;
+use tower::filter::AsyncFilterLayer;
 use tower::{BoxError, ServiceBuilder};
 
 use self::user::User;
@@ -183,6 +186,16 @@ fn client(cluster: &Section, user: User, namespace: &str) -> anyhow::Result<Clie
     if let Some(certificate) = user.certificate {
         tls.client_auth_cert_resolver = certificate;
     }
+    let mut connections = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
+    if user
+        .plugin
+        .as_ref()
+        .is_some_and(|plugin| plugin.has_ending_certificate())
+    {
+        connections.pool_max_idle_per_host(0);
+        tls.resumption = Resumption::disabled();
+    }
+
     let mut https = HttpsConnectorBuilder::new()
         .with_tls_config(tls)
         .https_or_http();
@@ -193,17 +206,19 @@ fn client(cluster: &Section, user: User, namespace: &str) -> anyhow::Result<Clie
             .context("tls-server-name is not a host's name")?;
         https = https.with_server_name_resolver(FixedServerNameResolver::new(name));
     }
-    let connections = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+    let connections = connections
         .pool_timer(TokioTimer::new())
         .build(https.enable_http1().wrap_connector(tcp));
 
     config.auth_info = user.rest;
-    let token = user.token;
+    let plugin = user
+        .plugin
+        .map(|plugin| AsyncFilterLayer::new(move |request| plugin.clone().authorize(request)));
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
-        .filter(move |request| token.add_to(request))
+        .option_layer(plugin)
         .map_err(BoxError::from)
         .service(connections);
     Ok(Client::new(service, namespace))

@@ -56,6 +56,12 @@ pub struct Offer {
     pub cas: Vec<Cert>,
 }
 
+/// A configuration holds each CA once for each of nine entries, an old and a new set at once, and etcd
+/// stores 1.5 MiB. So one chain's CAs may take this many bytes.
+const MAX_PUBLISHED: usize = 48 << 10;
+/// A larger `ca.crt` is a trust store, of which only what the chain needs is published.
+const MAX_WHOLE_CA_FILE: usize = MAX_PUBLISHED / 2;
+
 /// Who writes the bundles.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -334,12 +340,22 @@ impl Rotation {
 
     /// The CAs that this replica needs: its source's, and those of the served and the next chain.
     fn wanted(&self, best: Option<&Chain>, inputs: &Inputs) -> Vec<Cert> {
-        let mut wanted = inputs.offer.cas.clone();
+        let mut wanted = Vec::new();
+        // cainjector adds all of a `ca.crt`, and would put back whatever we removed.
+        if self.mode != Mode::Publish || bundle::size(&inputs.offer.cas) <= MAX_WHOLE_CA_FILE {
+            wanted.clone_from(&inputs.offer.cas);
+        }
         for chain in self.serving.iter().chain(best) {
-            wanted.extend_from_slice(&chain.anchors);
+            if !self.is_too_large(chain) {
+                wanted.extend_from_slice(&chain.anchors);
+            }
         }
         wanted.retain(|ca| inputs.now <= ca.not_after && !self.revoked.contains(&ca.key_id));
         wanted
+    }
+
+    fn is_too_large(&self, chain: &Chain) -> bool {
+        self.mode == Mode::Publish && bundle::size(&chain.anchors) > MAX_PUBLISHED
     }
 
     fn writes(&mut self, wanted: &[Cert], is_ready: bool, inputs: &Inputs) -> Vec<Registration> {

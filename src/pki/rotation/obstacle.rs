@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Chain, Inputs, Mode, Rotation};
+use super::{Chain, Inputs, MAX_PUBLISHED, Mode, Rotation};
 use crate::pki::bundle;
 use crate::pki::verify::Rejection;
 
@@ -32,6 +32,12 @@ pub enum Obstacle {
     NoCa,
     #[error("the certificate does not verify against its ca.crt")]
     WrongCa,
+    #[error(
+        "the CAs that sign the certificate take {0} KiB, and a webhook configuration has room for {max} KiB; \
+         leave only the present one in ca.crt, or use a smaller CA",
+        max = MAX_PUBLISHED >> 10
+    )]
+    TooLarge(usize),
     #[error("cainjector has not put the CA into every caBundle yet")]
     NotInjected,
     #[error("the CA is not in every caBundle yet")]
@@ -128,6 +134,8 @@ impl Rotation {
             Obstacle::NoCa
         } else if chain.anchors.is_empty() {
             Obstacle::WrongCa
+        } else if self.is_too_large(chain) {
+            Obstacle::TooLarge(bundle::size(&chain.anchors).div_ceil(1024))
         } else if self.mode == Mode::Prune {
             Obstacle::NotInjected
         } else {

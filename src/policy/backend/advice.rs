@@ -2,7 +2,7 @@
 
 use super::Faults;
 use super::spec::{Field, Spec};
-use crate::policy::settings::{parse_attribute, parse_flag};
+use crate::policy::settings::{Attribute, parse_attribute, parse_flag};
 use crate::text::{clip, nearest};
 
 const KEYS: &str = "version nvcaImageConfig accountConfig clusterConfig featureGate oauthConfig ssaConfig icmsConfig \
@@ -92,7 +92,9 @@ pub fn collect(spec: &Spec) -> Faults {
             );
         }
     }
-    if spec.attribute("KataRuntimeIsolation") && spec.attribute("PassthroughGPUEnabled") {
+    if spec.attribute(Attribute::KataRuntimeIsolation)
+        && spec.attribute(Attribute::PassthroughGPUEnabled)
+    {
         advice.push(attributes.fault(
             "KataRuntimeIsolation already passes GPUs through; remove PassthroughGPUEnabled",
         ));

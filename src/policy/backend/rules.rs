@@ -4,6 +4,7 @@ use super::Faults;
 use super::spec::{CORDON, CORDON_AND_DRAIN, Spec};
 use crate::address::Address;
 use crate::policy::settings::LOG_LEVELS;
+use crate::policy::settings::{Attribute, Flag};
 use crate::text::is_dns_label;
 
 struct Rules<'a> {
@@ -154,36 +155,35 @@ pub fn agent_fails(spec: &Spec) -> Faults {
         spec,
         faults: Faults::new(),
     };
-    let on = |name| spec.flag(name) == Some(true);
-    let not_off = |name| spec.flag(name) != Some(false);
+    let given = Flag::read(&spec.flags());
     let flags = "featureGate.values";
     let attributes = "clusterConfig.attributes";
     let provider = spec.get("clusterConfig.cloudProvider").text();
 
     rules.fault_if(
-        on("HelmAllowCPUNodes") && not_off("HelmResourceConstraints"),
+        given.is_on(Flag::HelmAllowCPUNodes) && given.is_on(Flag::HelmResourceConstraints),
         flags,
         "HelmAllowCPUNodes needs -HelmResourceConstraints",
     );
     rules.fault_if(
-        on(CORDON) && on(CORDON_AND_DRAIN),
+        given.is_on(Flag::CordonMaintenance) && given.is_on(Flag::CordonAndDrainMaintenance),
         flags,
         &format!("keep only one of {CORDON} and {CORDON_AND_DRAIN}"),
     );
-    if spec.attribute("HostIsolation") {
+    if spec.attribute(Attribute::HostIsolation) {
         rules.fault_if(
-            spec.attribute("AccountIsolation"),
+            spec.attribute(Attribute::AccountIsolation),
             attributes,
             "keep only one of HostIsolation and AccountIsolation",
         );
-        let needs_kata = provider == "ON-PREM" && !spec.attribute("KataRuntimeIsolation");
+        let needs_kata = provider == "ON-PREM" && !spec.attribute(Attribute::KataRuntimeIsolation);
         rules.fault_if(
             needs_kata,
             attributes,
             "HostIsolation needs KataRuntimeIsolation on an ON-PREM cluster",
         );
-        let unprotected =
-            on("CachingSupport") && !(on("NVMeshEncryption") && not_off("HelmPostRender"));
+        let unprotected = given.is_on(Flag::CachingSupport)
+            && !(given.is_on(Flag::NVMeshEncryption) && given.is_on(Flag::HelmPostRender));
         rules.fault_if(
             unprotected,
             attributes,

@@ -3,7 +3,7 @@
 use serde_json::Value as Json;
 
 use crate::finding::{Finding, Id};
-use crate::policy::settings::{parse_attribute, parse_flag};
+use crate::policy::settings::{Attribute, parse_flag};
 
 pub const CORDON: &str = "CordonMaintenance";
 pub const CORDON_AND_DRAIN: &str = "CordonAndDrainMaintenance";
@@ -80,21 +80,8 @@ impl<'a> Spec<'a> {
         flags
     }
 
-    pub fn flag(&self, name: &str) -> Option<bool> {
-        self.flags()
-            .into_iter()
-            .map(parse_flag)
-            .rfind(|(flag, _)| *flag == name)
-            .map(|(_, on)| on)
-    }
-
-    pub fn attribute(&self, name: &str) -> bool {
-        let attributes = self.get("clusterConfig.attributes").texts();
-        attributes
-            .into_iter()
-            .map(parse_attribute)
-            .rfind(|(given, _)| *given == name)
-            .is_some_and(|(_, on)| on)
+    pub fn attribute(&self, attribute: Attribute) -> bool {
+        Attribute::read(&self.get("clusterConfig.attributes").texts()).is_on(attribute)
     }
 }
 

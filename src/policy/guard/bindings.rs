@@ -1,7 +1,7 @@
 //! `bindings`: a tenant keeps its rights to itself. It could else give them to anonymous users.
 
 use super::findings::{Inspection, at};
-use crate::finding::Id;
+use crate::finding::Item;
 use crate::object::{Object, Result};
 
 pub(super) fn inspect(inspection: &mut Inspection, binding: &Object) -> Result<()> {
@@ -14,7 +14,7 @@ pub(super) fn inspect(inspection: &mut Inspection, binding: &Object) -> Result<(
                 subject.text("kind")?,
                 subject.text("name")?
             );
-            inspection.found(Id::BindingSubject, at!("subjects[{position}]", who));
+            inspection.found(Item::BindingSubject, at!("subjects[{position}]", who));
         }
     }
     Ok(())

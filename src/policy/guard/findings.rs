@@ -10,7 +10,7 @@ use std::hash::{BuildHasher, RandomState};
 use super::facts::Missing;
 use super::{Exception, Facts, Mode, Rule, Settings};
 use crate::admission::{Request, Trouble};
-use crate::finding::{Finding, Id, Severity};
+use crate::finding::{Finding, Id, Item, Severity};
 use crate::text::clip;
 
 /// Findings of one kind beyond this many are only counted.
@@ -123,20 +123,20 @@ impl<'a> Inspection<'a> {
         self.facts.settings_are_changing && self.settings.enforces(rule)
     }
 
-    pub fn found(&mut self, item: Id, place: Place) {
+    pub fn found(&mut self, item: Item, place: Place) {
         self.found_about(item, "", place);
     }
 
-    pub fn found_about(&mut self, item: Id, subject: &str, place: Place) {
+    pub fn found_about(&mut self, item: Item, subject: &str, place: Place) {
         self.record(item, subject, place, None, None);
     }
 
-    pub fn found_with_fix(&mut self, item: Id, subject: &str, place: Place, fix: Option<&str>) {
+    pub fn found_with_fix(&mut self, item: Item, subject: &str, place: Place, fix: Option<&str>) {
         self.record(item, subject, place, fix, None);
     }
 
     /// The rule cannot judge the value. An update that leaves the value alone still passes.
-    pub fn lacks(&mut self, fact: Missing, item: Id, subject: &str, place: Place) {
+    pub fn lacks(&mut self, fact: Missing, item: Item, subject: &str, place: Place) {
         self.record(item, subject, place, None, Some(fact));
     }
 
@@ -146,13 +146,13 @@ impl<'a> Inspection<'a> {
 
     fn record(
         &mut self,
-        item: Id,
+        item: Item,
         subject: &str,
         place: Place,
         fix: Option<&str>,
         lack: Option<Missing>,
     ) {
-        let Some(rule) = Rule::of(item) else { return };
+        let rule = item.rule();
         let mode = self.settings.mode_of(rule);
         if mode == Mode::Off {
             return;
@@ -192,7 +192,9 @@ impl<'a> Inspection<'a> {
             return;
         }
         let subject = clip(subject, MAX_SHOWN);
-        let mut finding = item.finding(format!("breaks {}", item.about(&subject)));
+        let mut finding = item
+            .id()
+            .finding(format!("breaks {}", item.about(&subject)));
         finding.about = subject;
         finding.path = Some(clip(&place.path.to_string(), MAX_SHOWN));
         finding.fix = fix.map(|fix| clip(fix, MAX_SHOWN)).or(finding.fix);

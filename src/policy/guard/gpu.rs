@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use super::Rule;
 use super::findings::{Inspection, at};
 use super::workload::Workload;
-use crate::finding::Id;
+use crate::finding::Item;
 use crate::json::Value;
 use crate::object::{ANNOTATIONS, Container, Object, PodSpec, Result, edit_each, env_var, same};
 use crate::policy::names::is_gpu_or_slice;
@@ -95,7 +95,7 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
         let domain = key.split_once('/').map_or("", |(domain, _)| domain);
         if domain == "cdi.k8s.io" || domain.ends_with(".cdi.k8s.io") {
             inspection.found(
-                Id::Cdi,
+                Item::Cdi,
                 at!(
                     "{root}metadata.annotations[{key}]",
                     format_args!("{key} {devices}")
@@ -115,7 +115,7 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
             let is_left_to_mutation = forgives_all && sets_visible_devices(&entry, "all")?;
             if !names_no_device && !is_left_to_mutation {
                 let place = at!("{member}.env[{position}]", entry);
-                inspection.found_about(Id::DeviceVariable, &name, member.holds(place));
+                inspection.found_about(Item::DeviceVariable, &name, member.holds(place));
             }
         }
         // A prefix and a harmless key can spell a variable between them.
@@ -124,7 +124,7 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
             for name in DEVICE_VARIABLES {
                 if !prefix.is_empty() && name.starts_with(&*prefix) {
                     let place = at!("{member}.envFrom[{position}].prefix", source);
-                    inspection.found_about(Id::DeviceVariable, name, member.holds(place));
+                    inspection.found_about(Item::DeviceVariable, name, member.holds(place));
                 }
             }
         }
@@ -140,7 +140,7 @@ pub(super) fn inspect_data(inspection: &mut Inspection, object: &Object) -> Resu
         for name in DEVICE_VARIABLES {
             let value = data.get(name)?;
             if !value.is_absent() {
-                inspection.found_about(Id::DeviceVariable, name, at!("{field}.{name}", value));
+                inspection.found_about(Item::DeviceVariable, name, at!("{field}.{name}", value));
             }
         }
     }

@@ -5,17 +5,11 @@ use std::fmt::Display;
 
 use super::findings::{Inspection, at};
 use super::workload::{MAX_NAME, Workload};
-use crate::finding::Id;
+use crate::finding::Item;
 use crate::json::Value;
 use crate::object::{ANNOTATIONS, Object, Result};
-use crate::policy::pod_security::{SecurityContext, host_namespaces, host_ports};
+use crate::policy::pod_security::{HostNamespace, SecurityContext, host_namespaces, host_ports};
 use crate::text::clip;
-
-const NAMESPACES: [(Id, &str); 3] = [
-    (Id::HostNetwork, "hostNetwork"),
-    (Id::HostPid, "hostPID"),
-    (Id::HostIpc, "hostIPC"),
-];
 
 const ALLOWED_CAPABILITIES: [&str; 15] = [
     "AUDIT_WRITE",
@@ -58,11 +52,14 @@ const RUNTIME_DOMAINS: [&str; 5] = [
 
 pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload) -> Result<()> {
     let Workload { root, spec, .. } = workload;
-    let shared = host_namespaces(spec)?;
-    for (item, field) in NAMESPACES {
-        if shared.contains(&field) {
-            inspection.found(item, at!("{root}spec.{field}"));
-        }
+    for shared in host_namespaces(spec)? {
+        let item = match shared {
+            HostNamespace::Network => Item::HostNetwork,
+            HostNamespace::Processes => Item::HostPid,
+            HostNamespace::Ipc => Item::HostIpc,
+        };
+        let field = shared.field();
+        inspection.found(item, at!("{root}spec.{field}"));
     }
     inspect_volumes(inspection, workload)?;
     inspect_annotations(inspection, workload)?;
@@ -74,15 +71,15 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
         let context = SecurityContext::of(container)?;
         if context.is_privileged()? {
             let place = at!("{member}.securityContext.privileged");
-            inspection.found(Id::Privileged, member.holds(place));
+            inspection.found(Item::Privileged, member.holds(place));
         }
         if context.unmasks_proc()? && !has_own_users {
             let place = at!("{member}.securityContext.procMount");
-            inspection.found(Id::ProcMount, member.holds(place));
+            inspection.found(Item::ProcMount, member.holds(place));
         }
         for (position, number) in host_ports(container)? {
             let place = at!("{member}.ports[{position}].hostPort", number);
-            inspection.found(Id::HostPort, member.holds(place));
+            inspection.found(Item::HostPort, member.holds(place));
         }
         for (position, added) in context.0.at(&["capabilities", "add"])?.items()?.enumerate() {
             // Container runtimes accept either case, and some the prefix.
@@ -90,7 +87,7 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
             let name = name.strip_prefix("CAP_").unwrap_or(&name);
             if !ALLOWED_CAPABILITIES.contains(&name) {
                 let place = at!("{member}.securityContext.capabilities.add[{position}]");
-                inspection.found_about(Id::Capability, name, member.holds(place));
+                inspection.found_about(Item::Capability, name, member.holds(place));
             }
         }
         inspect_confinement(inspection, container, &member.name, member)
@@ -103,13 +100,13 @@ fn inspect_volumes(inspection: &mut Inspection, workload: &Workload) -> Result<(
         let host_path = volume.get("hostPath")?;
         if !host_path.is_absent() {
             let place = at!("{root}spec.volumes[{position}].hostPath");
-            inspection.found_about(Id::HostPath, &host_path.text("path")?, place);
+            inspection.found_about(Item::HostPath, &host_path.text("path")?, place);
         }
         // The kubelet runs git for it, as root on the node.
         let repository = volume.get("gitRepo")?;
         if !repository.is_absent() {
             inspection.found(
-                Id::GitRepo,
+                Item::GitRepo,
                 at!("{root}spec.volumes[{position}].gitRepo", repository),
             );
         }
@@ -123,12 +120,12 @@ fn inspect_annotations(inspection: &mut Inspection, workload: &Workload) -> Resu
         let value = value.string()?.unwrap_or_default();
         let place = at!("{root}metadata.annotations[{key}]", value);
         if is_for_a_runtime(&key) {
-            inspection.found_about(Id::RuntimeAnnotation, &key, place);
+            inspection.found_about(Item::RuntimeAnnotation, &key, place);
         } else if let Some(container) = key.strip_prefix(APP_ARMOR_ANNOTATION)
             && !matches!(&*value, "" | "runtime/default")
             && !value.starts_with("localhost/")
         {
-            inspection.found(Id::AppArmor, place.within(&clip(container, MAX_NAME)));
+            inspection.found(Item::AppArmor, place.within(&clip(container, MAX_NAME)));
         }
     }
     Ok(())
@@ -157,8 +154,8 @@ fn inspect_confinement(
 ) -> Result<()> {
     let context = SecurityContext::of(owner)?;
     for (item, profile) in [
-        (Id::Seccomp, "seccompProfile"),
-        (Id::AppArmor, "appArmorProfile"),
+        (Item::Seccomp, "seccompProfile"),
+        (Item::AppArmor, "appArmorProfile"),
     ] {
         if context.unconfined(profile)?.is_some() {
             inspection.found(
@@ -170,7 +167,7 @@ fn inspect_confinement(
     for field in context.forbidden_selinux_fields()? {
         let value = format!("{field} {}", context.0.get("seLinuxOptions")?.text(field)?);
         let place = at!("{owner_path}.securityContext.seLinuxOptions.{field}", value);
-        inspection.found(Id::SeLinux, place.within(container));
+        inspection.found(Item::SeLinux, place.within(container));
     }
     Ok(())
 }
@@ -179,7 +176,7 @@ fn inspect_confinement(
 pub(super) fn inspect_service(inspection: &mut Inspection, service: &Object) -> Result<()> {
     for (position, address) in service.0.at(&["spec", "externalIPs"])?.items()?.enumerate() {
         inspection.found(
-            Id::ExternalIps,
+            Item::ExternalIps,
             at!("spec.externalIPs[{position}]", address),
         );
     }

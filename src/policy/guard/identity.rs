@@ -7,7 +7,7 @@ use super::IDENTITY_LABELS;
 use super::facts::Missing;
 use super::findings::{Inspection, at};
 use super::workload::Workload;
-use crate::finding::Id;
+use crate::finding::Item;
 use crate::object::Result;
 
 pub(super) fn inspect(inspection: &mut Inspection, workload: &Workload) -> Result<()> {
@@ -19,8 +19,8 @@ pub(super) fn inspect(inspection: &mut Inspection, workload: &Workload) -> Resul
         let place = at!("metadata.labels", value);
         match inspection.facts.known_identity() {
             Some(identity) if identity.label(key) == value => {}
-            Some(_) => inspection.found_about(Id::IdentityLabel, key, place),
-            None => inspection.lacks(Missing::Namespace, Id::IdentityLabel, key, place),
+            Some(_) => inspection.found_about(Item::IdentityLabel, key, place),
+            None => inspection.lacks(Missing::Namespace, Item::IdentityLabel, key, place),
         }
     }
     Ok(())

@@ -7,7 +7,7 @@ use super::facts::Missing;
 use super::findings::{Inspection, Place, at};
 use super::is_from_tenant;
 use super::workload::Workload;
-use crate::finding::Id;
+use crate::finding::Item;
 use crate::object::Result;
 use crate::policy::limits::fault;
 use crate::policy::names::is_helm_namespace;
@@ -19,7 +19,7 @@ pub(super) fn inspect(inspection: &mut Inspection, workload: &Workload) -> Resul
     }
     // Others' containers may lack limits: injected init containers have none.
     let is_tenant = is_from_tenant(inspection.request);
-    let mut report = |item: Id, place: Place, fix: Option<&str>| match enforced {
+    let mut report = |item: Item, place: Place, fix: Option<&str>| match enforced {
         Some(_) => inspection.found_with_fix(item, "", place, fix),
         None => inspection.lacks(Missing::Namespace, item, "", place),
     };
@@ -28,12 +28,12 @@ pub(super) fn inspect(inspection: &mut Inspection, workload: &Workload) -> Resul
         for name in ["cpu", "memory"] {
             if limits.get(name).is_some_and(|(amount, _)| amount.is_zero()) {
                 let place = at!("{member}.resources.limits.{name}", name);
-                report(Id::ZeroLimit, member.holds(place), None);
+                report(Item::ZeroLimit, member.holds(place), None);
             }
         }
         if is_tenant && let Some(fix) = fault(&member.container)? {
             let place = at!("{member}.resources.limits");
-            report(Id::InvalidLimits, member.holds(place), Some(&fix));
+            report(Item::InvalidLimits, member.holds(place), Some(&fix));
         }
         Ok(())
     })

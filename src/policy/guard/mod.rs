@@ -22,23 +22,20 @@ mod workload;
 pub use exceptions::{Exception, Exceptions};
 pub use facts::{Facts, IDENTITY_LABELS, Identity, Limits, Tolerations};
 pub use reserved::is_reserved;
-pub use settings::{Mode, Rule, Settings};
+pub use settings::{Mode, Settings};
+
+pub use crate::finding::GuardRule as Rule;
 
 use super::names::MODEL_CACHE_NAMESPACE;
 use super::registration::{Labels, is_helm};
 use super::settings::Policy;
 use super::{Context, Result};
-use crate::admission::{Denial, Operation, Request};
-use crate::finding::{Id, Stage};
+use crate::admission::{Denial, Operation, Request, RuleName};
+use crate::finding::Item;
 use crate::object::{self, Object, pod_spec_path};
 use crate::text::printable;
 use findings::{Findings, Inspection};
 use workload::Workload;
-
-/// Every item of every rule, which is all that an exception can name beside whole rules.
-pub fn items() -> impl Iterator<Item = Id> {
-    Id::of_stage(Stage::Guard).filter(|id| id.name().contains('/'))
-}
 
 /// Whether the guard's webhooks select a namespace.
 pub fn covers(namespace: &str, labels: &Labels) -> bool {
@@ -108,7 +105,8 @@ pub(super) fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result 
     if facts.is_unguarded() {
         return Ok(());
     }
-    let acts = |rule: Rule, item: Id, subject: &str| -> Result<bool> {
+    let acts = |item: Item, subject: &str| -> Result<bool> {
+        let rule = item.rule();
         if !settings.enforces(rule) {
             return Ok(false);
         }
@@ -125,13 +123,13 @@ pub(super) fn mutate<'a>(context: &Context<'a>, pod: &mut Object<'a>) -> Result 
         Operation::Update => Some(request.old_object.spec()?),
         _ => None,
     };
-    if acts(Rule::Token, Id::Automount, "")? {
-        context.apply(Rule::Token.name(), pod, |pod| {
+    if acts(Item::Automount, "")? {
+        context.apply(RuleName::OfGuard(Rule::Token), pod, |pod| {
             Ok(pod.edit_spec(|spec| token::remove(spec, stored.as_ref()))?)
         })?;
     }
-    if acts(Rule::Gpu, Id::DeviceVariable, gpu::VISIBLE_DEVICES)? {
-        context.apply(Rule::Gpu.name(), pod, |pod| {
+    if acts(Item::DeviceVariable, gpu::VISIBLE_DEVICES)? {
+        context.apply(RuleName::OfGuard(Rule::Gpu), pod, |pod| {
             Ok(pod.edit_spec(|spec| gpu::hide(spec, stored.as_ref()))?)
         })?;
     }
@@ -154,7 +152,7 @@ pub(super) fn validate<'a>(context: &Context<'a>, _: &Object<'a>) -> Result {
         return Ok(());
     }
     for rule in listed.iter().filter_map(|finding| Rule::of(finding.id)) {
-        context.acted(rule.name());
+        context.acted(RuleName::OfGuard(rule));
     }
     let Some(trouble) = trouble else {
         return Err(Denial::forbidden(listed));

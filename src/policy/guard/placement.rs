@@ -5,7 +5,7 @@ use super::IDENTITY_LABELS;
 use super::facts::Missing;
 use super::findings::{Inspection, Place, at};
 use super::workload::Workload;
-use crate::finding::Id;
+use crate::finding::Item;
 use crate::json::Value;
 use crate::object::{Result, Toleration};
 
@@ -27,16 +27,16 @@ pub(super) fn inspect(inspection: &mut Inspection, workload: &Workload) -> Resul
     let Workload { root, spec, .. } = workload;
     let node = spec.text("nodeName")?;
     if !node.is_empty() {
-        inspection.found(Id::NodeName, at!("{root}spec.nodeName", node));
+        inspection.found(Item::NodeName, at!("{root}spec.nodeName", node));
     }
     let class = spec.text("priorityClassName")?;
     let priority = spec.get("priority")?.integer()?;
     if class.starts_with("system-") {
-        inspection.found(Id::Priority, at!("{root}spec.priorityClassName", class));
+        inspection.found(Item::Priority, at!("{root}spec.priorityClassName", class));
     } else if let Some(priority) =
         priority.filter(|priority| *priority > inspection.settings.max_priority)
     {
-        inspection.found(Id::Priority, at!("{root}spec.priority", priority));
+        inspection.found(Item::Priority, at!("{root}spec.priority", priority));
     }
     for (position, toleration) in spec.get("tolerations")?.items()?.enumerate() {
         let place = at!("{root}spec.tolerations[{position}]");
@@ -70,8 +70,8 @@ fn inspect_toleration(inspection: &mut Inspection, toleration: &Value, place: Pl
     let tolerated = format!("{:?}", Toleration::read(toleration)?);
     let place = place.holding(&tolerated);
     match missing {
-        Some(fact) => inspection.lacks(fact, Id::Toleration, &key, place),
-        None => inspection.found_about(Id::Toleration, &key, place),
+        Some(fact) => inspection.lacks(fact, Item::Toleration, &key, place),
+        None => inspection.found_about(Item::Toleration, &key, place),
     }
     Ok(())
 }

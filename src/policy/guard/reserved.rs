@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use super::findings::{Inspection, at};
 use super::workload::Workload;
 use crate::admission::Operation;
-use crate::finding::Id;
+use crate::finding::Item;
 use crate::json::Value;
 use crate::object::{ANNOTATIONS, Object, Result};
 use crate::policy::METADATA_CONFIG_MAP;
@@ -41,7 +41,7 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
         inspect_name(inspection, "Pod", pod)?;
         if let Some(position) = credentials_job_owner(pod, &inspection.request.namespace)? {
             inspection.found(
-                Id::ReservedOwner,
+                Item::ReservedOwner,
                 at!("metadata.ownerReferences[{position}]"),
             );
         }
@@ -49,7 +49,7 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
     for (key, value) in pod.0.at(ANNOTATIONS)?.members()? {
         if key == INFRASTRUCTURE || key == ENFORCEMENTS || key.starts_with("nvsnap.io/") {
             inspection.found_about(
-                Id::ReservedKey,
+                Item::ReservedKey,
                 &key,
                 at!("{root}metadata.annotations", value),
             );
@@ -57,7 +57,7 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
     }
     for key in [EGRESS_TARGET, POD_ROLE] {
         if let Some(value) = pod.label(key)? {
-            inspection.found_about(Id::ReservedKey, key, at!("{root}metadata.labels", value));
+            inspection.found_about(Item::ReservedKey, key, at!("{root}metadata.labels", value));
         }
     }
     Ok(())
@@ -65,7 +65,7 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
 
 pub(super) fn inspect_name(inspection: &mut Inspection, kind: &str, object: &Object) -> Result<()> {
     if is_reserved_name(kind, &object.name()?) {
-        inspection.found(Id::ReservedName, at!("metadata.name"));
+        inspection.found(Item::ReservedName, at!("metadata.name"));
     }
     Ok(())
 }
@@ -80,7 +80,7 @@ pub(super) fn inspect_write(inspection: &mut Inspection) -> Result<()> {
     if request.operation == Operation::Delete
         || !only_removes_finalizers(&request.old_object, &request.object)?
     {
-        inspection.found(Id::ReservedWrite, at!("metadata.name"));
+        inspection.found(Item::ReservedWrite, at!("metadata.name"));
     }
     Ok(())
 }
@@ -93,7 +93,7 @@ pub(super) fn inspect_adoption(inspection: &mut Inspection) -> Result<()> {
         return Ok(());
     }
     if !owners(&request.object)?.is_subset(&owners(&request.old_object)?) {
-        inspection.found(Id::ReservedAdopt, at!("metadata.ownerReferences"));
+        inspection.found(Item::ReservedAdopt, at!("metadata.ownerReferences"));
     }
     Ok(())
 }

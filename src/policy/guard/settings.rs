@@ -2,21 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Exception, Exceptions, Identity};
-use crate::finding::{Id, Stage};
+use super::{Exception, Exceptions, Identity, Rule};
 use crate::text::sha256;
-
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub enum Rule {
-    Reserved,
-    Identity,
-    Host,
-    Placement,
-    Limits,
-    Token,
-    Bindings,
-    Gpu,
-}
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Mode {
@@ -39,38 +26,6 @@ pub struct Settings {
     pub exception_files: Vec<String>,
     /// Where the agent and its ConfigMap `agent-config` are.
     pub agent_namespace: String,
-}
-
-impl Rule {
-    pub const ALL: [Self; 8] = [
-        Self::Reserved,
-        Self::Identity,
-        Self::Host,
-        Self::Placement,
-        Self::Limits,
-        Self::Token,
-        Self::Bindings,
-        Self::Gpu,
-    ];
-
-    /// The rule that an item of the catalogue belongs to.
-    pub fn of(item: Id) -> Option<Self> {
-        let mut rules = Self::ALL.into_iter();
-        rules.find(|rule| item.stage() == Stage::Guard && rule.name() == item.label())
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Reserved => "reserved",
-            Self::Identity => "identity",
-            Self::Host => "host",
-            Self::Placement => "placement",
-            Self::Limits => "limits",
-            Self::Token => "token",
-            Self::Bindings => "bindings",
-            Self::Gpu => "gpu",
-        }
-    }
 }
 
 impl Mode {

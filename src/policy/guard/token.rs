@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use super::Rule;
 use super::findings::{Inspection, at};
 use super::workload::Workload;
-use crate::finding::Id;
+use crate::finding::Item;
 use crate::json::Value;
 use crate::object::{Object, PodSpec, Result, TOKEN_VOLUME_PREFIX};
 
@@ -60,7 +60,7 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
     for (position, volume) in workload.spec.get("volumes")?.items()?.enumerate() {
         let is_automounted = is_automounted(&volume)?;
         if is_automounted && !inspection.may_be_unmutated(Rule::Token) {
-            inspection.found(Id::Automount, at!("spec.volumes[{position}]"));
+            inspection.found(Item::Automount, at!("spec.volumes[{position}]"));
         }
         for (index, source) in volume.at(&["projected", "sources"])?.items()?.enumerate() {
             let token = source.get("serviceAccountToken")?;
@@ -71,7 +71,7 @@ pub(super) fn inspect_workload(inspection: &mut Inspection, workload: &Workload)
                 continue;
             }
             let place = at!("spec.volumes[{position}].projected.sources[{index}]");
-            inspection.found_about(Id::Audience, &audience, place);
+            inspection.found_about(Item::Audience, &audience, place);
         }
     }
     Ok(())
@@ -82,7 +82,7 @@ pub(super) fn inspect_secret(inspection: &mut Inspection, secret: &Object) -> Re
         let account = secret
             .annotation("kubernetes.io/service-account.name")?
             .unwrap_or_default();
-        inspection.found(Id::TokenSecret, at!("type", account));
+        inspection.found(Item::TokenSecret, at!("type", account));
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ use serde_json::{Map, Value as Json, json};
 
 use super::env::EnvSet;
 use crate::json::Document;
+use crate::object::conceal::HIDDEN;
 use crate::text::clip;
 
 pub const METADATA_CONFIG_MAP: &str = "nvcf-miniservice-metadata";
@@ -52,6 +53,18 @@ struct EnvVar {
 impl Metadata {
     pub fn tolerations(&self) -> impl Iterator<Item = crate::json::Value<'_>> {
         self.tolerations.iter().map(Document::root)
+    }
+
+    /// Whether answers hold the worker's token and the registries' passwords, as with an ephemeral model cache.
+    pub fn has_credentials(&self) -> bool {
+        !self.model_cache_env.is_empty()
+    }
+
+    /// For a report, which may show all that a pod is given.
+    pub fn conceal_credentials(&mut self) {
+        for value in self.model_cache_env.values_mut() {
+            *value = HIDDEN.into();
+        }
     }
 
     /// Reads the data of the ConfigMap.

@@ -10,8 +10,8 @@ pub use metadata::{METADATA_CONFIG_MAP, Metadata};
 
 use super::names::{MODEL_CACHE_NAMESPACE, POD_ROLE, nvca};
 use super::{Context, Result, update};
-use crate::admission::{Operation, Request, Trouble};
-use crate::finding::Id;
+use crate::admission::{Operation, Request, RuleName, Trouble};
+use crate::finding::{Difference, Id};
 use crate::object::{ANNOTATIONS, LABELS, Object, Toleration};
 use crate::policy::settings::Policy;
 
@@ -20,7 +20,7 @@ const GX_CACHE: &str = nvca!("gxcache-client-inject");
 pub fn applies(request: &Request, settings: &Policy) -> bool {
     let is_namespaced = !request.namespace.is_empty() && !request.is("", "Namespace");
     let is_exempt = request.namespace == MODEL_CACHE_NAMESPACE
-        && !settings.nvca.dialect.imitates(Id::ExemptModelCache);
+        && !settings.nvca.dialect.imitates(Difference::ExemptModelCache);
     settings.nvca.enabled && request.writes_object() && is_namespaced && !is_exempt
 }
 
@@ -34,16 +34,24 @@ pub fn is_utils_pod(request: &Request) -> bool {
     request.is_pod() && request.object.name().is_ok_and(|name| name == "utils")
 }
 
+/// Newer agents run several pods of their own, and mark them with a label. A tenant can write that too.
+pub fn has_utils_role(request: &Request) -> bool {
+    let role = request.object.label(POD_ROLE).unwrap_or_default();
+    request.is_pod() && !is_utils_pod(request) && role.as_deref() == Some("utils")
+}
+
 pub fn mutate<'a>(context: &Context<'a>, object: &mut Object<'a>) -> Result {
     let request = context.request;
     let creates = request.operation == Operation::Create;
     if is_utils_pod(request) {
         if creates {
-            context.apply("storage", object, |pod| storage::attach(context, pod, None))?;
+            context.apply(RuleName::Storage, object, |pod| {
+                storage::attach(context, pod, None)
+            })?;
         }
         return Ok(());
     }
-    if creates && request.is_pod() && object.label(POD_ROLE)?.as_deref() == Some("utils") {
+    if creates && has_utils_role(request) {
         let message = format!("a pod has the label {POD_ROLE}=utils, and is treated as any other");
         context.report(Id::SeveralUtilsPods.finding(message));
     }
@@ -51,7 +59,7 @@ pub fn mutate<'a>(context: &Context<'a>, object: &mut Object<'a>) -> Result {
         Err(_) if update::is_bookkeeping(request, &context.settings.nvca) => return Ok(()),
         other => other?,
     };
-    context.apply("metadata", object, |object| {
+    context.apply(RuleName::Metadata, object, |object| {
         label(context, object, metadata)
     })?;
     if request.is_pod() && creates {
@@ -85,19 +93,21 @@ fn prepare_pod<'a>(context: &Context<'a>, pod: &mut Object<'a>, metadata: &'a Me
     let nvca = &context.settings.nvca;
     let flags = &nvca.flags;
     if nvca.attributes.nvlink && !nvlink::opts_out(context, pod, metadata)? {
-        context.apply("nvlink", pod, |pod| nvlink::join_domain(context, pod))?;
+        context.apply(RuleName::Nvlink, pod, |pod| {
+            nvlink::join_domain(context, pod)
+        })?;
     }
     // Storage comes before the variables, which the model cache's init container gets too.
-    context.apply("storage", pod, |pod| {
+    context.apply(RuleName::Storage, pod, |pod| {
         storage::attach(context, pod, Some(metadata))
     })?;
-    context.apply("env", pod, |pod| {
+    context.apply(RuleName::Env, pod, |pod| {
         pod.edit_spec(|spec| env::merge(spec, metadata, flags.byo_observability, context.max_patch))
     })?;
-    context.apply("identity", pod, |pod| {
+    context.apply(RuleName::Identity, pod, |pod| {
         pod.edit_spec(|spec| scheduling::set_identity(spec, metadata, flags.allow_api_access))
     })?;
-    context.apply("scheduling", pod, |pod| {
+    context.apply(RuleName::Scheduling, pod, |pod| {
         pod.edit_spec(|spec| scheduling::place(context, spec, metadata))
     })
 }

@@ -1,7 +1,7 @@
 //! Keeps a function's GPU pods inside one NVLink domain.
 
 use super::Metadata;
-use crate::finding::Id;
+use crate::finding::Difference;
 use crate::json::{Mismatch, Value, object};
 use crate::object::affinity::{NODE_TERMS, compare, matching, pod_term, presence};
 use crate::object::{Object, PodSpec, push_named, push_new};
@@ -21,7 +21,7 @@ pub fn reads_annotation(key: &str) -> bool {
 
 /// For a function that opts out the agent makes no ComputeDomain, so a claim on it would never bind.
 pub fn opts_out(context: &Context, pod: &Object, metadata: &Metadata) -> Result<bool> {
-    if context.imitates(Id::NvlinkOptOut) {
+    if context.imitates(Difference::NvlinkOptOut) {
         return Ok(false);
     }
     Ok(metadata.disables_nvlink || pod.annotation(OPT_OUT)?.as_deref() == Some("true"))
@@ -29,7 +29,7 @@ pub fn opts_out(context: &Context, pod: &Object, metadata: &Metadata) -> Result<
 
 pub fn join_domain(context: &Context, pod: &mut Object) -> Result {
     let namespace = &context.request.namespace;
-    let repeats = context.imitates(Id::SecondPass);
+    let repeats = context.imitates(Difference::SecondPass);
     let index = pod.annotation(DOMAIN_INDEX)?.unwrap_or_default();
     let partition = format!("x{:.18}x", sha256(format!("{namespace}{index}").as_bytes()));
     pod.set_label(PARTITION, partition.clone())?;
@@ -81,7 +81,7 @@ fn require_clique(context: &Context, spec: &mut PodSpec) -> Result {
         Ok(expression.text("key")? == CLIQUE && expression.text("operator")? == "Exists")
     };
     let in_clique = presence(CLIQUE, "Exists");
-    if context.imitates(Id::CliqueInEveryTerm) {
+    if context.imitates(Difference::CliqueInEveryTerm) {
         return Ok(spec
             .0
             .edit(NODE_TERMS, |terms| terms.push(matching([in_clique])))?);

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::Metadata;
-use crate::finding::Id;
+use crate::finding::Difference;
 use crate::json::{Value, object};
 use crate::object::affinity::{
     EXPRESSIONS, PREFERRED, REQUIRED, compare, matching, presence, with_key,
@@ -50,7 +50,9 @@ pub fn set_identity<'a>(
 
 pub fn place<'a>(context: &Context, spec: &mut PodSpec<'a>, metadata: &'a Metadata) -> Result {
     for toleration in metadata.tolerations() {
-        if context.imitates(Id::SecondPass) && !toleration.get("tolerationSeconds")?.is_absent() {
+        if context.imitates(Difference::SecondPass)
+            && !toleration.get("tolerationSeconds")?.is_absent()
+        {
             spec.0
                 .edit(&["tolerations"], |list| list.push(toleration))?;
         } else {

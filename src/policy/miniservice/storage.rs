@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::Metadata;
-use crate::finding::Id;
+use crate::finding::Difference;
 use crate::json::{Mismatch, Value, array, object};
 use crate::object::{Object, PodSpec, Role, env_var, mount, push_named, push_new, same};
 use crate::policy::names::nvca;
@@ -60,7 +60,7 @@ pub fn attach<'a>(
     pod: &mut Object<'a>,
     metadata: Option<&'a Metadata>,
 ) -> Result {
-    let is_older = context.imitates(Id::ReadOnlyModelCache);
+    let is_older = context.imitates(Difference::ReadOnlyModelCache);
     let cache_image = pod
         .annotation(CACHE_INIT_IMAGE)?
         .filter(|image| !image.is_empty());

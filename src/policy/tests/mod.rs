@@ -129,7 +129,7 @@ impl Case {
         Decided {
             warnings: verdict.warnings().collect(),
             outcome: verdict.outcome.map(|patch| patch.map(apply)),
-            rules: verdict.rules,
+            rules: verdict.rules.iter().map(|rule| rule.as_str()).collect(),
         }
     }
 

@@ -63,7 +63,7 @@ fn a_containers_own_variables_get_their_other_case_and_the_clusters_no_proxy() {
     };
     let var = |name: &str, value: &str| json!({"name": name, "value": value});
     let source = json!({"secretKeyRef": {"name": "s", "key": "k"}});
-    let union = "$(POD_IP),.svc,localhost,nginx";
+    let union = "$(POD_IP),.sr-1,.svc,localhost,nginx";
     assert_eq!(
         env(
             json!([var("HTTP_PROXY", "http://own"), var("no_proxy", "Nginx, $(POD_IP)"), {"name": "https_proxy", "valueFrom": source}])

@@ -1,16 +1,16 @@
 //! The output formats. Each is one file, which takes what it has a place for.
 
+mod digest;
 mod github;
 mod json;
+mod pen;
+mod prose;
 mod sarif;
-mod text;
 mod yaml;
 
-use super::prose::Style;
+use super::Output;
+use super::event::{Ending, Event, Located};
 use super::stream::Stream;
-use super::{Output, Spot, Summary};
-use crate::finding::{Finding, Id, Subject, Unreadable};
-use crate::simulate::Admission;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -28,43 +28,24 @@ pub enum Format {
 
 pub fn renderer(output: &Output) -> Box<dyn Renderer> {
     match output.format {
-        Format::Text => Box::new(text::Text::new(output)),
-        Format::Yaml => Box::new(yaml::Yaml),
+        Format::Text => Box::new(prose::Prose::new(output, Stream::coloured(output.color))),
+        Format::Yaml => Box::new(yaml::Yaml::new(output)),
         Format::Json => Box::new(json::Json::new(output)),
         Format::Sarif => Box::new(sarif::Sarif::new()),
         Format::Github => Box::new(github::Github::new(output)),
     }
 }
 
-/// What is known only at the end.
-pub struct Ending<'a> {
-    pub summary: Summary,
-    pub assumptions: &'a [String],
-    pub not_checked: &'a str,
-    /// More top-level fields, each already in JSON.
-    pub attached: &'a [(&'static str, String)],
-}
-
 pub trait Renderer {
-    /// One line for a person to read, already printable.
-    fn prose(&mut self, _out: &mut Stream, _style: Style, _line: &str) {}
+    fn take(&mut self, event: Event);
 
-    fn finding(&mut self, _out: &mut Stream, _subject: &Subject, _finding: &Finding, _spot: &Spot) {
-    }
-
-    fn unreadable(&mut self, out: &mut Stream, unreadable: Unreadable) {
-        let finding = Id::Unreadable.finding(unreadable.message);
-        let spot = Spot::of(&unreadable.place);
-        self.finding(out, &Subject::whole(unreadable.place), &finding, &spot);
-    }
-
-    fn object(&mut self, _out: &mut Stream, _admission: &Admission) {}
-
-    fn finish(&mut self, _out: &mut Stream, _ending: &Ending) {}
+    /// Fails if any of the output could not be written.
+    fn finish(self: Box<Self>, ending: &Ending) -> anyhow::Result<()>;
 }
 
 /// A finding with all its advice, for a format that has one text for it.
-fn message(subject: &Subject, finding: &Finding) -> String {
+fn message(located: &Located) -> String {
+    let (subject, finding) = (located.heading(), &located.finding);
     let mut message = format!("{subject}: {}", finding.problem());
     for (label, advice) in [("Fix", &finding.fix), ("Assumes", &finding.assumption)] {
         if let Some(advice) = advice {

@@ -1,12 +1,12 @@
 //! SARIF 2.1.0, for code scanning.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::{Ending, Renderer, Spot, Stream, message, relative};
-use crate::finding::{Finding, Id, Subject};
+use super::{Ending, Event, Located, Renderer, Stream, message, relative};
+use crate::finding::Id;
 use crate::report::stream::StreamedList;
 
 const START: &str = concat!(
@@ -21,46 +21,63 @@ const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_');
 
 pub struct Sarif {
+    out: Stream,
     results: StreamedList,
     /// Those that the results name.
-    rules: BTreeSet<Id>,
+    rules: HashSet<Id>,
 }
 
 impl Sarif {
     pub fn new() -> Self {
         Self {
+            out: Stream::new(),
             results: StreamedList::after(START),
-            rules: BTreeSet::new(),
+            rules: HashSet::new(),
         }
     }
-}
 
-impl Renderer for Sarif {
-    fn finding(&mut self, out: &mut Stream, subject: &Subject, finding: &Finding, spot: &Spot) {
+    fn add(&mut self, located: &Located) {
+        let Located {
+            subject,
+            finding,
+            spot,
+        } = located;
         self.rules.insert(finding.id);
         // Code scanning takes no result without a location.
-        let path = relative(spot.file.as_ref().unwrap_or(&subject.place.file));
+        let path = relative(spot.file.as_deref().unwrap_or(subject.place.origin.name()));
         let scheme = if path.starts_with('/') { "file://" } else { "" };
         let uri = format!("{scheme}{}", utf8_percent_encode(&path, ESCAPED_IN_PATH));
         let result = json!({
             "ruleId": finding.id,
             "level": finding.severity,
-            "message": plain(&message(subject, finding)),
+            "message": plain(&message(located)),
             "locations": [{
                 "physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": spot.line}},
             }],
         });
-        self.results.push(out, &result);
+        self.results.push(&mut self.out, &result);
+    }
+}
+
+impl Renderer for Sarif {
+    fn take(&mut self, event: Event) {
+        event
+            .into_findings()
+            .iter()
+            .for_each(|located| self.add(located));
     }
 
-    fn finish(&mut self, out: &mut Stream, _: &Ending) {
+    fn finish(mut self: Box<Self>, _: &Ending) -> anyhow::Result<()> {
         let driver = json!({
             "name": env!("CARGO_PKG_NAME"),
             "version": env!("CARGO_PKG_VERSION"),
-            "rules": Vec::from_iter(self.rules.iter().copied().map(rule)),
+            "rules": Vec::from_iter(Id::ALL.iter().copied().filter(|id| self.rules.contains(id)).map(rule)),
         });
-        self.results
-            .end(out, &format!(r#""tool":{{"driver":{driver}}}}}]}}"#));
+        self.results.end(
+            &mut self.out,
+            &format!(r#""tool":{{"driver":{driver}}}}}]}}"#),
+        );
+        self.out.finish()
     }
 }
 

@@ -1,22 +1,39 @@
 //! The objects as admitted. The prose goes to standard error.
-
-use std::io::Write;
-
-use super::{Admission, Renderer, Stream, Style};
+use super::prose::Prose;
+use super::{Ending, Event, Output, Renderer, Stream};
 use crate::text::printable;
 
-pub struct Yaml;
+pub struct Yaml {
+    out: Stream,
+    prose: Prose,
+}
+
+impl Yaml {
+    pub fn new(output: &Output) -> Self {
+        Self {
+            out: Stream::new(),
+            prose: Prose::new(output, Stream::of_errors()).without_diffs(),
+        }
+    }
+}
 
 impl Renderer for Yaml {
-    fn prose(&mut self, _: &mut Stream, _: Style, line: &str) {
-        _ = writeln!(std::io::stderr(), "{line}");
+    fn take(&mut self, event: Event) {
+        match &event {
+            Event::Values { text, .. } => return self.out.write(text),
+            Event::Object { admission, .. } if admission.is_allowed() => {
+                let title = printable(&admission.subject.to_string());
+                let yaml = self.out.yaml(&admission.object);
+                self.out.write(&format!("---\n# {title}\n{yaml}"));
+            }
+            _ => {}
+        }
+        self.prose.take(event);
     }
 
-    fn object(&mut self, out: &mut Stream, admission: &Admission) {
-        if admission.is_allowed() {
-            let title = printable(&admission.subject.to_string());
-            let yaml = out.yaml(&admission.object);
-            out.write(&format!("---\n# {title}\n{yaml}"));
-        }
+    fn finish(self: Box<Self>, ending: &Ending) -> anyhow::Result<()> {
+        // The objects are what was asked for, and a closed standard error does not spoil them.
+        _ = Box::new(self.prose).finish(ending);
+        self.out.finish()
     }
 }

@@ -19,8 +19,43 @@ const CONTAINERS_MAPS: [(&str, &[&str]); 2] = [
 const PODS_MAPS: [(&str, &[&str]); 2] = [("imagePullSecrets", &["name"]), ("hostAliases", &["ip"])];
 
 /// Only the worker's readiness decides health under `StatusByWorkerReadiness`, so these then fail nothing.
-pub fn is_about_a_missing_object(finding: &Finding) -> bool {
-    matches!(finding.id, Id::JobTtl | Id::ForeignOwner)
+pub fn is_about_one_object(finding: &Finding) -> bool {
+    matches!(
+        finding.id,
+        Id::JobTtl
+            | Id::ForeignOwner
+            | Id::RandomName
+            | Id::ProbePort
+            | Id::TinyAmount
+            | Id::RootUser
+            | Id::OtherSystem
+            | Id::Paused
+    )
+}
+
+/// Of a claim, and of a StatefulSet's templates for them.
+pub fn storage_classes(object: &Value) -> Vec<Finding> {
+    let own = (object["kind"] == "PersistentVolumeClaim").then(|| ("spec".to_owned(), object));
+    let templates = items(&object["spec"]["volumeClaimTemplates"])
+        .iter()
+        .enumerate();
+    let claims = own.into_iter().chain(
+        templates.map(|(index, claim)| (format!("spec.volumeClaimTemplates[{index}].spec"), claim)),
+    );
+
+    let named = claims
+        .map(|(path, claim)| (path, text(&claim["spec"]["storageClassName"])))
+        .filter(|(_, class)| !class.is_empty());
+    let finding = |(path, class)| {
+        let message = format!(
+            "the claim is never bound in a cluster that lacks the class {}",
+            clip(class, 253)
+        );
+        Id::ClusterClass
+            .finding(message)
+            .at(format!("{path}.storageClassName"))
+    };
+    named.map(finding).collect()
 }
 
 /// A task ends, and is never updated.

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::options::Entry;
 use super::pod_spec::PodSpec;
+use super::schema;
 use crate::finding::{Finding, Id, Subject};
 use crate::simulate::Admission;
 use crate::simulate::fields::{entries, group_and_kind, items, text};
@@ -35,7 +36,8 @@ pub enum Judge {
 /// Gathers what the check needs from each object in turn.
 pub struct EntryService<'a> {
     entry: &'a Entry,
-    judge: Judge,
+    /// The chart has a kind that some operator acts on.
+    pub has_custom_kinds: bool,
     service_names: Vec<String>,
     /// The last Service with the entry's name.
     service: Option<Service>,
@@ -48,6 +50,9 @@ struct Service {
     subject: Subject,
     selector: Value,
     targets: Vec<Target>,
+    /// Functions are called over TCP.
+    has_tcp: bool,
+    is_external: bool,
 }
 
 enum Target {
@@ -60,13 +65,15 @@ struct Pod {
     labels: Value,
     /// Each declared port's name and number.
     ports: BTreeSet<(String, i64)>,
+    /// NVIDIA does not look at these.
+    sidecar_ports: BTreeSet<(String, i64)>,
 }
 
 impl<'a> EntryService<'a> {
-    pub fn new(entry: &'a Entry, judge: Judge) -> Self {
+    pub fn new(entry: &'a Entry) -> Self {
         Self {
             entry,
-            judge,
+            has_custom_kinds: false,
             service_names: Vec::new(),
             service: None,
             without_port: Vec::new(),
@@ -76,22 +83,19 @@ impl<'a> EntryService<'a> {
 
     pub fn observe(&mut self, admission: &Admission) {
         let object = &admission.object;
+        self.has_custom_kinds |= !schema::is_known(object);
         if let Some(spec) = PodSpec::of(object) {
-            let sidecars = items(&spec.fields["initContainers"]).iter();
-            let sidecars = sidecars.filter(|init| {
-                init["restartPolicy"] == "Always" && self.judge == Judge::Kubernetes
-            });
-            let containers = items(&spec.fields["containers"]).iter().chain(sidecars);
-            let ports = containers.flat_map(|container| items(&container["ports"]));
-            let number = |port: &Value| port["containerPort"].as_i64().unwrap_or(0);
+            let sidecars = items(&spec.fields["initContainers"])
+                .iter()
+                .filter(|init| init["restartPolicy"] == "Always");
             self.pods.push(Pod {
                 is_stateful: object["kind"] == "StatefulSet",
                 labels: spec.labels.clone(),
-                ports: ports
-                    .map(|port| (text(&port["name"]).into(), number(port)))
-                    .collect(),
+                ports: declared_ports(items(&spec.fields["containers"]).iter()),
+                sidecar_ports: declared_ports(sidecars),
             });
         }
+
         if group_and_kind(object) != ("", "Service") {
             return;
         }
@@ -102,6 +106,9 @@ impl<'a> EntryService<'a> {
         }
         let ports = items(&object["spec"]["ports"]).iter();
         let ports = ports.filter(|port| port["port"] == self.entry.port);
+        let has_tcp = ports
+            .clone()
+            .any(|port| matches!(text(&port["protocol"]), "" | "TCP"));
         let targets: Vec<_> = ports.map(|port| self.target(&port["targetPort"])).collect();
         if targets.is_empty() {
             self.without_port.push(subject.clone());
@@ -111,6 +118,8 @@ impl<'a> EntryService<'a> {
             subject,
             selector,
             targets,
+            has_tcp,
+            is_external: object["spec"]["type"] == "ExternalName",
         });
     }
 
@@ -122,13 +131,18 @@ impl<'a> EntryService<'a> {
         }
     }
 
-    /// With any extra kind allowed, an operator might make the Service or its pods, so NVIDIA asks
-    /// only that a Service with the name has the port.
-    pub fn finish(self, chart: &Subject, has_extra_kinds: bool) -> Vec<(Subject, Finding)> {
+    /// `leaves_it_to_operators` if one might make the Service or its pods, as NVIDIA assumes wherever any extra kind is
+    /// allowed. Then it is only asked that a Service with the name has the port.
+    pub fn findings(
+        &self,
+        chart: &Subject,
+        judge: Judge,
+        leaves_it_to_operators: bool,
+    ) -> Vec<(Subject, Finding)> {
         let Entry { name, port } = self.entry;
 
         let mut found = Vec::new();
-        for subject in self.without_port {
+        for subject in self.without_port.iter().cloned() {
             let error = Id::EntryPort.finding(format!(
                 "the function is called on {port}, which is not among them"
             ));
@@ -139,10 +153,11 @@ impl<'a> EntryService<'a> {
                     .fix("add that port, or deploy the function with another"),
             ));
         }
-        if has_extra_kinds {
+        if leaves_it_to_operators {
             return found;
         }
-        let Some(service) = self.service else {
+
+        let Some(service) = &self.service else {
             let fix = match nearest(name, self.service_names.iter().map(String::as_str)) {
                 Some(other) => {
                     format!("add it, or deploy the function with another, such as {other}")
@@ -155,27 +170,66 @@ impl<'a> EntryService<'a> {
         if service.targets.is_empty() {
             return found;
         }
+        if judge == Judge::Kubernetes && service.is_external {
+            return found;
+        }
+        if let Some(dead_end) = service
+            .dead_end(*port)
+            .filter(|_| judge == Judge::Kubernetes)
+        {
+            found.push((service.subject.clone(), dead_end));
+            return found;
+        }
+
         let mut selected = self
             .pods
             .iter()
-            .filter(|pod| service.selects(pod, self.judge))
+            .filter(|pod| service.selects(pod, judge))
             .peekable();
         if selected.peek().is_none() {
             let error = Id::EntrySelector.finding("selects no pod of the chart");
             let fix = "use labels that stand in a pod template, not ones that a controller adds";
-            found.push((service.subject, error.at("spec.selector").fix(fix)));
-        } else if !selected.any(|pod| service.reaches(pod, self.judge)) {
+            found.push((service.subject.clone(), error.at("spec.selector").fix(fix)));
+        } else if !selected.any(|pod| service.reaches(pod, judge)) {
             let error = Id::EntryTarget.finding(format!(
                 "no selected container declares the target of port {port}"
             ));
             let fix = "list the targetPort under a container's ports; a number in quotes is a name";
-            found.push((service.subject, error.at("spec.ports").fix(fix)));
+            found.push((service.subject.clone(), error.at("spec.ports").fix(fix)));
         }
         found
     }
 }
 
+fn declared_ports<'a>(containers: impl Iterator<Item = &'a Value>) -> BTreeSet<(String, i64)> {
+    let ports = containers.flat_map(|container| items(&container["ports"]));
+    ports
+        .map(|port| {
+            (
+                text(&port["name"]).into(),
+                port["containerPort"].as_i64().unwrap_or(0),
+            )
+        })
+        .collect()
+}
+
 impl Service {
+    /// Why Kubernetes routes no call through it, whatever pods there are.
+    fn dead_end(&self, port: u16) -> Option<Finding> {
+        if !self.has_tcp {
+            let error = Id::EntryPort.finding(format!(
+                "the function is called over TCP, and port {port} is not for that"
+            ));
+            return Some(error.at("spec.ports").fix("give the port protocol: TCP"));
+        }
+        let error = Id::EntrySelector
+            .finding("is empty, so the Service gets no endpoints")
+            .at("spec.selector");
+        entries(&self.selector).next().is_none().then(|| {
+            error.fix("give it the labels of a pod template, and look for a value that is not set")
+        })
+    }
+
     fn selects(&self, pod: &Pod, judge: Judge) -> bool {
         entries(&self.selector).all(|(key, value)| {
             if key == POD_INDEX && value != "" {
@@ -190,7 +244,11 @@ impl Service {
     /// NVIDIA lets a port without a name match any number, and one without a number any name.
     /// Kubernetes routes to a number whether it is declared or not.
     fn reaches(&self, pod: &Pod, judge: Judge) -> bool {
-        let declared = pod.ports.iter();
+        let declared = pod.ports.iter().chain(
+            pod.sidecar_ports
+                .iter()
+                .filter(|_| judge == Judge::Kubernetes),
+        );
         self.targets.iter().any(|target| match target {
             Target::Number(wanted) => {
                 judge == Judge::Kubernetes

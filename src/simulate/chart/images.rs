@@ -31,7 +31,7 @@ pub fn check(object: &Value) -> Vec<Finding> {
     findings
 }
 
-fn fault(image: &str) -> Option<&'static str> {
+pub fn fault(image: &str) -> Option<&'static str> {
     let mut name = image;
     if let Some((before, digest)) = name.split_once('@') {
         if !is_digest(digest) {

@@ -6,10 +6,12 @@
 use serde_json::Value as Json;
 
 use super::pod_spec::PodSpec;
-use crate::finding::{Finding, Id, Stage};
+use crate::finding::{Finding, Id};
 use crate::json::{Document, Value};
 use crate::object::{CONTAINER_LISTS, Result};
-use crate::policy::pod_security::{SELINUX_TYPES, SecurityContext, host_namespaces, host_ports};
+use crate::policy::pod_security::{
+    HostNamespace, SELINUX_TYPES, SecurityContext, host_namespaces, host_ports,
+};
 use crate::simulate::fields::{group_and_kind, text};
 
 const VOLUME_SOURCES: [&str; 5] = [
@@ -29,7 +31,12 @@ pub fn check(object: &Json) -> Vec<Finding> {
     let service_type = text(&object["spec"]["type"]);
     if group_and_kind(object) == ("", "Service") && !matches!(service_type, "" | "ClusterIP") {
         let fix = "remove it; NVCA reaches the Service from inside the cluster";
-        rules.refuse("spec", "type", "a Service must be of type ClusterIP", fix);
+        rules.refuse(
+            "spec",
+            Id::StrictServiceType,
+            "a Service must be of type ClusterIP",
+            fix,
+        );
     }
     // An object gets here only once its types are right, so no field fails to be read.
     if let Some(spec) = PodSpec::of(object)
@@ -46,20 +53,27 @@ struct Rules {
 }
 
 impl Rules {
-    fn refuse(&mut self, owner: &str, field: &str, message: &str, fix: &str) {
-        let id = Id::of_stage(Stage::ObjectRules).find(|id| id.name() == field);
-        let error = id.unwrap_or(Id::StrictWouldRefuse).finding(message);
-        self.findings
-            .push(error.at(format!("{owner}.{field}")).fix(fix));
+    fn refuse(&mut self, owner: &str, rule: Id, message: &str, fix: &str) {
+        let path = format!("{owner}.{}", rule.name());
+        self.findings.push(rule.finding(message).at(path).fix(fix));
     }
 
     fn pod<'a>(&mut self, path: &str, spec: &Value<'a>) -> Result<()> {
-        let mut turned_on = host_namespaces(spec)?;
+        let mut turned_on =
+            Vec::from_iter(
+                host_namespaces(spec)?
+                    .into_iter()
+                    .map(|shared| match shared {
+                        HostNamespace::Network => Id::StrictHostNetwork,
+                        HostNamespace::Processes => Id::StrictHostPid,
+                        HostNamespace::Ipc => Id::StrictHostIpc,
+                    }),
+            );
         if spec.get("automountServiceAccountToken")?.is_true()? {
-            turned_on.push("automountServiceAccountToken");
+            turned_on.push(Id::StrictAutomount);
         }
-        for field in turned_on {
-            self.refuse(path, field, "must not be true", "remove it");
+        for rule in turned_on {
+            self.refuse(path, rule, "must not be true", "remove it");
         }
         for volume in spec.get("volumes")?.items()? {
             if !is_allowed_volume(&volume)? {
@@ -69,7 +83,7 @@ impl Rules {
                 );
                 let fix = "use configMap, secret, persistentVolumeClaim or emptyDir: {}, or \
                            project ConfigMaps and Secrets alone";
-                self.refuse(path, "volumes", &message, fix);
+                self.refuse(path, Id::StrictVolumes, &message, fix);
             }
         }
         let pod_context = SecurityContext::of(spec)?;
@@ -77,15 +91,15 @@ impl Rules {
             for (index, container) in spec.get(list)?.items()?.enumerate() {
                 let path = format!("{path}.{list}[{index}]");
                 if container.text("image")?.trim().is_empty() {
-                    self.refuse(&path, "image", "is required", "name an image");
+                    self.refuse(&path, Id::StrictImage, "is required", "name an image");
                 }
                 for (port, _) in host_ports(&container)? {
                     let path = format!("{path}.ports[{port}]");
-                    self.refuse(&path, "hostPort", "is not allowed", "remove it");
+                    self.refuse(&path, Id::StrictHostPort, "is not allowed", "remove it");
                 }
                 let path = format!("{path}.securityContext");
-                for (field, demand) in demands(&SecurityContext::of(&container)?, &pod_context)? {
-                    self.refuse(&path, field, &demand, SAFE_CONTEXT);
+                for (rule, demand) in demands(&SecurityContext::of(&container)?, &pod_context)? {
+                    self.refuse(&path, rule, &demand, SAFE_CONTEXT);
                 }
             }
         }
@@ -108,10 +122,7 @@ fn has_any(owner: &Value, fields: &[&str]) -> Result<bool> {
 }
 
 /// Each field of a container's security context that is at fault, and what it must be.
-fn demands<'a>(
-    own: &SecurityContext<'a>,
-    pod: &SecurityContext<'a>,
-) -> Result<Vec<(&'static str, String)>> {
+fn demands<'a>(own: &SecurityContext<'a>, pod: &SecurityContext<'a>) -> Result<Vec<(Id, String)>> {
     // These fields are taken whole from the pod, where the container lacks them.
     let inherited = |field| -> Result<_> {
         Ok(if own.0.get(field)?.is_absent() {
@@ -122,9 +133,9 @@ fn demands<'a>(
     };
     let value = |field| inherited(field)?.0.get(field);
     let mut demands = Vec::new();
-    let mut demand = |is_broken: bool, field, text: &str| {
+    let mut demand = |is_broken: bool, rule, text: &str| {
         if is_broken {
-            demands.push((field, text.to_owned()));
+            demands.push((rule, text.to_owned()));
         }
     };
 
@@ -136,41 +147,52 @@ fn demands<'a>(
     };
     demand(
         !capabilities("drop")?.contains(&"ALL".into()),
-        "capabilities",
+        Id::StrictCapabilities,
         "must drop ALL",
     );
     let added = capabilities("add")?;
     let adds_more = !added.is_empty() && added != ["NET_BIND_SERVICE"];
     demand(
         adds_more,
-        "capabilities",
+        Id::StrictCapabilities,
         "may add nothing but NET_BIND_SERVICE, once",
     );
-    demand(own.is_privileged()?, "privileged", "must not be true");
+    demand(
+        own.is_privileged()?,
+        Id::StrictPrivileged,
+        "must not be true",
+    );
     let escalates = own.0.get("allowPrivilegeEscalation")?.is_true()?;
-    demand(escalates, "allowPrivilegeEscalation", "must not be true");
-    demand(own.unmasks_proc()?, "procMount", "must be Default");
+    demand(escalates, Id::StrictEscalation, "must not be true");
+    demand(own.unmasks_proc()?, Id::StrictProcMount, "must be Default");
     let is_read_only = own.0.get("readOnlyRootFilesystem")?.is_true()?;
-    demand(!is_read_only, "readOnlyRootFilesystem", "must be true");
+    demand(!is_read_only, Id::StrictReadOnlyRoot, "must be true");
 
     let is_root = value("runAsUser")?.integer()? == Some(0);
-    demand(is_root, "runAsUser", "must not be 0, here or on the pod");
+    demand(
+        is_root,
+        Id::StrictRunAsUser,
+        "must not be 0, here or on the pod",
+    );
     let is_non_root = value("runAsNonRoot")?.is_true()?;
     demand(
         !is_non_root,
-        "runAsNonRoot",
+        Id::StrictRunAsNonRoot,
         "must be true, here or on the pod",
     );
     let confined = "must be of type RuntimeDefault or Localhost, here or on the pod";
     demand(
         value("seccompProfile")?.text("type")?.is_empty(),
-        "seccompProfile",
+        Id::StrictSeccomp,
         confined,
     );
-    for profile in ["seccompProfile", "appArmorProfile"] {
+    for (rule, profile) in [
+        (Id::StrictSeccomp, "seccompProfile"),
+        (Id::StrictAppArmor, "appArmorProfile"),
+    ] {
         demand(
             inherited(profile)?.unconfined(profile)?.is_some(),
-            profile,
+            rule,
             confined,
         );
     }
@@ -179,7 +201,7 @@ fn demands<'a>(
             "its {field} is refused, here or on the pod; only a level and the types {} pass",
             SELINUX_TYPES.join(", ")
         );
-        demand(true, "seLinuxOptions", &text);
+        demand(true, Id::StrictSeLinux, &text);
     }
     Ok(demands)
 }

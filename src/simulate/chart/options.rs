@@ -55,13 +55,16 @@ pub struct ChartOptions {
     /// Like --set, but the value is JSON
     #[arg(long, value_name = "KEY=JSON")]
     pub set_json: Vec<String>,
-    /// The Kubernetes version to render for [default: helm's own, with a warning if 1.20 fails]
+    /// The values in force, to check the change from them to the present ones; repeat it for more
+    #[arg(long, value_name = "FILE", conflicts_with = "task")]
+    pub from_values: Vec<PathBuf>,
+    /// The Kubernetes version to render for [default: helm's own, with a warning if 1.20 differs]
     #[arg(long, value_name = "VERSION")]
     pub kube_version: Option<String>,
     /// Check what Helm rendered object by object, against the webhook alone
     #[arg(long, conflicts_with_all = [
         "policy", "allow_kind", "service", "instance_type", "instance_resources", "values", "set",
-        "set_string", "set_json", "kube_version",
+        "set_string", "set_json", "kube_version", "from_values",
     ])]
     pub no_chart: bool,
 }
@@ -93,8 +96,20 @@ impl ChartOptions {
             || self.has_values()
     }
 
+    /// With the values in force in place of the present ones.
+    pub fn in_force(&self) -> Self {
+        Self {
+            values: self.from_values.clone(),
+            set: Vec::new(),
+            set_string: Vec::new(),
+            set_json: Vec::new(),
+            ..self.clone()
+        }
+    }
+
     pub fn has_values(&self) -> bool {
         !self.values.is_empty()
+            || !self.from_values.is_empty()
             || self.kube_version.is_some()
             || [&self.set, &self.set_string, &self.set_json]
                 .iter()

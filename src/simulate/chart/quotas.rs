@@ -1,16 +1,19 @@
 //! The three ResourceQuotas of a function's namespace, and what a chart would use of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::ChartOptions;
 use super::instance::RESOURCES;
 use super::nodes::Nodes;
 use super::pod_spec::PodSpec;
+use super::update::Update;
+use super::workload_config::Health;
+use super::{ChartOptions, Found};
 use crate::finding::{Finding, Id, Severity, Subject};
 use crate::installation::{Settings, get};
 use crate::object::Quantity;
+use crate::policy::settings::Flag;
 use crate::simulate::environment::LIMITS_ASSUMED;
 use crate::simulate::fields::{entries, group_and_kind, items};
 use crate::simulate::{Admission, Environment, Namespace};
@@ -63,9 +66,23 @@ struct Limit {
     /// By the pods of Jobs, which end, and by the largest Job's alone.
     used_by_jobs: Quantity,
     largest_job: Quantity,
-    /// The most that one workload's update takes on top, and whose that is.
+    /// What an update takes on top if every workload rolls at once, and the first of them.
     update: Option<(Quantity, Subject)>,
+    shares: BTreeMap<String, Share>,
 }
+
+/// What one object of the chart takes of a limit, with all that it makes.
+#[derive(Clone, Copy)]
+pub struct Share {
+    used: Quantity,
+    /// On top, while it rolls.
+    more: Quantity,
+    /// It does not stop a pod until a new one is ready, so it cannot make room.
+    waits_for_room: bool,
+}
+
+/// By resource, and by the object as `Kind name`.
+pub type Shares = BTreeMap<String, BTreeMap<String, Share>>;
 
 /// What is known of an object from the workload that makes it.
 #[derive(Clone, Copy, Default)]
@@ -74,6 +91,8 @@ pub struct Lifetime {
     pub ends: bool,
     /// How many more like it an update starts before it stops one.
     pub surge: u64,
+    /// It stops none before a new one is ready.
+    pub keeps_all: bool,
 }
 
 pub struct Quotas {
@@ -106,7 +125,12 @@ impl Quotas {
             pod_overheads: BTreeMap::new(),
             kept_jobs: 0,
             is_updated: !options.task,
-            keeps_revisions: settings.flag("MiniServiceRevisionHistory") != Some(false),
+            keeps_revisions: settings
+                .policy()
+                .nvca
+                .flags
+                .given
+                .is_on(Flag::MiniServiceRevisionHistory),
             nodes: options
                 .instance_type
                 .as_ref()
@@ -120,7 +144,12 @@ impl Quotas {
                 .insert(class.clone(), amounts.collect());
         }
         if let Some(instance) = &options.instance_type
-            && settings.flag("HelmResourceConstraints") != Some(false)
+            && settings
+                .policy()
+                .nvca
+                .flags
+                .given
+                .is_on(Flag::HelmResourceConstraints)
         {
             let in_vms = nvca.attributes.kata || nvca.attributes.passthrough;
             let gpu = if in_vms {
@@ -135,7 +164,12 @@ impl Quotas {
             return quotas;
         }
         let for_storage = |name: &str| {
-            let is_on = settings.flag("HelmSharedStorage") != Some(false);
+            let is_on = settings
+                .policy()
+                .nvca
+                .flags
+                .given
+                .is_on(Flag::HelmSharedStorage);
             let taken = STORAGE_SERVER
                 .iter()
                 .find(|(resource, _)| *resource == name && is_on);
@@ -186,6 +220,7 @@ impl Quotas {
             used_by_jobs: Quantity::ZERO,
             largest_job: Quantity::ZERO,
             update: None,
+            shares: BTreeMap::new(),
         });
     }
 
@@ -252,12 +287,41 @@ impl Quotas {
         finding
     }
 
-    /// With `status_by_worker_readiness`, a pod that a controller cannot make fails nothing.
-    pub fn finish(
-        &mut self,
-        chart: &Subject,
-        status_by_worker_readiness: bool,
-    ) -> Vec<(Subject, Finding)> {
+    pub fn shares(&self) -> Shares {
+        self.limits
+            .iter()
+            .map(|limit| (limit.resource.clone(), limit.shares.clone()))
+            .collect()
+    }
+
+    /// Whether there is room for one known change, in place of the guess at any.
+    pub fn room_for(&mut self, update: &Update, chart: &Subject) -> Found {
+        self.is_updated = false;
+        let none = BTreeMap::new();
+        let mut found = Found::new();
+        for limit in self
+            .limits
+            .iter()
+            .filter(|limit| limit.first_over.is_none())
+        {
+            let before = update.baseline.shares.get(&limit.resource).unwrap_or(&none);
+            let revision = Quantity::ONE
+                .times((limit.resource == "configmaps" && self.keeps_revisions).into());
+            let finding = limit.lack_of_room(before, &update.rolling, revision);
+            let finding = finding.map(|finding| {
+                if limit.quota == Quota::Gpus {
+                    finding
+                } else {
+                    self.resting_on_limits(finding)
+                }
+            });
+            found.extend(finding.map(|finding| (chart.clone(), finding)));
+        }
+        found
+    }
+
+    /// Where only the worker's health counts, a pod that a controller cannot make fails nothing.
+    pub fn finish(&mut self, chart: &Subject, health: Health) -> Vec<(Subject, Finding)> {
         let mut found = Vec::new();
         for (index, limit) in self.limits.iter().enumerate() {
             // Requests mostly equal limits, and then one finding says it for both.
@@ -278,7 +342,7 @@ impl Quotas {
             if limit.quota != Quota::Gpus {
                 finding = self.resting_on_limits(finding);
             }
-            if status_by_worker_readiness && limit.fits(limit.used_directly) {
+            if health == Health::OfWorker && limit.fits(limit.used_directly) {
                 finding.severity = Severity::Warning;
             }
             if limit.fits(
@@ -327,7 +391,7 @@ impl Quotas {
             ("count/replicasets.apps", Some((more, subject))) => (
                 *more,
                 subject,
-                "a second ReplicaSet",
+                "a second ReplicaSet of each Deployment",
                 "render fewer Deployments and ReplicaSets",
             ),
             (_, Some((more, subject))) => (
@@ -394,17 +458,81 @@ impl Limit {
         let gets_another =
             self.resource == "count/replicasets.apps" && admission.subject.kind == "Deployment";
         let more = each.times(if gets_another { 1 } else { lifetime.surge });
-        if more
-            > self
+        if !more.is_zero() {
+            let (total, _) = self
                 .update
-                .as_ref()
-                .map_or(Quantity::ZERO, |(most, _)| *most)
-        {
-            self.update = Some((more, admission.subject.clone()));
+                .get_or_insert_with(|| (Quantity::ZERO, admission.subject.clone()));
+            *total = total.saturating_add(more);
         }
+
+        let subject = &admission.subject;
+        let owner = subject
+            .made_by
+            .clone()
+            .unwrap_or_else(|| format!("{} {}", subject.kind, subject.name));
+        let share = self.shares.entry(owner).or_insert(Share {
+            used: Quantity::ZERO,
+            more,
+            waits_for_room: gets_another || lifetime.keeps_all,
+        });
+        // A Job's pods have ended by the time of an update.
+        if !lifetime.ends {
+            share.used = share.used.saturating_add(amount);
+        }
+
         if !self.fits(self.used) {
             self.first_over
                 .get_or_insert_with(|| admission.subject.clone());
+        }
+    }
+
+    /// `before` are the shares under the values in force, and `revision` is what the agent adds at each change.
+    fn lack_of_room(
+        &self,
+        before: &BTreeMap<String, Share>,
+        rolling: &BTreeSet<String>,
+        revision: Quantity,
+    ) -> Option<Finding> {
+        // What is there in the end, and what is there when every rollout has made its first new pods.
+        let (mut settled, mut certain_peak, mut peak) = (revision, revision, revision);
+        for owner in BTreeSet::from_iter(before.keys().chain(self.shares.keys())) {
+            let old = before.get(owner).map_or(Quantity::ZERO, |share| share.used);
+            let new = self.shares.get(owner);
+            let at_last = new.map_or(old, |share| share.used);
+            let meanwhile = new.filter(|share| rolling.contains(owner) && !share.more.is_zero());
+            let most =
+                meanwhile.map_or(at_last, |share| old.saturating_add(share.more).max(at_last));
+
+            settled = settled.saturating_add(at_last);
+            peak = peak.saturating_add(most);
+            certain_peak = certain_peak.saturating_add(
+                if meanwhile.is_some_and(|share| share.waits_for_room) {
+                    most
+                } else {
+                    at_last
+                },
+            );
+        }
+
+        let Self {
+            resource,
+            hard,
+            reserved,
+            ..
+        } = self;
+        let words = |needed: Quantity, when| {
+            format!(
+                "{when} it needs {} of {resource}, and the quota is {hard}",
+                needed.saturating_add(*reserved)
+            )
+        };
+        if !self.fits(settled) {
+            Some(Id::NoRoom.finding(words(settled, "with what is left behind")))
+        } else if !self.fits(certain_peak) {
+            Some(Id::NoRoom.finding(words(certain_peak, "while its Deployments roll")))
+        } else {
+            (!self.fits(peak))
+                .then(|| Id::NoRoom.warning(words(peak, "until old pods have stopped")))
         }
     }
 
@@ -436,25 +564,38 @@ impl Lifetime {
     pub fn of(workload: &Value) -> Self {
         let spec = &workload["spec"];
         let replicas = spec["replicas"].as_u64().unwrap_or(1);
-        let given = &spec["strategy"]["rollingUpdate"]["maxSurge"];
-        let percent = given
-            .as_str()
-            .and_then(|text| text.strip_suffix('%')?.parse().ok());
-        let surge = given
-            .as_u64()
-            .unwrap_or(replicas.saturating_mul(percent.unwrap_or(25)).div_ceil(100));
+        // In hundredths of a pod. A share of the replicas is rounded up for the surge, and down for the other.
+        let hundredths = |field: &str| {
+            let given = &spec["strategy"]["rollingUpdate"][field];
+            let percent = given
+                .as_str()
+                .and_then(|text| text.strip_suffix('%')?.parse().ok());
+            given
+                .as_u64()
+                .map_or(replicas.saturating_mul(percent.unwrap_or(25)), |pods| {
+                    pods.saturating_mul(100)
+                })
+        };
+        let surge = hundredths("maxSurge").div_ceil(100);
         let rolls = group_and_kind(workload) == ("apps", "Deployment")
             && spec["strategy"]["type"] != "Recreate";
         Self {
             ends: group_and_kind(workload).0 == "batch",
             surge: if rolls { surge.min(replicas) } else { 0 },
+            keeps_all: hundredths("maxUnavailable") < 100,
         }
     }
 }
 
 /// What the agent adds to the instance's amount for its own pods.
 fn overhead(name: &str, utils: Quantity, settings: &Settings, namespace: &Namespace) -> Quantity {
-    if settings.flag("InfraResourceOverhead") != Some(true) {
+    if !settings
+        .policy()
+        .nvca
+        .flags
+        .given
+        .is_on(Flag::InfraResourceOverhead)
+    {
         return Quantity::ZERO;
     }
     let fixed = FIXED_OVERHEAD

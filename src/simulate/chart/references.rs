@@ -39,6 +39,7 @@ struct Reference {
 }
 
 /// What is known of the cluster.
+#[derive(Default)]
 pub struct Certainty {
     /// The pod keeps the name of its account.
     pub of_accounts: bool,
@@ -157,6 +158,22 @@ impl Reference {
 fn of_pod(spec: &PodSpec, owner: &Value) -> Vec<Reference> {
     let account = |field| Reference::to("ServiceAccount", spec.fields, field, &spec.path());
     let mut wanted = Vec::from_iter(account("serviceAccountName").or(account("serviceAccount")));
+    for (index, claim) in items(&spec.fields["resourceClaims"]).iter().enumerate() {
+        let path = format!("{}.resourceClaims[{index}]", spec.path());
+        wanted.extend(Reference::to(
+            "ResourceClaim",
+            claim,
+            "resourceClaimName",
+            &path,
+        ));
+        wanted.extend(Reference::to(
+            "ResourceClaimTemplate",
+            claim,
+            "resourceClaimTemplateName",
+            &path,
+        ));
+    }
+
     let mut mounted = BTreeSet::new();
     for container in spec.containers() {
         let listed = |list| items(&container.fields[list]).iter().enumerate();

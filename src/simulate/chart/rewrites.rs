@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::pod_spec::PodSpec;
 use crate::finding::{Id, Stage};
-use crate::simulate::Admission;
 use crate::simulate::fields::{entries, items, text};
+use crate::simulate::{Admission, Step};
 
 const REMOVED: [&str; 4] = [
     "nodeSelector",
@@ -23,7 +23,9 @@ pub fn apply(admission: &mut Admission) {
     let mut warnings = Vec::new();
     let mut remove = |field: &str, lost: &Value, shown: &str| {
         operations.push(json!({"op": "remove", "path": format!("/{base}/{field}")}));
-        if !text(lost).is_empty() || entries(lost).next().is_some() {
+        // A pod that names no account has this one.
+        let is_default = field == "serviceAccountName" && lost == "default";
+        if !text(lost).is_empty() && !is_default || entries(lost).next().is_some() {
             let warning = Id::Removed.finding("the Default policy removes it");
             warnings.push(warning.at(format!("{}.{shown}", spec.path())));
         }
@@ -60,7 +62,7 @@ pub fn apply(admission: &mut Admission) {
     if !operations.is_empty()
         && let Ok(patch) = serde_json::from_value(operations.into())
     {
-        _ = admission.apply(Stage::Rewrites.name(), Vec::new(), patch);
+        _ = admission.apply(Step::Stage(Stage::Rewrites), Vec::new(), patch);
     }
 }
 

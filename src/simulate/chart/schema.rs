@@ -17,7 +17,7 @@ use serde_json::{Map, Value, json};
 use crate::finding::{Finding, Id};
 use crate::object::Quantity;
 use crate::simulate::fields::{entries, text};
-use crate::text::{clip, nearest};
+use crate::text::{clip, did_you_mean};
 
 /// More than one object's report takes.
 const MAX_FINDINGS: usize = 250;
@@ -27,6 +27,25 @@ const GO_BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
     general_purpose::PAD.with_decode_allow_trailing_bits(true),
 );
+
+/// The schemas are those of Kubernetes 1.33. These fields came up to 1.37, each with an older one that only its type has.
+const NEWER_FIELDS: [(&str, &str); 15] = [
+    ("hostnameOverride", "containers"),
+    ("schedulingGroup", "containers"),
+    ("evictionResponders", "containers"),
+    ("restartPolicyRules", "imagePullPolicy"),
+    ("fileKeyRef", "secretKeyRef"),
+    ("bindMountOptions", "mountPath"),
+    ("protocol", "httpHeaders"),
+    ("mode", "service"),
+    ("mode", "medium"),
+    ("defaultUser", "defaultMode"),
+    ("podCertificate", "serviceAccountToken"),
+    ("user", "mode"),
+    ("user", "audience"),
+    ("user", "signerName"),
+    ("scheduling", "backoffLimit"),
+];
 
 static SCHEMAS: LazyLock<Schemas> = LazyLock::new(Schemas::new);
 
@@ -266,6 +285,13 @@ impl Decoder {
     /// Returns whether the field stays.
     fn field(&mut self, key: &str, value: &mut Value, known: &Value) -> bool {
         let Some(schema) = known.get(key) else {
+            if NEWER_FIELDS
+                .iter()
+                .any(|(field, sibling)| *field == key && known.get(sibling).is_some())
+            {
+                self.newer_field();
+                return !value.is_null();
+            }
             self.unknown_field(key, known);
             return false;
         };
@@ -276,14 +302,23 @@ impl Decoder {
         true
     }
 
+    fn newer_field(&mut self) {
+        if self.warnings.len() < MAX_FINDINGS {
+            let message = "is newer than Kubernetes 1.33, so an older validator of NVIDIA's drops it in silence";
+            self.warnings
+                .push(Id::NewerField.finding(message).at(&self.path));
+        }
+    }
+
     fn unknown_field(&mut self, key: &str, known: &Value) {
         if self.warnings.len() == MAX_FINDINGS {
             return;
         }
         let names = entries(known).map(|(name, _)| name.as_str());
-        let guess = nearest(key, names).unwrap_or_default();
-        let message =
-            format!("is no field here, so NVIDIA drops it in silence; did you mean {guess}?");
+        let message = format!(
+            "is no field here, so NVIDIA drops it in silence{}",
+            did_you_mean(key, names)
+        );
         self.warnings
             .push(Id::UnknownField.finding(message).at(&self.path));
     }

@@ -11,10 +11,18 @@ const KEY: &str = "config.yaml";
 const FLAGS: &str = "featureFlags";
 const ONLY_FLAG: &str = "StatusByWorkerReadiness";
 
+/// What the agent judges an instance by.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Health {
+    #[default]
+    OfEveryObject,
+    /// Only the worker's readiness counts, so a pod that cannot be made fails nothing.
+    OfWorker,
+}
+
 #[derive(Default)]
 pub struct WorkloadConfig {
-    /// Only the worker's readiness decides health, so a pod that cannot be made fails nothing.
-    pub status_by_worker_readiness: bool,
+    pub health: Health,
     pub findings: Vec<Finding>,
 }
 
@@ -56,7 +64,9 @@ impl WorkloadConfig {
                 self.ignore(name, ONLY_FLAG);
             }
         }
-        self.status_by_worker_readiness = flags[ONLY_FLAG] == true;
+        if flags[ONLY_FLAG] == true {
+            self.health = Health::OfWorker;
+        }
     }
 
     fn refuse(&mut self, message: String) {

@@ -19,7 +19,7 @@ use tracing::info;
 use super::secret::WatchedSecret;
 use super::{CertificateSource, SourceState};
 use crate::api::whole_seconds;
-use crate::config::{CertManager, SecretKeys, parse_duration};
+use crate::config::{CertManager, CommonMetadata, SecretKeys, parse_duration};
 use crate::controllers::certs::CertificateState;
 use crate::k8s::{
     Cache, ReconcileHandle, Reconciler, Watch, apply, create, merge, owned_by, owner,
@@ -160,6 +160,9 @@ fn spec(member: &Member, secret_name: &str, settings: &CertManager) -> Value {
             "group": settings.issuer_group,
         },
     });
+    if *member.common() != CommonMetadata::default() {
+        spec["secretTemplate"] = json!(member.common());
+    }
     if !settings.subject.is_empty() {
         spec["subject"] = settings.subject.clone().into();
     }
@@ -239,8 +242,10 @@ impl CertificateReconciler {
 
     async fn wanted(&self) -> anyhow::Result<DynamicObject> {
         let mut wanted = DynamicObject::new(&self.name, &resource());
-        wanted.metadata = owned_by(self.owner().await?, &self.name);
-        wanted.metadata.annotations = Some([(SPEC_HASH.into(), self.spec_hash())].into());
+        wanted.metadata = owned_by(self.owner().await?, &self.name, self.member.common());
+        wanted
+            .annotations_mut()
+            .insert(SPEC_HASH.into(), self.spec_hash());
         Ok(wanted.data(json!({"spec": self.spec})))
     }
 

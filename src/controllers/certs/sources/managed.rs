@@ -14,8 +14,8 @@ use super::{CertificateSource, SourceState};
 use crate::config::{Lifetimes, Source};
 use crate::controllers::certs::CertificateState;
 use crate::k8s::{
-    Cache, ReconcileHandle, Reconciler, View, Watch, create, delete, is_ours, owned_by, replace,
-    spawn_reconciler,
+    Cache, ReconcileHandle, Reconciler, View, Watch, add_common, create, delete, is_ours, owned_by,
+    replace, spawn_reconciler,
 };
 use crate::pki::Identity;
 use crate::pki::issue::Authority;
@@ -123,6 +123,10 @@ impl Reconciler for CaSecretReconciler {
         let revoking = self.state.borrow().step.revoking.clone();
         let planned = managed::plan(before, &revoking, self.lifetimes.ca, Timestamp::now())?;
         let Some(after) = planned else {
+            if let Some(metadata) = metadata.filter(|_| self.member.leadership.is_held()) {
+                let secrets = self.member.cluster.own::<Secret>();
+                add_common(&secrets, &metadata, self.member.common()).await?;
+            }
             return Ok(());
         };
         self.write(metadata, &after).await?;
@@ -154,9 +158,14 @@ impl CaSecretReconciler {
         let member = &self.member;
         if let Some(metadata) = stored {
             secret.metadata = metadata;
+            member.common().put_on(&mut secret.metadata);
             replace(&member.cluster.own(), &secret).await?;
         } else {
-            secret.metadata = owned_by(member.owner().await?, &member.object_name(SUFFIX));
+            secret.metadata = owned_by(
+                member.owner().await?,
+                &member.object_name(SUFFIX),
+                member.common(),
+            );
             create(&member.cluster.own(), secret).await?;
         }
         Ok(())

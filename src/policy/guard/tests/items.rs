@@ -429,7 +429,7 @@ fn every_item_has_a_row() {
     let mut covered = BTreeSet::from_iter(rows().map(name));
     // These take a stored object, so they are among the tests of updates.
     covered.extend(["reserved/write", "reserved/adopt"].map(String::from));
-    let all = crate::policy::guard::items().map(|item| item.about(""));
+    let all = crate::finding::Item::ALL.iter().map(|item| item.about(""));
     assert_eq!(covered, BTreeSet::from_iter(all));
 }
 

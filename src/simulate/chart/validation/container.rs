@@ -95,6 +95,7 @@ const VARIABLE: Table = &[
             "resourceFieldRef",
             "configMapKeyRef",
             "secretKeyRef",
+            "fileKeyRef",
         ]),
     ),
     (
