@@ -1,6 +1,7 @@
 //! Shared by the unit tests.
 
 use proptest::test_runner::{Config, RngSeed};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 /// The same cases on every run.
@@ -11,6 +12,11 @@ pub fn seeded(cases: u32) -> Config {
         failure_persistence: None,
         ..Config::default()
     }
+}
+
+#[track_caller]
+pub fn parse<T: DeserializeOwned>(value: Value) -> T {
+    serde_json::from_value(value).unwrap()
 }
 
 /// `base` with a JSON merge patch applied.

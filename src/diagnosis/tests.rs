@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::functions::{Functions, Group};
 use super::metadata::MetadataSurvey;
@@ -20,6 +20,7 @@ use crate::k8s::Unread;
 use crate::picture::Picture;
 use crate::pki::issue::Authority;
 use crate::pki::tests::{HOST, at, registration};
+use crate::testing::parse;
 use Severity::{Error as Problem, Warning};
 
 const OWN_WEBHOOK: &str = "own.example.com";
@@ -132,10 +133,6 @@ impl World {
         assert_eq!(status.passes(true), found.is_empty());
         found
     }
-}
-
-fn parse<T: serde::de::DeserializeOwned>(value: Value) -> T {
-    serde_json::from_value(value).unwrap()
 }
 
 fn attempt(refusal: Option<String>) -> Attempt {

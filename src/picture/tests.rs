@@ -1,10 +1,9 @@
 //! Each situation as the agent, the controllers and the kubelet write it, and what it comes to.
 
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::testing::merged;
+use crate::testing::{merged, parse};
 
 const NAME: &str = "sr-1";
 const EARLIER: &str = "2027-01-01T09:50:00Z";
@@ -13,10 +12,6 @@ const OUTAGE: &str = "Internal error occurred: failed calling webhook \"a.exampl
     failed to call webhook: context deadline exceeded";
 const OVER_QUOTA: &str = "pods \"app-5d-x\" is forbidden: exceeded quota: max-gpus, requested: \
     requests.nvidia.com/gpu=1, used: requests.nvidia.com/gpu=1, limited: requests.nvidia.com/gpu=1";
-
-fn parse<T: DeserializeOwned>(value: Value) -> T {
-    serde_json::from_value(value).unwrap()
-}
 
 /// One instance of a Helm function.
 struct Scene(Seen);

@@ -65,6 +65,23 @@ pub fn warn(cluster: &Cluster, namespace: &str, message: &str) {
     ));
 }
 
+/// Makes an instance begin to fail, as the agent does over one call to a webhook that got no answer.
+pub fn meet_a_passing_fault(cluster: &Cluster, namespace: &str) {
+    warn(cluster, namespace, NO_ANSWER);
+    begin_to_fail(
+        cluster,
+        namespace,
+        "apps/v1.StatefulSet a: terminal error event(s)",
+    );
+}
+
+pub fn wait_for_record(cluster: &Cluster, cause: &str) {
+    eventually("the record", || {
+        let record = cluster.get("ConfigMap", "nvca-system/nvca-standby-failures");
+        record.unwrap()["data"].to_string().contains(cause)
+    });
+}
+
 fn explain(cluster: &Cluster, arguments: &[&str]) -> Output {
     cluster.run(&[&["nvca-webhook", "explain"], arguments].concat(), "")
 }
@@ -156,17 +173,8 @@ fn it_finds_a_cause_in_an_event_follows_failures_and_says_what_it_cannot_do() {
     assert!(!(watch.log() + &as_json(cluster, &[]).to_string()).contains(SECRET));
 
     cluster.put(&object("ServiceAccount", "default/nobody", json!({})));
-    let kubeconfig = cluster.kubeconfig_of("default", "nobody", cluster.port);
     for command in ["explain", "compare"] {
-        let output = cluster.run(
-            &[
-                "nvca-webhook",
-                command,
-                "--kubeconfig",
-                kubeconfig.to_str().unwrap(),
-            ],
-            "",
-        );
+        let output = cluster.run_as("nobody", command);
         assert_eq!(output.code, 2);
         assert_has(output.err, &["cannot list", "forbidden"]);
     }

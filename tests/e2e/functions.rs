@@ -5,11 +5,12 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::explain::{
-    NO_ANSWER, add_instance, begin_to_fail, fail, verdict, warn, with_agents_kinds,
+    NO_ANSWER, add_instance, begin_to_fail, fail, meet_a_passing_fault, verdict, wait_for_record,
+    with_agents_kinds,
 };
 use crate::monitoring::{api_servers_job, query, run_prometheus};
 use crate::standby::{NAMESPACE, Setup};
-use crate::status::{install_shield, says};
+use crate::status::{dead_webhook, install_shield, says};
 use crate::support::chart::HELMS;
 use crate::support::cluster::{Cluster, write};
 use crate::support::objects::*;
@@ -17,18 +18,8 @@ use crate::support::process::{finish, free_port};
 use crate::support::release::Release;
 use crate::support::{assert_has, eventually, settles, until};
 
-/// Registers someone else's webhook for the pods of functions, which fails closed and is down.
-fn add_dead_webhook(cluster: &Cluster) {
-    let webhook = json!({
-        "name": "other.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
-        "clientConfig": {"url": format!("https://127.0.0.1:{}/", free_port())},
-        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
-    });
-    cluster.put(&object(
-        "ValidatingWebhookConfiguration",
-        "other",
-        json!({"webhooks": [webhook]}),
-    ));
+fn begin_outage(cluster: &Cluster) {
+    cluster.put(&dead_webhook("ValidatingWebhookConfiguration"));
     eventually("the outage", || {
         cluster
             .dry_run(&pod("sr-1/p"))
@@ -59,7 +50,7 @@ fn an_outage_behind_the_shield_is_short_and_a_problem_and_a_tenants_own_refusals
             .is_err()
     });
 
-    add_dead_webhook(cluster);
+    begin_outage(cluster);
     cluster.put(&gpu_workload("Deployment", "sr-1/app"));
     settles("the outage", "short passing-fault administrator", || {
         verdict(cluster, "sr-1")
@@ -106,12 +97,7 @@ fn the_command_that_explain_prints_removes_the_events_over_which_the_agent_would
     let cluster = &Cluster::start();
     with_agents_kinds(cluster);
     add_instance(cluster, "sr-1");
-    warn(cluster, "sr-1", NO_ANSWER);
-    begin_to_fail(
-        cluster,
-        "sr-1",
-        "apps/v1.StatefulSet a: terminal error event(s)",
-    );
+    meet_a_passing_fault(cluster, "sr-1");
 
     let text = cluster.run(&["nvca-webhook", "explain", "sr-1"], "").ok();
     let printed = text.split('`').find(|part| part.starts_with("kubectl"));
@@ -134,19 +120,9 @@ fn a_cause_outlasts_the_purge_the_standby_and_an_upgrade_or_rollback_of_its_char
         let standby = setup.standby("self");
         until("the routes", || cluster.dry_run(&pod("functions/p")));
         add_instance(cluster, "sr-1");
-        warn(cluster, "sr-1", NO_ANSWER);
-        begin_to_fail(
-            cluster,
-            "sr-1",
-            "apps/v1.StatefulSet a: terminal error event(s)",
-        );
+        meet_a_passing_fault(cluster, "sr-1");
         fail(cluster, "sr-1");
-        eventually("the record", || {
-            let record = cluster
-                .get("ConfigMap", "nvca-system/nvca-standby-failures")
-                .unwrap();
-            record["data"].to_string().contains("passing-fault")
-        });
+        wait_for_record(cluster, "passing-fault");
 
         drop(standby);
         cluster.delete("MiniService", "sr-1").unwrap();
@@ -202,7 +178,7 @@ fn with_the_shield_alone_an_outage_of_any_webhook_raises_the_alert() {
         query(port, "up == 1").and_then(|series| series.first().cloned().ok_or(String::new()))
     });
 
-    add_dead_webhook(cluster);
+    begin_outage(cluster);
     cluster.put(&gpu_workload("ReplicaSet", "sr-1/app"));
 
     settles("the alert to be pending", Ok(1), || alerts("pending"));
@@ -221,7 +197,6 @@ fn the_examples_reader_sees_the_functions_and_no_secret_and_its_second_role_trie
         .run(&["kubectl", "apply", "-f", "examples/roles.yaml"], "")
         .ok();
     cluster.put(&object("ServiceAccount", "default/reader", json!({})));
-    let kubeconfig = cluster.kubeconfig_of("default", "reader", cluster.port);
     let status_with = |role: &str, words: &str| {
         let binding = [
             "kubectl",
@@ -235,15 +210,7 @@ fn the_examples_reader_sees_the_functions_and_no_secret_and_its_second_role_trie
         ];
         cluster.run(&binding, "").ok();
         until(words, || {
-            let output = cluster.run(
-                &[
-                    "nvca-webhook",
-                    "status",
-                    "--kubeconfig",
-                    kubeconfig.to_str().unwrap(),
-                ],
-                "",
-            );
+            let output = cluster.run_as("reader", "status");
             if output.code == 0 && output.out.contains(words) {
                 Ok(output.out)
             } else {

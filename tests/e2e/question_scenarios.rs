@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::explain::{NO_ANSWER, begin_to_fail, fail, warn};
+use crate::explain::{fail, meet_a_passing_fault, wait_for_record};
 use crate::outputs::assert_live;
 use crate::standby::agent_config;
 use crate::standby_scenarios::Operator;
@@ -140,19 +140,9 @@ fn why_did_it_fail(operator: &Operator) {
         })
     };
     cluster.namespace("sr-1");
-    warn(cluster, "sr-1", NO_ANSWER);
-    begin_to_fail(
-        cluster,
-        "sr-1",
-        "apps/v1.StatefulSet a: terminal error event(s)",
-    );
+    meet_a_passing_fault(cluster, "sr-1");
     fail(cluster, "sr-1");
-    eventually("the record", || {
-        let record = cluster
-            .get("ConfigMap", "nvca-system/nvca-standby-failures")
-            .unwrap();
-        record["data"].to_string().contains("passing-fault")
-    });
+    wait_for_record(cluster, "passing-fault");
     eventually("both standbys' lines", || {
         operator
             .kubectl(&["logs", "-l", "nvca-webhook.io/standby"])

@@ -202,6 +202,12 @@ impl Setup {
         }
     }
 
+    fn upgrade(&self, values: &Value) {
+        let upgrade = ["helm", "upgrade", "nvca-standby", "charts/nvca-standby"];
+        let line = [&upgrade[..], &["-n", NAMESPACE, "-f", "-"]].concat();
+        self.cluster.run(&line, &values.to_string()).ok();
+    }
+
     /// Runs a replica, which the API server then calls.
     pub fn standby(&self, answer: &str) -> Server {
         let server = self.launch(answer, self.cluster.port).ready();
@@ -673,23 +679,7 @@ fn with_a_client_ca_a_stranger_gets_the_report_and_no_review() {
         "clients.crt",
         Ca::new("clients").pem(),
     );
-    let upgrade = [
-        "helm",
-        "upgrade",
-        "nvca-standby",
-        "charts/nvca-standby",
-        "-n",
-        NAMESPACE,
-        "-f",
-        "-",
-    ];
-    setup
-        .cluster
-        .run(
-            &upgrade,
-            &json!({"tls": {"clientCaFile": ca_file}}).to_string(),
-        )
-        .ok();
+    setup.upgrade(&json!({"tls": {"clientCaFile": ca_file}}));
     let standby = setup.standby("agent");
     assert_eq!(post(&standby, "/mutate-miniservice").status(), 403);
     assert_has(report(&standby), &["routes"]);
@@ -724,17 +714,7 @@ fn status_warns_of_credentials_in_metadata_until_the_charts_policy_closes_the_po
     assert!(warns());
 
     let policy = json!({"networkPolicy": {"enabled": true, "webhookFrom": [{"ipBlock": {"cidr": "192.0.2.1/32"}}]}});
-    let upgrade = [
-        "helm",
-        "upgrade",
-        "nvca-standby",
-        "charts/nvca-standby",
-        "-n",
-        NAMESPACE,
-        "-f",
-        "-",
-    ];
-    cluster.run(&upgrade, &policy.to_string()).ok();
+    setup.upgrade(&policy);
     assert!(!warns());
     cluster
         .delete("NetworkPolicy", "nvca-system/nvca-standby-agent")

@@ -33,6 +33,16 @@ pub fn install_shield(cluster: &Cluster) {
         .ok();
 }
 
+/// Someone else's configuration `other`, whose webhook for pods fails closed and is down.
+pub fn dead_webhook(kind: &str) -> Value {
+    let webhook = json!({
+        "name": "other.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+        "clientConfig": {"url": format!("https://127.0.0.1:{}/", free_port())},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+    });
+    object(kind, "other", json!({"webhooks": [webhook]}))
+}
+
 #[test]
 fn it_explains_a_chart_installation() {
     let cluster = Cluster::start();
@@ -290,19 +300,12 @@ fn trouble_of_functions_and_of_other_webhooks_is_named(cluster: &Cluster) {
         "instances that the agent is about to purge: 1 (sr-1: at about",
     );
 
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]});
-    let entry = json!({"name": "down.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
-        "clientConfig": {"url": format!("https://127.0.0.1:{}/", free_port())}, "rules": [rule]});
-    cluster.put(&object(
-        CONFIGURATIONS[0],
-        "another",
-        json!({"webhooks": [entry]}),
-    ));
+    cluster.put(&dead_webhook(CONFIGURATIONS[0]));
     assert_has(
         says(cluster, 1, "another webhook fails pods"),
-        &["down.example.com", "an admission was not tried"],
+        &["other.example.com", "an admission was not tried"],
     );
-    cluster.delete(CONFIGURATIONS[0], "another").unwrap();
+    cluster.delete(CONFIGURATIONS[0], "other").unwrap();
 }
 
 #[test]
@@ -358,18 +361,8 @@ fn it_explains_an_operators_installation_and_writes_nothing() {
         &readable,
         &["get", "list"],
     );
-    let kubeconfig = cluster.kubeconfig_of("default", "viewer", cluster.port);
-    let output = cluster.run(
-        &[
-            "nvca-webhook",
-            "status",
-            "--kubeconfig",
-            kubeconfig.to_str().unwrap(),
-        ],
-        "",
-    );
     assert_has(
-        output.ok(),
+        cluster.run_as("viewer", "status").ok(),
         &["warning  cannot read the certificate", "forbidden"],
     );
     eventually("its requests", || {

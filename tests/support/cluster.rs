@@ -326,6 +326,13 @@ impl Cluster {
         finish(command.current_dir(project("")), input)
     }
 
+    /// Runs one of our commands with the rights of a service account in the namespace `default`.
+    pub fn run_as(&self, account: &str, command: &str) -> Output {
+        let kubeconfig = self.kubeconfig_of("default", account, self.port);
+        let kubeconfig = kubeconfig.to_str().unwrap();
+        self.run(&["nvca-webhook", command, "--kubeconfig", kubeconfig], "")
+    }
+
     /// Installs our minimal CRDs for one product, or its real ones from the folder in `REAL_CRDS`.
     pub fn install_crds(&self, product: &str) {
         let folder = std::env::var_os("REAL_CRDS").map_or(project("tests/fixtures"), PathBuf::from);
