@@ -21,6 +21,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
 /// The binary under test: the one that was just built, unless `WEBHOOK_BINARY` names another.
 pub fn binary() -> String {
     std::env::var("WEBHOOK_BINARY").unwrap_or(env!("CARGO_BIN_EXE_nvca-webhook").into())
@@ -35,12 +38,16 @@ pub fn project(path: &str) -> PathBuf {
 pub fn until<T, E: Debug>(what: &str, mut look: impl FnMut() -> Result<T, E>) -> T {
     let deadline = Instant::now() + Duration::from_secs(150);
     loop {
+        let began = Instant::now();
         match look() {
             Ok(found) => return found,
             Err(last) if Instant::now() > deadline => {
                 panic!("gave up waiting for {what}: {last:?}")
             }
-            Err(_) => std::thread::sleep(Duration::from_millis(50)),
+            // A look that runs a command is dear, and would take the cores from what it waits for.
+            Err(_) => {
+                std::thread::sleep((began.elapsed() * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
+            }
         }
     }
 }

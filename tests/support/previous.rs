@@ -42,6 +42,9 @@ impl Previous {
         }
         let built = Command::new(env!("CARGO"))
             .args(["build", "--quiet", "--target-dir", &at("target")])
+            // It has no examples. Asking for them gives its dependencies the features that ours were built with.
+            .args(["--bins", "--examples"])
+            .args(["--config", "profile.dev.package.nvca-webhook.opt-level=0"])
             .env("CARGO_BUILD_BUILD_DIR", folder.join("../.."))
             .current_dir(&folder)
             .status();
