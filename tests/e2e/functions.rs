@@ -29,7 +29,7 @@ fn begin_outage(cluster: &Cluster) {
 
 fn end_outage(cluster: &Cluster) {
     cluster
-        .delete("ValidatingWebhookConfiguration", "other")
+        .delete("ValidatingWebhookConfiguration", "another")
         .unwrap();
 }
 

@@ -33,14 +33,14 @@ pub fn install_shield(cluster: &Cluster) {
         .ok();
 }
 
-/// Someone else's configuration `other`, whose webhook for pods fails closed and is down.
+/// Someone else's configuration, whose webhook for pods fails closed and is down. By its name it is called before `nvca`.
 pub fn dead_webhook(kind: &str) -> Value {
     let webhook = json!({
         "name": "other.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
         "clientConfig": {"url": format!("https://127.0.0.1:{}/", free_port())},
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
     });
-    object(kind, "other", json!({"webhooks": [webhook]}))
+    object(kind, "another", json!({"webhooks": [webhook]}))
 }
 
 #[test]
@@ -305,7 +305,7 @@ fn trouble_of_functions_and_of_other_webhooks_is_named(cluster: &Cluster) {
         says(cluster, 1, "another webhook fails pods"),
         &["other.example.com", "an admission was not tried"],
     );
-    cluster.delete(CONFIGURATIONS[0], "other").unwrap();
+    cluster.delete(CONFIGURATIONS[0], "another").unwrap();
 }
 
 #[test]
