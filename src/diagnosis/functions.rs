@@ -142,7 +142,7 @@ fn describe(instance: &Instance) -> String {
         .as_ref()
         .map_or(String::new(), |name| format!(" ({})", clip(name, 40)));
     let cause = instance.cause().map_or(String::new(), |cause| {
-        let actor = match cause.actor() {
+        let actor = match cause.actor(instance.kind) {
             Actor::Author => "its author",
             Actor::Administrator => "the administrator",
         };

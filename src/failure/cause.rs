@@ -1,7 +1,7 @@
 //! Why an instance is not well, how sure that is, and who must act.
 use serde::{Deserialize, Serialize};
 
-use super::{Told, exception};
+use super::{Kind, Told, exception};
 use crate::finding::Id;
 use crate::text::clip;
 
@@ -119,8 +119,10 @@ impl Cause {
         }
     }
 
-    pub fn actor(self) -> Actor {
+    pub fn actor(self, kind: Kind) -> Actor {
         match self {
+            // Container functions share one namespace, and the agent makes all that they need in it.
+            Self::Quota | Self::MissingObject if kind == Kind::Container => Actor::Administrator,
             Self::PassingFault
             | Self::OtherWebhook
             | Self::NoNode

@@ -33,7 +33,7 @@ impl Explained {
         });
         Self {
             cause,
-            who_must_act: instance.cause().map(Cause::actor),
+            who_must_act: instance.cause().map(|cause| cause.actor(instance.kind)),
             instance,
         }
     }
@@ -58,8 +58,27 @@ fn own_cure(instance: &Instance, reason: &Reason, lacks_shield: bool) -> Option<
                 "do as the denial says, or ask the administrator to add {exception} to guard.exceptions"
             ))
         }
+        cause if instance.kind == Kind::Container => without_a_chart(cause).map(String::from),
         _ => None,
     }
+}
+
+/// The agent writes a container function's pod, so its author has no chart to mend and no limit to raise.
+fn without_a_chart(cause: Cause) -> Option<&'static str> {
+    Some(match cause {
+        Cause::InvalidObject => "mend the setting of the function that the message names",
+        Cause::NvcaRule => "do as the denial says",
+        Cause::OtherWebhook => "have that webhook allow the pod",
+        Cause::Quota => {
+            "raise the quota that the message names, or make room in it; all container functions share it"
+        }
+        Cause::NoNode => "see that a node of the instance type has room",
+        Cause::MissingObject => {
+            "find out what deleted the object that the message names, and deploy the function again"
+        }
+        Cause::OutOfMemory => "have it use less memory, or pick a larger instance type",
+        _ => return None,
+    })
 }
 
 fn after_passing_fault(instance: &Instance, reason: &Reason) -> String {
@@ -79,5 +98,41 @@ fn after_passing_fault(instance: &Instance, reason: &Reason) -> String {
             }
         }
         _ => format!("{RESTORE}; the pod is then made by itself"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::failure::Weight;
+
+    fn explained(kind: Kind, cause: Cause) -> Explained {
+        let instance = Instance {
+            kind,
+            reason: Some(Reason::new(cause, Weight::Named)),
+            ..Instance::default()
+        };
+        Explained::new(instance, true)
+    }
+
+    #[test]
+    fn a_quota_is_the_authors_only_where_the_function_has_its_own() {
+        let who = |kind| explained(kind, Cause::Quota).who_must_act;
+        assert_eq!(who(Kind::Helm), Some(Actor::Author));
+        assert_eq!(who(Kind::Container), Some(Actor::Administrator));
+    }
+
+    #[test]
+    fn no_cure_for_a_container_function_speaks_of_a_chart() {
+        // Only a chart goes to the validator.
+        let possible = Cause::OF_FAILURES
+            .into_iter()
+            .filter(|cause| *cause != Cause::Validator);
+
+        for cause in possible {
+            let finding = explained(Kind::Container, cause).cause.unwrap();
+            let cure = finding.fix.unwrap();
+            assert!(!cure.to_lowercase().contains("chart"), "{cause:?}: {cure}");
+        }
     }
 }
