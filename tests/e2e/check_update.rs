@@ -98,17 +98,7 @@ fn a_change_is_called_immutable_just_when_the_api_server_refuses_it() {
     cluster.namespace("fn");
     let folder = scratch();
     let apply = |object: &Value, more: &[&str]| {
-        let line = [
-            "kubectl",
-            "apply",
-            "-n",
-            "fn",
-            "--server-side",
-            "--force-conflicts",
-            "-f",
-            "-",
-        ];
-        cluster.run(&[&line, more].concat(), &object.to_string())
+        cluster.force_apply(&object.to_string(), &[&["-n", "fn"], more].concat())
     };
     let mut refusals = 0;
 

@@ -99,15 +99,7 @@ fn the_swaps_file_changes_only_the_image_and_applies_again_after_an_undo() {
         json!({"metadata": {"name": "real"}}),
     );
     for _ in 0..2 {
-        let apply = [
-            "kubectl",
-            "apply",
-            "--server-side",
-            "--force-conflicts",
-            "-f",
-            "-",
-        ];
-        cluster.run(&apply, &swap.to_string()).ok();
+        cluster.force_apply(&swap.to_string(), &[]).ok();
         let after = cluster.get("NVCFBackend", BACKEND).unwrap();
         assert_eq!(
             after["spec"],

@@ -610,27 +610,19 @@ fn pods_keep_the_proxy_when_applied_again_and_those_without_it_are_listed() {
         let spec = json!({"spec": {"containers": [container]}});
         object("Pod", "functions/bare", spec).to_string()
     };
-    let apply = [
-        "kubectl",
-        "apply",
-        "--server-side",
-        "--force-conflicts",
-        "-f",
-        "-",
-    ];
     let stored = || cluster.get("Pod", "functions/bare").unwrap()["spec"]["containers"][0].take();
-    cluster.run(&apply, &bare(&container)).ok();
+    cluster.force_apply(&bare(&container), &[]).ok();
     let first = stored();
     assert_eq!(list(&first["envFrom"]).len(), 3);
     let new_image = json!({"image": "app:2"});
     let updated = merged(container.clone(), new_image.clone());
-    cluster.run(&apply, &bare(&updated)).ok();
+    cluster.force_apply(&bare(&updated), &[]).ok();
     assert_eq!(stored(), merged(first, new_image));
     let changed = merged(
         container,
         json!({"envFrom": [{"configMapRef": {"name": "other"}}]}),
     );
-    let refusal = cluster.run(&apply, &bare(&changed)).failed();
+    let refusal = cluster.force_apply(&bare(&changed), &[]).failed();
     assert_has(refusal, &["pod updates may not change"]);
 
     // Here no pod may opt out. A namespace may, and then loses the password.

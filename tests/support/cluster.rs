@@ -259,6 +259,12 @@ impl Cluster {
         }
     }
 
+    /// A forced server-side apply, as the agent makes, with `more` flags for kubectl.
+    pub fn force_apply(&self, manifest: &str, more: &[&str]) -> Output {
+        let apply = ["kubectl", "apply", "--server-side", "--force-conflicts"];
+        self.run(&[&apply[..], &["-f", "-"], more].concat(), manifest)
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
